@@ -1,0 +1,1 @@
+"""The ONNX Runtime C API, with no policy. The only package that imports ctypes."""

@@ -1,0 +1,120 @@
+"""One call of `Run`, with its arguments built once and reused."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from ctypes import byref, sizeof
+from typing import Any
+
+import numpy as np
+
+from managed_ort._native import memory, tensors
+from managed_ort._native.api import allocator, api, host_memory, take_pointers
+from managed_ort._native.functions import bind, untyped
+from managed_ort._native.handles import Handle
+from managed_ort._native.memory import Array
+from managed_ort._native.table import PTR, SIZE, text_array
+
+
+class Call:
+    """The arguments of a run: a slot for each input, then one for each output.
+
+    A slot is empty, or lent a handle, or holds a value that this call owns until `release`.
+    An empty output slot is filled by the engine. One thread at a time.
+    """
+
+    def __init__(self, session: Handle, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        self._session = session
+        self._inputs, self._outputs = inputs, outputs
+        slots = (PTR * (len(inputs) + len(outputs)))()
+        self._slots = [PTR.from_buffer(slots, at * sizeof(PTR)) for at in range(len(slots))]
+        self._receivers = [byref(slot) for slot in self._slots]
+        self._lent: dict[int, Handle] = {}
+        self._reader = tensors.Reader()
+        # ctypes passes these as they are, where it would convert anything else on every call.
+        self._session_argument = PTR.from_param(session.address)
+        self._arguments = (
+            byref(text_array(inputs)),
+            byref(slots),
+            SIZE.from_param(len(inputs)),
+            byref(text_array(outputs)),
+            SIZE.from_param(len(outputs)),
+            self._receivers[len(inputs)],
+        )
+
+    def lend(self, slot: int, value: Handle) -> None:
+        self._lent[slot] = value
+        self._slots[slot].value = value.address
+
+    def wrap(self, slot: int, array: Array, code: int) -> None:
+        """Put a tensor over an array in a slot. The caller keeps the array until `release`."""
+        tensors.wrap_into(self._receivers[slot], array, code)
+
+    def run(self, options: Handle) -> int | None:
+        """Run with the GIL released, and return the status."""
+        status: int | None = untyped.Run(self._session_argument, options, *self._arguments)
+        return status
+
+    def holding_gil(self) -> Callable[[], int | None]:
+        """The cheapest form of `run`, for runs of microseconds. Valid while this call lives."""
+        run = bind("Run", blocks=False, typed=False)
+        return functools.partial(run, self._session_argument, None, *self._arguments)
+
+    def bound(self, places: Mapping[int, int]) -> Handle:
+        """The slots as an OrtIoBinding. `places` has an OrtMemoryInfo for empty output slots."""
+        binding: Handle = api.CreateIoBinding(self._session, keeps=self._session)
+        for slot, name in enumerate(self._inputs):
+            api.BindInput(binding, name, self._slots[slot])
+        for slot, name in enumerate(self._outputs, len(self._inputs)):
+            if self._slots[slot]:
+                api.BindOutput(binding, name, self._slots[slot])
+            else:
+                api.BindOutputToDevice(binding, name, places.get(slot) or host_memory())
+        return binding
+
+    def run_bound(self, places: Mapping[int, int], options: Handle) -> int | None:
+        """`run`, with some outputs left on a device, which only a binding can ask for."""
+        binding = self.bound(places)
+        if status := untyped.RunWithBinding(self._session, options, binding):
+            return int(status)
+        values = take_pointers(*api.GetBoundOutputValues(binding, allocator()))
+        for slot, value in zip(self._slots[len(self._inputs) :], values, strict=True):
+            if slot:
+                untyped.ReleaseValue(PTR(value))
+            else:
+                slot.value = value
+        return None
+
+    def take(self, slot: int, kind: str = "value", keeps: object = None) -> Handle:
+        """Move the value that the engine made out of its slot."""
+        value, cell = Handle(kind, keeps), self._slots[slot]
+        cell.value, value._as_parameter_.value = None, cell.value
+        return value
+
+    def take_array(
+        self, slot: int, dtype: np.dtype[Any], copy_up_to: int, inputs: Sequence[object]
+    ) -> Array:
+        """A host tensor as an array: a copy if it is small or lies in an input, else a view."""
+        _, shape, address = self._reader.read(self._slots[slot])
+        size = dtype.itemsize
+        for length in shape:
+            size *= length
+        if size <= copy_up_to or any(
+            type(given) is np.ndarray and 0 <= address - memory.address_of(given) < given.nbytes
+            for given in inputs
+        ):
+            return memory.copy(address, shape, dtype)
+        return memory.view(address, shape, dtype, self.take(slot))
+
+    def release(self) -> None:
+        """Release the values that this call owns. If this is interrupted, drop the call."""
+        release, lent = untyped.ReleaseValue, self._lent
+        for slot, cell in enumerate(self._slots):
+            if cell and slot not in lent:
+                release(cell)
+                cell.value = None
+
+    def clear(self) -> None:
+        """Empty every slot."""
+        self.release()
+        while self._lent:
+            self._slots[self._lent.popitem()[0]].value = None

@@ -1,0 +1,91 @@
+"""Finding and loading the shared library, once per process."""
+
+import ctypes
+import functools
+import importlib.util
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from managed_ort.errors import LibraryError
+
+API_VERSION = 24
+_PATH_VARIABLE = "MANAGED_ORT_LIBRARY"
+_FILE_PATTERNS = ("libonnxruntime.so*", "libonnxruntime*.dylib", "onnxruntime.dll")
+_REMEDY = (
+    f"Run `pip install --force-reinstall 'onnxruntime>=1.{API_VERSION}'`, "
+    f"or point {_PATH_VARIABLE} at the runtime's shared library."
+)
+
+
+class Settings:
+    """What must be decided before the library loads."""
+
+    path: Path | None = None
+    telemetry = False
+    # A chatty runtime logs while it holds its own locks, and logging needs the GIL. A call
+    # that kept the GIL while it waited for such a lock would deadlock.
+    always_release_gil = False
+
+
+class Library(NamedTuple):
+    path: Path
+    version: str
+    exports: ctypes.CDLL
+    functions: Any  # the OrtApi struct, as an array of addresses
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        return _release(self.version)
+
+
+class _ApiBase(ctypes.Structure):
+    _fields_ = (
+        ("GetApi", ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_uint32)),
+        ("GetVersionString", ctypes.PYFUNCTYPE(ctypes.c_char_p)),
+    )
+
+
+def package_folder(package: str) -> Path | None:
+    """Where a package is installed, found without importing it."""
+    spec = importlib.util.find_spec(package)
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
+def is_loaded() -> bool:
+    return load.cache_info().currsize > 0
+
+
+@functools.cache
+def load() -> Library:
+    path = _locate()
+    if not Settings.telemetry:
+        # The API's own switch comes after the uploader and the device id were created.
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    try:
+        exports = ctypes.CDLL(str(path))
+        exports.OrtGetApiBase.restype = ctypes.POINTER(_ApiBase)
+    except (OSError, AttributeError) as error:
+        raise LibraryError(f"cannot load {path} as ONNX Runtime: {error}. {_REMEDY}") from None
+    base = exports.OrtGetApiBase().contents
+    version = base.GetVersionString().decode()
+    if _release(version) < (1, API_VERSION):  # GetApi would print its refusal to stderr
+        raise LibraryError(f"ONNX Runtime {version} at {path} is too old. {_REMEDY}")
+    functions = ctypes.cast(base.GetApi(API_VERSION), ctypes.POINTER(ctypes.c_void_p))
+    return Library(path, version, exports, functions)
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")[:2]))
+
+
+def _locate() -> Path:
+    if named := Settings.path or os.environ.get(_PATH_VARIABLE):
+        return Path(named).expanduser().absolute()
+    if folder := package_folder("onnxruntime"):
+        for pattern in _FILE_PATTERNS:
+            # Wheels of different builds overwrite each other's Python files, but leave
+            # differently numbered libraries behind. The last one installed is the live one.
+            if found := list(folder.glob(f"capi/{pattern}")):
+                return max(found, key=lambda file: file.stat().st_ctime)
+    raise LibraryError(f"the ONNX Runtime library was not found. {_REMEDY}")

@@ -1,0 +1,60 @@
+"""Between addresses and numpy arrays."""
+
+import ctypes
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+# An ndarray's data pointer follows its object header, which is what numpy's PyArray_DATA
+# macro compiles to. Reading it there is eight times faster than `array.ctypes.data`.
+_DATA_OFFSET = object.__basicsize__
+_pointer_at = ctypes.c_void_p.from_address
+# All memory as one buffer. It starts at 1, since numpy ignores a buffer at NULL.
+_ADDRESS_SPACE = memoryview((ctypes.c_char * sys.maxsize).from_address(1))
+
+
+class _Memory:
+    """The base of a view: it tells numpy where the memory is, and keeps it alive."""
+
+    __slots__ = ("__array_interface__", "_keeps")
+
+    def __init__(self, interface: dict[str, object], keeps: object) -> None:
+        self.__array_interface__ = interface
+        self._keeps = keeps
+
+
+def pointer_to(array: Array) -> ctypes.c_void_p:
+    """An array's data pointer, valid as long as the array is."""
+    return _pointer_at(id(array) + _DATA_OFFSET)
+
+
+def address_of(array: Array) -> int:
+    return pointer_to(array).value or 0
+
+
+def view(
+    address: int, shape: Shape, dtype: np.dtype[Any], keeps: object, *, writable: bool = True
+) -> Array:
+    """View native memory. The array, and every array made from it, keeps `keeps` alive."""
+    if not address:  # an empty tensor has no memory
+        return np.empty(shape, dtype)
+    # An opaque type of the right width, since the interface cannot name ml_dtypes' types.
+    typestr = f"|V{dtype.itemsize}"
+    interface = {"version": 3, "data": (address, not writable), "shape": shape, "typestr": typestr}
+    return np.asarray(_Memory(interface, keeps)).view(dtype)
+
+
+def copy(address: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """Copy native memory into a new array."""
+    return np.ndarray(shape, dtype, _ADDRESS_SPACE, address and address - 1).copy()
+
+
+def trim_heap() -> None:
+    """Give freed pages back to the system, which glibc does not do by itself."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

@@ -1,0 +1,72 @@
+"""Making and reading native tensors. `code` is an ONNXTensorElementDataType."""
+
+import ctypes
+import struct
+from ctypes import byref
+
+from managed_ort._native import memory
+from managed_ort._native.api import allocator, host_memory
+from managed_ort._native.functions import bind, check, error_of, raw, untyped
+from managed_ort._native.handles import Handle
+from managed_ort._native.memory import Array, Shape
+from managed_ort._native.table import I64, INT, PTR, SIZE
+
+_Dimensions = ctypes.POINTER(I64)
+
+
+def allocate(shape: Shape, code: int, kind: str = "value", device: int | None = None) -> Handle:
+    """A new tensor in host memory, or from a device's allocator, which may wait."""
+    tensor = Handle(kind)
+    create = bind("CreateTensorAsOrtValue", blocks=True) if device else raw.CreateTensorAsOrtValue
+    dimensions = struct.pack(f"{len(shape)}q", *shape)
+    check(create(device or allocator(), dimensions, len(shape), code, tensor.receiver))
+    return tensor
+
+
+def wrap_into(receiver: object, array: Array, code: int) -> None:
+    """Make a tensor over a contiguous array's memory. The caller keeps the array alive."""
+    shape = array.shape
+    rank = len(shape)
+    status = untyped.CreateTensorWithDataAsOrtValue(
+        host_memory(),
+        memory.pointer_to(array),
+        SIZE(array.nbytes),
+        struct.pack(f"{rank}q", *shape),
+        SIZE(rank),
+        code,
+        receiver,
+    )
+    if status:
+        raise error_of(status)
+
+
+def wrap(array: Array, code: int) -> Handle:
+    """A tensor over a contiguous array's memory, which it keeps alive."""
+    tensor = Handle("value", array)
+    wrap_into(tensor.receiver, array, code)
+    return tensor
+
+
+class Reader:
+    """Reads what tensors hold, through out-parameters that are made once. One thread at a time."""
+
+    __slots__ = ("_code", "_data", "_data_out", "_dimensions", "_layout_outs", "_rank")
+
+    def __init__(self) -> None:
+        self._code, self._dimensions, self._rank, self._data = INT(), _Dimensions(), SIZE(), PTR()
+        self._layout_outs = byref(self._code), byref(self._dimensions), byref(self._rank)
+        self._data_out = byref(self._data)
+
+    def read(self, tensor: object) -> tuple[int, Shape, int]:
+        """A tensor's element type, shape and address. `tensor` is a Handle or a c_void_p."""
+        code, dimensions, rank = self._layout_outs
+        status = untyped.GetTensorElementTypeAndShapeDataReference(
+            tensor, code, dimensions, rank
+        ) or untyped.GetTensorMutableData(tensor, self._data_out)
+        if status:
+            raise error_of(status)
+        return self._code.value, tuple(self._dimensions[: self._rank.value]), self._data.value or 0
+
+
+def read(tensor: Handle) -> tuple[int, Shape, int]:
+    return Reader().read(tensor)

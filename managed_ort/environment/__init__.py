@@ -1,0 +1,1 @@
+"""What the whole process shares: the runtime, its devices, threads and log."""

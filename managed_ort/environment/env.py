@@ -1,0 +1,172 @@
+"""The one environment."""
+
+import atexit
+import functools
+import threading
+from pathlib import Path
+from typing import ClassVar, NoReturn
+
+from managed_ort._native import library
+from managed_ort._native.api import api, read_texts
+from managed_ort._native.logs import callback
+from managed_ort.environment import fields, process
+from managed_ort.environment.devices import CPU_PROVIDER, Device, read_devices
+from managed_ort.environment.logs import LogLevel, logger
+from managed_ort.environment.threads import ThreadPoolOptions, default_thread_count
+from managed_ort.errors import InvalidTypeError, OnnxRuntimeError, ProviderUnavailableError
+
+# Provider libraries that are registered when found: (name, its own package or None for one
+# that lies beside the runtime).
+_KNOWN_LIBRARIES = (("webgpu", "onnxruntime_ep_webgpu"), ("cuda", None), ("openvino", None))
+
+
+class OrtEnv:
+    """The runtime that every session in the process shares. It lives until the process ends.
+
+    Get it from `OrtEnv.instance()`. It is created on first use.
+    """
+
+    _instance: ClassVar["OrtEnv | None"] = None
+    _log_level: ClassVar[LogLevel] = LogLevel.WARNING
+    _thread_pool: ClassVar[ThreadPoolOptions | None] = None
+    _lock: ClassVar = threading.RLock()  # taken inside `native_work`, so never across a fork
+
+    _address: int
+    _devices: dict[Device, int]
+    _registered: set[Path]
+
+    def __init__(self) -> None:
+        raise InvalidTypeError("there is one environment: call OrtEnv.instance()")
+
+    @classmethod
+    def configure(
+        cls,
+        *,
+        library_path: fields.StrPath | None = None,
+        log_level: LogLevel | str = LogLevel.WARNING,
+        telemetry: bool = False,
+        thread_pool: ThreadPoolOptions | None = None,
+    ) -> None:
+        """Set up the environment. Call this before making any session or value.
+
+        Args:
+            library_path: The runtime's shared library. It wins over `MANAGED_ORT_LIBRARY`,
+                which wins over the library in the `onnxruntime` wheel.
+            log_level: The least severity passed to `logging.getLogger("managed_ort")`.
+            telemetry: Whether the runtime may upload usage events to its maker.
+            thread_pool: One pool for all sessions that ask for no thread count of their own.
+        """
+        level = fields.checked("log_level", LogLevel, log_level)
+        fields.checked("telemetry", fields.flag, telemetry)
+        if library_path is not None:
+            library_path = fields.checked("library_path", fields.path, library_path)
+        if not isinstance(thread_pool, ThreadPoolOptions | None):
+            raise InvalidTypeError(f"thread_pool: expected ThreadPoolOptions, got {thread_pool!r}")
+        if library.is_loaded():
+            raise OnnxRuntimeError(
+                "too late: the runtime has started. Call OrtEnv.configure() before making any "
+                "session or value."
+            )
+        library.Settings.path, library.Settings.telemetry = library_path, telemetry
+        library.Settings.always_release_gil = level.value < LogLevel.WARNING.value
+        cls._log_level, cls._thread_pool = level, thread_pool
+
+    @classmethod
+    def instance(cls) -> "OrtEnv":
+        """The environment, started if need be."""
+        if cls._instance is None:
+            with process.native_work(), cls._lock:
+                cls._instance = cls._instance or cls._start()
+        return cls._instance
+
+    @property
+    def version(self) -> str:
+        """The version of ONNX Runtime."""
+        return library.load().version
+
+    @property
+    def library_path(self) -> Path:
+        """The shared library in use."""
+        return library.load().path
+
+    @property
+    def providers(self) -> tuple[str, ...]:
+        """The full names of built-in and plugin providers. A listed one may yet fail to load."""
+        plugins = [device.provider for device in self.devices]
+        return tuple(dict.fromkeys([*self._built_in, *plugins]))
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        """The devices that providers offer. Installed provider libraries are registered first."""
+        with process.native_work(), self._lock:
+            for name, package in _KNOWN_LIBRARIES:
+                folder = library.package_folder(package) if package else self.library_path.parent
+                for file in folder.glob(f"*onnxruntime_providers_{name}.*") if folder else ():
+                    self._register_found(file)
+        return tuple(self._devices)
+
+    def register_provider_library(self, path: fields.StrPath, name: str | None = None) -> None:
+        """Load a plugin provider's shared library, which adds its devices. Twice is harmless.
+
+        `name` is what the runtime files the library under; the default is the file's name.
+        """
+        file = fields.checked("path", fields.path, path).resolve()
+        name = fields.checked("name", fields.text, name or file.name)
+        with process.native_work(), self._lock:
+            if file in self._registered:
+                return
+            try:
+                api.RegisterExecutionProviderLibrary(self._address, name, file)
+            except OnnxRuntimeError as error:
+                raise ProviderUnavailableError(f"cannot register {file}: {error}") from error
+            self._registered.add(file)
+            self._devices = read_devices(self._address)
+
+    def __repr__(self) -> str:
+        return f"<OrtEnv {self.version} from {self.library_path}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise InvalidTypeError("each process has its own OrtEnv: call OrtEnv.instance() there")
+
+    @functools.cache  # noqa: B019 (the one instance lives for good)
+    def _register_found(self, file: Path) -> None:
+        try:
+            self.register_provider_library(file)
+        except ProviderUnavailableError as error:
+            logger.warning("%s", error)
+
+    @functools.cached_property
+    def _built_in(self) -> list[str]:
+        names, count = api.GetAvailableProviders()
+        providers = read_texts(names, count)
+        api.ReleaseAvailableProviders(names, count)
+        return providers
+
+    @functools.cached_property
+    def _host(self) -> Device:
+        return next(device for device in self._devices if device.provider == CPU_PROVIDER)
+
+    @classmethod
+    def _start(cls) -> "OrtEnv":
+        env = object.__new__(cls)
+        logging = (callback(), None, cls._log_level.value, "onnxruntime")
+        if pool := cls._thread_pool:
+            threads = api.CreateThreadingOptions()
+            api.SetGlobalIntraOpNumThreads(threads, pool.intra_op_threads or default_thread_count())
+            api.SetGlobalInterOpNumThreads(threads, pool.inter_op_threads)
+            api.SetGlobalSpinControl(threads, pool.spinning)
+            if pool.denormals_as_zero:
+                api.SetGlobalDenormalAsZero(threads)
+            env._address = api.CreateEnvWithCustomLoggerAndGlobalThreadPools(*logging, threads)
+            # A child has none of the pool's threads, so its sessions get pools of their own.
+            process.after_fork(lambda: setattr(cls, "_thread_pool", None))
+        else:
+            env._address = api.CreateEnvWithCustomLogger(*logging)
+        switch = (
+            api.EnableTelemetryEvents if library.Settings.telemetry else api.DisableTelemetryEvents
+        )
+        switch(env._address)
+        # The library's own destructors run after the interpreter has gone, and must not log.
+        atexit.register(api.UpdateEnvWithCustomLogLevel, env._address, LogLevel.FATAL.value)
+        env._devices, env._registered = read_devices(env._address), set()
+        return env

@@ -1,0 +1,44 @@
+"""Passing the runtime's log to Python's `logging`."""
+
+import contextlib
+import logging
+
+from managed_ort._native.logs import records
+from managed_ort._native.table import decode
+from managed_ort.environment.fields import Choice
+from managed_ort.errors import printable
+
+logger = logging.getLogger("managed_ort")
+logger.addHandler(logging.NullHandler())  # or `logging` itself would print warnings
+
+
+class LogLevel(Choice):
+    """The least severity that the runtime reports."""
+
+    VERBOSE = 0
+    INFO = 1
+    WARNING = 2
+    ERROR = 3
+    FATAL = 4
+
+
+_PYTHON_LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL)
+# Failures that the runtime also returns, and a complaint about exporters that nobody can act on.
+_NOISE = (
+    "Non-zero status code returned while running",
+    "Exception during initialization",
+    "Expected shape from model of",
+)
+
+
+def flush(raised: BaseException | None = None) -> None:
+    """Deliver the queued records. What repeats the error being `raised` becomes a debug record."""
+    with contextlib.suppress(IndexError):  # other threads drain the queue too
+        while True:
+            _, severity, _, log_id, place, raw_message = records.popleft()
+            message = printable(" ".join(decode(raw_message).split()))
+            repeated = raised is not None and (message in str(raised) or str(raised) in message)
+            level = 0 if repeated or message.startswith(_NOISE) else severity
+            source = printable(decode(log_id or b""))
+            extra = {"ort_log_id": source, "ort_location": decode(place or b"")}
+            logger.log(_PYTHON_LEVELS[level], "[%s] %s", source, message, extra=extra)

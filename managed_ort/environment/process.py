@@ -1,0 +1,102 @@
+"""Keeping native work out of the way of `fork` and of the interpreter's exit."""
+
+import atexit
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+from managed_ort._native.logs import records
+from managed_ort.environment import logs
+from managed_ort.errors import ForkError
+
+
+class Stoppable(Protocol):
+    def stop(self, reason: type[BaseException]) -> None: ...
+
+
+# The threads that are inside the runtime without the GIL, each with the switch that stops its
+# run, or with None for work that cannot be stopped.
+in_flight: dict[int, Stoppable | None] = {}
+main_thread = threading.main_thread().ident
+exiting = False
+forked = False
+_accelerator_process: int | None = None
+_fork_gate = threading.RLock()
+
+
+@contextlib.contextmanager
+def native_work() -> Iterator[None]:
+    """Around loading and other slow calls: a fork or exit waits, and the log is delivered."""
+    thread = threading.get_ident()
+    outermost = thread not in in_flight
+    try:
+        if outermost:
+            with _fork_gate:
+                in_flight[thread] = None
+        if exiting and thread != main_thread:
+            raise SystemExit  # ends a daemon thread quietly
+        yield
+    except Exception as error:
+        logs.flush(error)
+        raise
+    finally:
+        if outermost:
+            in_flight.pop(thread, None)
+    logs.flush()
+
+
+def use_accelerator() -> None:
+    """Note that a device driver is in use, or refuse if that was the parent of a fork."""
+    global _accelerator_process
+    if _accelerator_process not in (None, os.getpid()):
+        raise ForkError(
+            "the parent process used a provider other than the CPU, and device drivers do not "
+            "survive a fork. Start workers with the 'spawn' or 'forkserver' method."
+        )
+    _accelerator_process = os.getpid()
+
+
+def after_fork(callback: Callable[[], object]) -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=callback)
+
+
+def _others() -> list[Stoppable | None]:
+    return [work for thread, work in in_flight.copy().items() if thread != threading.get_ident()]
+
+
+def _wait_for_loads() -> None:
+    """Loading takes process-wide native locks, which a child would inherit locked for good."""
+    _fork_gate.acquire()
+    while None in _others():
+        time.sleep(0.001)
+
+
+def _reset_in_child() -> None:
+    global main_thread, forked, _fork_gate
+    main_thread, forked, _fork_gate = threading.get_ident(), True, threading.RLock()
+    in_flight.clear()
+    records.clear()
+
+
+@atexit.register
+def _leave_the_runtime() -> None:
+    """Get daemon threads out of the engine before the process destroys it under them."""
+    global exiting
+    exiting = True
+    while others := _others():
+        for work in filter(None, others):
+            work.stop(SystemExit)
+        time.sleep(0.001)
+    logs.flush()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_wait_for_loads,
+        after_in_parent=lambda: _fork_gate.release(),
+        after_in_child=_reset_in_child,
+    )

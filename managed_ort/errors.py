@@ -1,0 +1,93 @@
+"""The error family, and the helpers that word its messages."""
+
+import traceback
+from collections.abc import Iterable
+from typing import Self
+
+
+class OnnxRuntimeError(Exception):
+    """The base of every error that this library raises."""
+
+    code: int | None = None
+    """The runtime's own `OrtErrorCode`, when the error came from there."""
+
+    def _about(self, subject: str) -> Self:
+        """Say which input, option or file the error concerns."""
+        self.args = (f"{subject}: {self}",)
+        return self
+
+
+class InvalidArgumentError(OnnxRuntimeError, ValueError):
+    """An input, output name or option cannot be used as given."""
+
+
+class InvalidTypeError(InvalidArgumentError, TypeError):
+    """An argument has the wrong Python type or element type."""
+
+
+class ObjectDisposedError(OnnxRuntimeError, ValueError):
+    """The object was closed, or its contents were moved to another owner."""
+
+
+class ModelNotFoundError(OnnxRuntimeError, FileNotFoundError):
+    """There is no model file at the path."""
+
+
+class InvalidModelError(OnnxRuntimeError):
+    """The model is damaged, or uses something that this runtime cannot load."""
+
+
+class LibraryError(OnnxRuntimeError):
+    """The ONNX Runtime library is missing, unloadable or too old."""
+
+
+class ProviderUnavailableError(OnnxRuntimeError):
+    """No provider or device that was asked for can run the model."""
+
+
+class RunCancelledError(OnnxRuntimeError):
+    """A `CancellationToken` stopped the run."""
+
+
+class RunTimeoutError(OnnxRuntimeError, TimeoutError):
+    """The run took longer than its `timeout`."""
+
+
+class ForkError(OnnxRuntimeError):
+    """Something made before a `fork` cannot be used in the child."""
+
+
+def let_go(error: BaseException) -> None:
+    """Clear the library's frames from a traceback, which would keep native memory alive."""
+    link: BaseException | None = error
+    # The chain may lead on to an error that the application was handling, which is not ours.
+    while link and link.__traceback__:
+        if not link.__traceback__.tb_frame.f_globals.get("__name__", "").startswith("managed_ort."):
+            break
+        traceback.clear_frames(link.__traceback__)
+        link = link.__context__
+
+
+def printable(text: str) -> str:
+    """Escape the characters that a terminal would act on instead of showing."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def listing(names: Iterable[object], most: int = 30) -> str:
+    """Quote names for a message, without letting a large model flood it."""
+    quoted = [repr(name) for name in names]
+    more = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + more
+
+
+def unknown_name(kind: str, name: object, valid: Iterable[str]) -> str:
+    """Word the refusal of a name, with the closest valid one and the whole choice."""
+    import difflib
+
+    valid = list(valid)
+    by_lower_case = {candidate.lower(): candidate for candidate in valid}
+    closest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
+    hint = f"; did you mean {by_lower_case[closest[0]]!r}?" if closest else "."
+    return f"unknown {kind} {name!r}{hint} Valid: {listing(valid) or 'none'}"

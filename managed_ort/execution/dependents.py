@@ -1,0 +1,34 @@
+"""Owners that use a native session, whose threads a forked child does not have."""
+
+import weakref
+from typing import Any, TypeVar
+
+from managed_ort.environment import process
+from managed_ort.errors import ForkError
+from managed_ort.values.owner import Ended, Owner
+
+T = TypeVar("T")
+_INHERITED = Ended(
+    "was made before a fork; make another from the session in this process", ForkError
+)
+_open: "weakref.WeakSet[SessionUser[Any]]" = weakref.WeakSet()
+
+
+class SessionUser(Owner[T]):
+    """An owner that keeps a native session alive, in the process that made it."""
+
+    def __init__(self, held: T) -> None:
+        self._held = held
+        _open.add(self)
+
+    def _forked(self) -> None:
+        self._held = _INHERITED
+
+
+def _after_fork() -> None:
+    for user in list(_open):
+        if not user.closed:
+            user._forked()
+
+
+process.after_fork(_after_fork)

@@ -1,0 +1,153 @@
+"""The engine of one open session: it sends each run down a plan or the general path."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+
+from managed_ort.errors import InvalidArgumentError, InvalidTypeError, unknown_name
+from managed_ort.execution import naming
+from managed_ort.execution.limits import Limits, limits_of
+from managed_ort.execution.naming import Target
+from managed_ort.execution.plan import MOST_BYTES, Plan
+from managed_ort.execution.route import Route
+from managed_ort.loading.loader import Model
+from managed_ort.metadata.node import OnnxValueType
+from managed_ort.values.base import ValueOwner
+from managed_ort.values.payload import Payload, overlap
+from managed_ort.values.results import RunResults, results_of
+
+_MOST_ROUTES = 64
+_MOST_PLANS = 32
+_MOST_SIGNATURES = 256
+_WORTH_PLANNING_NANOSECONDS = 1_000_000
+# A plan costs about five runs to make, so once the cache is full a shape must earn its place.
+_SIGHTINGS, _SIGHTINGS_WHEN_FULL = 2, 16
+
+Signature = tuple[Any, ...]  # a route, then the shape of each input
+Names = tuple[str, ...] | None
+
+
+class Job(NamedTuple):
+    """A checked request. It keeps its inputs alive, whatever is closed meanwhile."""
+
+    route: Route
+    payloads: list[Payload]
+    targets: dict[int, Target] | None
+
+
+class Engine:
+    """Whoever refers to this keeps the native session alive. It is safe for many threads."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._optional = [
+            name
+            for name, node in model.description.inputs.items()
+            if node.value_type is OnnxValueType.OPTIONAL
+        ]
+        self._routes: dict[tuple[Names, Names], Route] = {}
+        self._plans: dict[Signature, Plan] = {}
+        self._sightings: dict[Signature, int] = {}
+        # The last plan that ran, by the output names that were asked for.
+        self.recent: dict[Names, Plan] = {}
+
+    def run(
+        self, inputs: Any, output_names: Any, out: Any, options: object, timeout: object
+    ) -> RunResults:
+        names = None if output_names is None else naming.names_of(output_names)
+        feed = inputs if type(inputs) is dict else naming.feed_of(inputs)
+        limits = None if options is None and timeout is None else self.limits(options, timeout)
+        # Most calls repeat the last one, which the plan can confirm without any lookup key.
+        if out is None and (plan := self.recent.get(names)):
+            results = plan.run(feed, limits)
+            if results is not None:
+                return results
+        return self.execute(self.accept(feed, names, out), names, limits)
+
+    def limits(self, options: Any, timeout: object) -> Limits | None:
+        if getattr(options, "shrink_arena", False) and not self.model.options.cpu_arena:
+            options = attrs.evolve(options, shrink_arena=False)  # there is none to shrink
+        return limits_of(options, timeout)
+
+    def accept(self, feed: dict[str, Any], names: Names, out: Any = None) -> Job:
+        if self._optional:  # the C API's way to pass an empty optional is to leave it out
+            empty = [name for name in self._optional if name in feed and _is_empty(feed[name])]
+            feed = {name: data for name, data in feed.items() if name not in empty}
+        key = (tuple(feed), names)
+        route = self._routes.get(key)
+        if route is None:
+            route = Route(self.model, *key)
+            if len(self._routes) >= _MOST_ROUTES:
+                for cache in (self._routes, self._plans, self._sightings, self.recent):
+                    cache.clear()
+            self._routes[key] = route
+        return Job(route, route.convert(feed), None if out is None else _targets(route, out))
+
+    def execute(self, job: Job, names: Names, limits: Limits | None) -> RunResults:
+        route, payloads, targets = job
+        signature = None if targets else _signature(route, payloads)
+        plan = self._plans.get(signature) if signature else None
+        if plan and not plan.failed:
+            self.recent[names] = plan
+            feed = {node.name: data for node, data in zip(route.inputs, payloads)}  # noqa: B905
+            results = plan.run(feed, limits)
+            if results is not None:
+                return results
+        self.recent.pop(names, None)
+        if plan and plan.failed and signature:
+            self._plans.pop(signature, None)
+        outputs, elapsed = route.run(payloads, limits, targets)
+        if plan and plan.failed:  # only the prediction was at fault
+            route.predictable = False
+        elif signature and not plan and elapsed < _WORTH_PLANNING_NANOSECONDS:
+            self._consider(signature, payloads, outputs)
+        return results_of(route.positions, outputs)
+
+    def _consider(self, signature: Signature, inputs: list[Any], outputs: list[Payload]) -> None:
+        if len(self._sightings) >= _MOST_SIGNATURES:
+            self._sightings.clear()
+        seen = self._sightings[signature] = self._sightings.get(signature, 0) + 1
+        if seen >= (_SIGHTINGS if len(self._plans) < _MOST_PLANS else _SIGHTINGS_WHEN_FULL):
+            self._sightings.pop(signature, None)
+            for oldest in list(self._plans)[: 1 - _MOST_PLANS]:
+                self._plans.pop(oldest, None)
+            self._plans[signature] = Plan(signature[0], inputs, outputs)
+
+
+def _is_empty(data: object) -> bool:
+    return data is None or (
+        isinstance(data, ValueOwner) and not data.closed and data._use() is None
+    )
+
+
+def _signature(route: Route, payloads: list[Payload]) -> Signature | None:
+    """None if the inputs are not all small arrays, so that no plan can serve them."""
+    signature: list[object] = [route]
+    size = 0
+    for payload in payloads:
+        if type(payload) is not np.ndarray:
+            return None
+        size += payload.nbytes
+        signature.append(payload.shape)
+    return tuple(signature) if size <= MOST_BYTES else None
+
+
+def _targets(route: Route, out: object) -> dict[int, Target]:
+    if not isinstance(out, Mapping):
+        raise InvalidTypeError(
+            f"out: expected a mapping by output name, got a {type(out).__name__}"
+        )
+    targets: dict[int, Target] = {}
+    for name, data in out.items():
+        if name not in route.positions:
+            raise InvalidArgumentError(f"out: {unknown_name('output', name, route.positions)}")
+        position = route.positions[name]
+        targets[position] = naming.convert_target(data, route.outputs[position])
+    for (first, one), (second, other) in itertools.combinations(targets.items(), 2):
+        if overlap(one, other):
+            names = f"{route.outputs[first].name!r} and {route.outputs[second].name!r}"
+            raise InvalidArgumentError(f"the buffers for outputs {names} overlap")
+    return targets

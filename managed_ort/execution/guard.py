@@ -1,0 +1,90 @@
+"""Making one native run stoppable: by a timeout, a token, Ctrl-C or the interpreter's exit."""
+
+import time
+from collections.abc import Callable
+from signal import set_wakeup_fd
+from threading import get_ident
+
+from managed_ort._native.functions import error_of
+from managed_ort._native.handles import Handle
+from managed_ort._native.logs import records
+from managed_ort.environment import logs, process
+from managed_ort.errors import RunCancelledError, RunTimeoutError
+from managed_ort.execution.limits import Limits, Switch, error_for
+from managed_ort.execution.watcher import watcher
+
+Invoke = Callable[[Handle], int | None]  # takes an OrtRunOptions, and returns an OrtStatus
+
+# Runs with no limits share a switch: one for the main thread, which Ctrl-C trips, and one for
+# all others, which only the exit trips.
+_shared: dict[bool, Switch] = {}
+
+
+def run(invoke: Invoke, limits: Limits | None) -> int:
+    """Call the engine and raise its failure. Returns the nanoseconds that it took."""
+    if limits is None:
+        on_main = get_ident() == process.main_thread
+        switch = _shared.get(on_main)
+        if switch is None or switch.reason:
+            switch = _shared[on_main] = Switch()
+            switch.handle.exempt()
+        elapsed = _run(invoke, switch)
+    else:
+        elapsed = _run_limited(invoke, limits)
+    # Ctrl-C stopped it, and the application's handler chose not to raise: start again, as
+    # Python does with an interrupted system call.
+    return run(invoke, limits) if elapsed is None else elapsed
+
+
+def _run_limited(invoke: Invoke, limits: Limits) -> int | None:
+    options, deadline, tokens = limits
+    switch = Switch(options)
+    try:
+        for token in tokens:
+            token._runs.add(switch)
+            if token._cancelled:
+                raise error_for(RunCancelledError)
+        if deadline is not None:
+            if deadline <= time.monotonic():
+                raise error_for(RunTimeoutError)
+            watcher().stop_at(deadline, switch)
+        return _run(invoke, switch)
+    finally:
+        for token in tokens:
+            token._runs.discard(switch)
+        if deadline is not None:
+            watcher().deadlines.pop(switch, None)
+
+
+def _run(invoke: Invoke, switch: Switch) -> int | None:
+    thread, displaced = get_ident(), None
+    try:
+        process.in_flight[thread] = switch
+        if thread == process.main_thread:
+            watching = watcher()
+            # Python looks for signals after a call, but not after unpacking. A plain call could
+            # be interrupted before its result is stored, and lose the application's descriptor.
+            (displaced,) = map(set_wakeup_fd, (watching.wakeup_fd,))
+            if displaced != watching.wakeup_fd:
+                watching.displaced_fd = displaced
+        elif process.exiting:
+            raise SystemExit  # ends a daemon thread quietly
+        started = time.perf_counter_ns()
+        status = invoke(switch.handle)
+        elapsed = time.perf_counter_ns() - started
+    finally:
+        try:
+            if displaced is not None:
+                set_wakeup_fd(displaced)
+        finally:
+            process.in_flight.pop(thread, None)
+    if status or records or switch.reason:
+        error = error_of(status) if status else None
+        logs.flush(error)
+        if switch.reason is KeyboardInterrupt:
+            return None if error else elapsed
+        if switch.reason:
+            raise error_for(switch.reason)
+        if error:
+            raise error
+    return elapsed

@@ -1,0 +1,116 @@
+"""Matching what the caller named against the model, with errors that say which name."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from managed_ort._native.memory import Array
+from managed_ort.environment.devices import Device
+from managed_ort.errors import (
+    InvalidArgumentError,
+    InvalidTypeError,
+    OnnxRuntimeError,
+    listing,
+    unknown_name,
+)
+from managed_ort.metadata.model import Description
+from managed_ort.metadata.node import NodeMetadata, OnnxValueType
+from managed_ort.values import conversion, device_memory
+from managed_ort.values.named import DisposableNamedOnnxValue, NamedOnnxValue
+from managed_ort.values.payload import NativeValue, Payload
+
+T = TypeVar("T")
+Target = Array | NativeValue | Device  # a buffer to fill, or a device to leave the output on
+Inputs = Mapping[str, Any] | Iterable[NamedOnnxValue | DisposableNamedOnnxValue]
+OutputNames = str | Iterable[str] | None
+
+
+def feed_of(inputs: object) -> dict[str, Any]:
+    """Inputs as a dict by name."""
+    if isinstance(inputs, Mapping):
+        return dict(inputs)
+    feed = {}
+    for item in inputs if isinstance(inputs, Iterable) else [inputs]:
+        if not isinstance(item, NamedOnnxValue | DisposableNamedOnnxValue):
+            raise InvalidTypeError(
+                "inputs come first, as a mapping by name or as named values, as in "
+                f"run({{'x': array}}, ['y']); got a {type(inputs).__name__}"
+            )
+        if item.name in feed:
+            raise InvalidArgumentError(f"input {item.name!r} is given twice")
+        feed[item.name] = item.value if isinstance(item, NamedOnnxValue) else item
+    return feed
+
+
+def names_of(output_names: Any) -> tuple[str, ...]:
+    if isinstance(output_names, str):
+        return (output_names,)
+    if not isinstance(output_names, dict):  # inputs, where the official binding takes them
+        with contextlib.suppress(TypeError):
+            hash(names := tuple(output_names))
+            return names
+    raise InvalidTypeError(
+        "inputs come first and output names second, as in run({'x': array}, ['y']); "
+        f"got a {type(output_names).__name__} for the names"
+    )
+
+
+def input_node(model: Description, name: str) -> NodeMetadata:
+    if node := model.inputs.get(name) or model.initializers.get(name):
+        return node
+    raise InvalidArgumentError(unknown_name("input", name, [*model.inputs, *model.initializers]))
+
+
+def input_nodes(model: Description, names: Sequence[str]) -> list[NodeMetadata]:
+    nodes, given = [input_node(model, name) for name in names], set(names)
+    missing = [
+        str(node)
+        for node in model.inputs.values()
+        if node.name not in given and node.value_type is not OnnxValueType.OPTIONAL
+    ]
+    if missing:
+        raise InvalidArgumentError(f"missing input{'s' * (len(missing) > 1)} {listing(missing)}")
+    return nodes
+
+
+def output_nodes(model: Description, names: Sequence[str] | None) -> list[NodeMetadata]:
+    nodes: dict[str, NodeMetadata] = {}
+    for name in model.outputs if names is None else names:
+        if name not in model.outputs:
+            raise InvalidArgumentError(unknown_name("output", name, model.outputs))
+        if name in nodes:
+            raise InvalidArgumentError(f"output {name!r} is asked for twice")
+        nodes[name] = model.outputs[name]
+        _naming("output", nodes[name], conversion.require_supported)
+    if not nodes:
+        raise InvalidArgumentError("no output is asked for; leave output_names out to get them all")
+    return list(nodes.values())
+
+
+def convert_input(data: object, node: NodeMetadata) -> Payload:
+    return _naming("input", node, conversion.convert, data)
+
+
+def convert_target(data: object, node: NodeMetadata) -> Target:
+    return _naming("output", node, _to_target, data)
+
+
+def _to_target(data: object, node: NodeMetadata) -> Target:
+    if not isinstance(data, Device):
+        return conversion.to_target(data, node)
+    if node.value_type is not OnnxValueType.TENSOR or not (
+        node.element_type and node.element_type.bits
+    ):
+        raise InvalidTypeError(f"only numeric tensors can stay on a device, not {node.type_name}")
+    if device_memory.place_named(data) is None:
+        raise InvalidArgumentError("the host is where outputs go anyway; give a buffer or nothing")
+    return data
+
+
+def _naming(kind: str, node: NodeMetadata, action: Callable[..., T], *arguments: object) -> T:
+    """Call `action(*arguments, node)`, and put the node's name in what it raises."""
+    try:
+        return action(*arguments, node)
+    except OnnxRuntimeError as error:
+        error._about(f"{kind} {node.name!r}")
+        raise

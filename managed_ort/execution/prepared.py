@@ -1,0 +1,185 @@
+"""PreparedRun: one call, made again and again over fixed buffers."""
+
+import itertools
+import operator
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from managed_ort._native.memory import Array
+from managed_ort.errors import (
+    InvalidArgumentError,
+    InvalidTypeError,
+    OnnxRuntimeError,
+    let_go,
+    unknown_name,
+)
+from managed_ort.execution import naming
+from managed_ort.execution.dependents import SessionUser
+from managed_ort.execution.engine import Engine, Job
+from managed_ort.execution.fixed_call import FixedCall
+from managed_ort.execution.limits import Limits
+from managed_ort.metadata.node import NodeMetadata
+from managed_ort.options.run import RunOptions
+from managed_ort.values.payload import Payload, summary
+
+_WHOLE = itertools.repeat(...)
+
+
+class Buffers(Mapping[str, NDArray[Any]]):
+    """Views of fixed buffers by name. Assigning to a name copies the data into its buffer."""
+
+    def __init__(self, kind: str, nodes: list[NodeMetadata], arrays: list[Array]) -> None:
+        self._kind = kind
+        self._nodes = {node.name: node for node in nodes}
+        self._arrays = dict(zip(self._nodes, arrays, strict=True))
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        try:
+            return self._arrays[name].view()
+        except KeyError:
+            raise KeyError(unknown_name(self._kind, name, self._arrays)) from None
+
+    def __setitem__(self, name: str, data: Any) -> None:
+        buffer = self[name]
+        if type(data) is not np.ndarray or data.dtype is not buffer.dtype:
+            data = naming.convert_input(data, self._nodes[name])
+        if type(data) is not np.ndarray or data.shape != buffer.shape:
+            raise InvalidArgumentError(
+                f"{self._kind} {name!r} was prepared as {summary(buffer)}, not {summary(data)}"
+            )
+        buffer[...] = data
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+
+class _Step(FixedCall):
+    def __init__(self, engine: Engine, job: Job, carry: Mapping[str, str]) -> None:
+        route, self.engine = job.route, engine
+        self.initial = [array.copy() for array in _arrays("input", route.inputs, job.payloads)]
+        # A trial finds the outputs' shapes. It carries nothing over, so the state stays put.
+        trial = _arrays("output", route.outputs, route.run(job.payloads, None)[0])
+        sources = [route.passed_through(position) for position in range(len(trial))]
+        super().__init__(
+            route,
+            self.initial,
+            [a if s is None else None for a, s in zip(trial, sources, strict=True)],
+        )
+        outputs = [trial[at] if own is None else own for at, own in enumerate(self.outputs)]
+        self.input_buffers = Buffers("input", route.inputs, self.inputs)
+        self.output_buffers = Buffers("output", route.outputs, outputs)
+        # What is copied after each run, as (to, from): first inputs that are outputs, then state.
+        copies = [(outputs[at], self.inputs[s]) for at, s in enumerate(sources) if s is not None]
+        self.loose = bool(copies)
+        copies += [self._carried(output, name) for output, name in carry.items()]
+        if len(set(carry.values())) < len(carry):
+            raise InvalidArgumentError("carry: two outputs are fed to the same input")
+        self.copy_to, self.copy_from = [to for to, _ in copies], [source for _, source in copies]
+        self.lock = threading.RLock()
+
+    def _carried(self, output: str, name: str) -> tuple[Array, Array]:
+        try:
+            to, source = self.input_buffers[name], self.output_buffers[output]
+        except KeyError as error:
+            raise InvalidArgumentError(f"carry maps outputs to inputs: {error.args[0]}") from None
+        if summary(to) != summary(source):
+            raise InvalidArgumentError(
+                f"carry: output {output!r} is {summary(source)}, "
+                f"but input {name!r} is {summary(to)}"
+            )
+        return to, source
+
+    def run(self, limits: Limits | None) -> None:
+        try:
+            if self.loose:
+                with self.lock:  # the engine fills a slot, which two threads must not both release
+                    try:
+                        self.fire(limits)
+                    finally:
+                        self.call.release()
+            else:
+                self.fire(limits)
+        except OnnxRuntimeError as error:
+            if error.code is not None:
+                self._check_shapes(limits)
+            raise
+        if self.copy_to:
+            # One C-level loop, so that Ctrl-C cannot leave the state half advanced.
+            any(map(operator.setitem, self.copy_to, _WHOLE, self.copy_from))  # type: ignore[arg-type]
+
+    def _check_shapes(self, limits: Limits | None) -> None:
+        outputs, _ = self.route.run(list(self.inputs), limits)
+        for (name, buffer), output in zip(self.output_buffers.items(), outputs, strict=True):
+            if output is None or output.shape != buffer.shape:
+                raise InvalidArgumentError(
+                    f"output {name!r} was prepared as {summary(buffer)}, but these inputs make it "
+                    f"{summary(output)}. Use session.run for an output whose shape changes."
+                ) from None
+
+
+class PreparedRun(SessionUser[_Step]):
+    """Fixed input and output buffers, and the cheapest way to run a model over them.
+
+    It comes from `InferenceSession.prepare`, and keeps the native session alive until it is
+    closed. Use it from one thread at a time.
+    """
+
+    @classmethod
+    def _prepare(
+        cls, engine: Engine, inputs: object, names: object, carry: object
+    ) -> "PreparedRun":
+        if not isinstance(carry, Mapping | None):
+            raise InvalidTypeError(f"carry: expected a mapping of output to input, got {carry!r}")
+        job = engine.accept(
+            naming.feed_of(inputs), None if names is None else naming.names_of(names)
+        )
+        return cls(_Step(engine, job, carry or {}))
+
+    @property
+    def inputs(self) -> Buffers:
+        """The input buffers. Write into them, or assign with `inputs[name] = data`."""
+        return self._use().input_buffers
+
+    @property
+    def outputs(self) -> Mapping[str, NDArray[Any]]:
+        """The output buffers, which each run overwrites."""
+        return self._use().output_buffers
+
+    def run(self, *, options: RunOptions | None = None, timeout: float | None = None) -> None:
+        """Run once, then feed each carried output to its input. A failed run carries nothing."""
+        step = self._held
+        if type(step) is not _Step:
+            step = self._use()
+        try:
+            step.run(
+                None
+                if options is None and timeout is None
+                else step.engine.limits(options, timeout)
+            )
+        except BaseException as error:
+            del step
+            let_go(error)
+            raise
+
+    def reset(self) -> None:
+        """Put every input, carried state included, back to what `prepare` was given."""
+        step = self._use()
+        for buffer, initial in zip(step.inputs, step.initial, strict=True):
+            buffer[...] = initial
+
+
+def _arrays(kind: str, nodes: list[NodeMetadata], payloads: list[Payload]) -> list[Array]:
+    for node, payload in zip(nodes, payloads, strict=True):
+        if not isinstance(payload, np.ndarray):
+            raise InvalidTypeError(
+                f"{kind} {node.name!r} is {summary(payload)}, which has no fixed numpy buffer. "
+                "Use session.run or an IoBinding for it."
+            )
+    return [payload for payload in payloads if isinstance(payload, np.ndarray)]

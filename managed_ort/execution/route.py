@@ -1,0 +1,194 @@
+"""A route: one choice of inputs and outputs, and the general way to run it with any values."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from managed_ort._native.call import Call
+from managed_ort.environment.devices import Device
+from managed_ort.errors import InvalidArgumentError, OnnxRuntimeError, listing
+from managed_ort.execution import guard, naming
+from managed_ort.execution.limits import Limits
+from managed_ort.execution.naming import Target
+from managed_ort.loading.loader import Model
+from managed_ort.metadata.element_types import element_type_of
+from managed_ort.metadata.node import NodeMetadata, OnnxValueType
+from managed_ort.values import containers, device_memory
+from managed_ort.values.payload import (
+    Payload,
+    adopt,
+    device_of,
+    length_of,
+    overlap,
+    part_of,
+    summary,
+    value_type_of,
+)
+
+# Copying this much costs less than a native handle and a view of it. It also spares a small
+# result from holding the session's whole arena, as anything allocated there does.
+SMALL_BYTES = 64 * 1024
+# For the same reason, a result is copied out while that costs about 1% of its run.
+_NANOSECONDS_PER_COPIED_BYTE = 10
+_MOST_COPIED_BYTES = 4 << 20
+
+
+class Route:
+    """Checks the names once. Any number of threads may run it at a time."""
+
+    def __init__(self, model: Model, inputs: Sequence[str], outputs: Sequence[str] | None) -> None:
+        self.model = model
+        self.inputs = naming.input_nodes(model.description, inputs)
+        self.outputs = naming.output_nodes(model.description, outputs)
+        self.positions = {node.name: position for position, node in enumerate(self.outputs)}
+        self.predictable = True  # until the declared shapes prove wrong
+        self._input_dtypes = [_viewed_dtype(node) for node in self.inputs]
+        self._output_dtypes = [_viewed_dtype(node) for node in self.outputs]
+        self._idle: list[Call] = []
+
+    def new_call(self) -> Call:
+        return Call(self.model.session, [node.name for node in self.inputs], list(self.positions))
+
+    def convert(self, feed: Mapping[str, Any]) -> list[Payload]:
+        payloads = []
+        for node, dtype in zip(self.inputs, self._input_dtypes):  # noqa: B905 (it slows each call)
+            data = feed[node.name]
+            if not (type(data) is np.ndarray and data.dtype is dtype and data.flags.carray):
+                data = naming.convert_input(data, node)
+            payloads.append(data)
+        return payloads
+
+    def run(
+        self,
+        payloads: list[Payload],
+        limits: Limits | None,
+        targets: Mapping[int, Target] | None = None,
+    ) -> tuple[list[Payload], int]:
+        """The outputs, and the nanoseconds that the engine took."""
+        try:
+            call = self._idle.pop()
+        except IndexError:
+            call = self.new_call()
+        try:
+            if targets:
+                payloads = [_apart_from(targets, payload) for payload in payloads]
+            for slot, payload in enumerate(payloads):
+                _fill(call, slot, payload)
+            invoke = self._aim(call, targets) if targets else call.run
+            try:
+                elapsed = guard.run(invoke, limits)
+            except OnnxRuntimeError as error:
+                raise self._explain(error, payloads, targets) from None
+            copy_up_to = min(
+                SMALL_BYTES + elapsed // _NANOSECONDS_PER_COPIED_BYTE, _MOST_COPIED_BYTES
+            )
+            outputs = [
+                self._deliver(call, position, targets[position], payloads)
+                if targets and position in targets
+                else self.collect(call, position, payloads, copy_up_to)
+                for position in range(len(self.outputs))
+            ]
+        finally:
+            call.clear()
+        self._idle.append(call)
+        return outputs, elapsed
+
+    def collect(
+        self, call: Call, position: int, inputs: Sequence[Payload], copy_up_to: int = SMALL_BYTES
+    ) -> Payload:
+        """Take an output that the engine allocated, in a form that shares nothing with inputs."""
+        slot, dtype = len(inputs) + position, self._output_dtypes[position]
+        if dtype is not None:
+            return call.take_array(slot, dtype, copy_up_to, inputs)
+        output = adopt(call.take(slot))
+        if isinstance(output, np.ndarray):  # from an optional, which may be an input passed on
+            return output.copy() if any(map(functools.partial(overlap, output), inputs)) else output
+        if value_type_of(output) is OnnxValueType.SEQUENCE and output:
+            if any(value_type_of(given) is OnnxValueType.SEQUENCE for given in inputs):
+                # Operators copy a tensor into a sequence, but share the members of another.
+                members = [part_of(output, index) for index in range(length_of(output))]
+                return containers.sequence_of(members) if members else output
+            # Short of a custom operator, only ZipMap makes maps, and it repeats its keys.
+            node = self.outputs[position].contained
+            of_maps = node is not None and node.value_type is OnnxValueType.MAP
+            output.same_keys = of_maps and not self.model.options.custom_op_libraries
+        return output
+
+    def passed_through(self, position: int) -> int | None:
+        """The slot of the input that is this output. The engine would not write its buffer."""
+        name = self.outputs[position].name
+        return next((slot for slot, node in enumerate(self.inputs) if node.name == name), None)
+
+    def _aim(self, call: Call, targets: Mapping[int, Target]) -> guard.Invoke:
+        places = {}
+        for position, target in targets.items():
+            if self.passed_through(position) is not None:
+                continue
+            if isinstance(target, Device):
+                places[len(self.inputs) + position] = device_memory.memory_info(target)
+            else:
+                _fill(call, len(self.inputs) + position, target)
+        return functools.partial(call.run_bound, places) if places else call.run
+
+    def _deliver(self, call: Call, position: int, target: Target, inputs: list[Payload]) -> Payload:
+        slot = self.passed_through(position)
+        source = None if slot is None else inputs[slot]
+        if not isinstance(target, Device):
+            if source is not None:
+                device_memory.copy_into(target, source)
+            return target.view() if isinstance(target, np.ndarray) else target
+        if source is not None:
+            return device_memory.copy_to(source, target)
+        # The memory belongs to the session's provider.
+        handle = call.take(len(inputs) + position, "device_value", self.model.session)
+        return device_memory.on_device(handle, target)
+
+    def _explain(
+        self, error: OnnxRuntimeError, payloads: list[Payload], targets: Mapping[int, Target] | None
+    ) -> OnnxRuntimeError:
+        """Shapes are checked by the engine, so they cost nothing here until a run has failed."""
+        better = None
+        if isinstance(error, InvalidArgumentError):
+            for node, payload in zip(self.inputs, payloads, strict=True):
+                if payload is not None and not _fits(payload.shape, node):
+                    better = (
+                        f"input {node.name!r}: expected {node.type_name}, got {summary(payload)}"
+                    )
+                    break
+        wrong_buffer = "shape verification failed" in str(error) or "for output" in str(error)
+        if targets and wrong_buffer and not better:
+            names = listing(self.outputs[position].name for position in targets)
+            better = f"a buffer given for {names} does not have that output's shape: {error}"
+        if better is None:
+            return error
+        explained = InvalidArgumentError(better)
+        explained.code = error.code
+        return explained
+
+
+def _viewed_dtype(node: NodeMetadata) -> np.dtype[Any] | None:
+    tensor = node.value_type is OnnxValueType.TENSOR
+    return node.dtype if tensor and node.element_type and node.element_type._viewable else None
+
+
+def _fill(call: Call, slot: int, payload: Payload) -> None:
+    if isinstance(payload, np.ndarray):
+        call.wrap(slot, payload, element_type_of(payload.dtype))
+    elif payload:
+        call.lend(slot, payload.handle)
+
+
+def _apart_from(targets: Mapping[int, Target], payload: Payload) -> Payload:
+    """The input, or a copy if the engine would overwrite it while it still reads it."""
+    if any(overlap(payload, target) for target in targets.values()):
+        return device_memory.copy_to(payload, device_of(payload))
+    return payload
+
+
+def _fits(shape: tuple[int, ...] | None, node: NodeMetadata) -> bool:
+    if shape is None or not node.shape:  # the engine lets anything stand for a scalar
+        return True
+    sizes = zip(node.shape, shape, strict=False)
+    return len(shape) == len(node.shape) and all(n == m for n, m in sizes if isinstance(n, int))

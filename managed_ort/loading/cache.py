@@ -1,0 +1,158 @@
+"""The model cache: optimise once, then map the packed weights from disk."""
+
+import contextlib
+import hashlib
+import itertools
+import os
+import platform
+import re
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import attrs
+import numpy as np
+
+from managed_ort._native import library
+from managed_ort._native.api import api
+from managed_ort.environment.logs import LogLevel, logger
+from managed_ort.errors import OnnxRuntimeError
+from managed_ort.loading import cache_entry, fingerprints, providers, scan
+from managed_ort.loading.describe import describe
+from managed_ort.loading.opening import Opened, open_session
+from managed_ort.loading.source import Source
+from managed_ort.metadata.model import Description
+from managed_ort.options.session import GraphOptimization, SessionOptions
+
+_ENTRY = re.compile(r"ort-[0-9a-f]{16}-[0-9a-f]{32}(?P<draft>\.\w+)?")
+_MOST_PER_MODEL = 8
+_ABANDONED_SECONDS = 24 * 3600
+_FAILURES = (OSError, ValueError, OnnxRuntimeError)
+_NOT_IN_KEY = ("cache_dir", "providers", "device", "profile_prefix", "log_id", "log_level")
+_CPU_FACTS = (b"vendor_id", b"model", b"flags", b"Features", b"CPU ")
+
+
+def load(source: Source, options: SessionOptions) -> tuple[Opened, Description] | None:
+    """A session from the cache, which is filled if need be. None means: load it plainly."""
+    chosen, _ = providers.candidates(options)
+    special = source.ort_format or options.shared_initializers or options.optimized_model_path
+    if special or not (chosen and providers.only_cpu(chosen)):
+        logger.info("cache_dir is not used with these options or this model format")
+        return None
+    entry = Path(options.cache_dir or "", _name(source, options))
+    try:
+        return _open(entry, options)
+    except _FAILURES as error:
+        logger.info("the cache has no usable entry for %s: %s", source, error)
+    try:
+        _build(entry, source, options)
+        _prune(entry)
+        return _open(entry, options)
+    except _FAILURES as error:
+        logger.warning("could not cache %s: %s", source, error)
+        return None
+
+
+def _open(entry: Path, options: SessionOptions) -> tuple[Opened, Description]:
+    manifest = cache_entry.verify(entry)
+    as_is = attrs.evolve(options, graph_optimization=GraphOptimization.DISABLED)
+    opened = open_session(Source(entry / cache_entry.MODEL, None, entry), as_is)
+    if cache_entry.verify(entry).digests != manifest.digests:
+        raise ValueError("it was replaced while it was being read")
+    with contextlib.suppress(OSError):
+        os.utime(entry)  # recently used
+    return opened, manifest.description
+
+
+def _build(entry: Path, source: Source, options: SessionOptions) -> None:
+    entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    draft = Path(tempfile.mkdtemp(prefix=f"{entry.name}.", dir=entry.parent))
+    try:
+        # Taken first, so that a change during the build fails the check that follows it.
+        files = {str(file): fingerprints.take(file) for file in _inputs(source, options)}
+        saving = attrs.evolve(
+            options,
+            optimized_model_path=draft / cache_entry.MODEL,
+            profile_prefix=None,
+            log_level=LogLevel.ERROR,  # it would warn that the file suits only this CPU
+            config={
+                **options.config,
+                "session.optimized_model_external_initializers_file_name": cache_entry.WEIGHTS,
+                "session.optimized_model_external_initializers_min_size_in_bytes": 1024,
+                "session.save_external_prepacked_constant_initializers": True,
+            },
+        )
+        description = describe(open_session(source, saving).session)
+        files |= {file.name: fingerprints.take(file) for file in sorted(draft.iterdir())}
+        cache_entry.write(draft, cache_entry.Manifest(files, description))
+        with contextlib.suppress(*_FAILURES):
+            cache_entry.verify(entry)
+            return  # another process was faster
+        cache_entry.remove(entry)
+        with contextlib.suppress(OSError):  # or is faster just now
+            draft.rename(entry)
+    finally:
+        cache_entry.remove(draft)
+
+
+def _inputs(source: Source, options: SessionOptions) -> list[Path]:
+    """The files that the optimised model depends on. Bytes are in the entry's name instead."""
+    files = [Path(file) for file in options.custom_op_libraries]
+    if source.path and source.data is None:
+        files.append(source.path)
+    if source.data_dir:
+        with source.contents() as model:
+            files += [source.data_dir / name for name in sorted(scan.external_files(model))]
+    if not all(file.is_file() for file in files):  # never read a pipe or a device
+        raise ValueError("a file that it needs is missing")
+    return files
+
+
+def _name(source: Source, options: SessionOptions) -> str:
+    """`ort-<which model>-<everything else that the optimised form depends on>`."""
+    settings = attrs.asdict(options, recurse=False, filter=lambda f, _: f.name not in _NOT_IN_KEY)
+    runtime = library.load()
+    build = (runtime.version, runtime.path.stat().st_size, api.GetBuildInfoString())
+    key = hashlib.sha256(ascii((cache_entry.FORMAT, settings, build, _processor())).encode())
+    key.update(source.data or b"")
+    model = hashlib.sha256(os.fsencode(source.path or ""))
+    return f"ort-{model.hexdigest()[:16]}-{key.hexdigest()[:32]}"
+
+
+def _processor() -> object:
+    """Weights are packed for the instruction set that the runtime finds."""
+    if sys.platform != "linux":
+        return platform.machine(), platform.processor(), np.show_config("dicts")["SIMD Extensions"]
+    with Path("/proc/cpuinfo").open("rb") as file:
+        first_core = itertools.takewhile(bytes.strip, file)
+        return platform.machine(), [line for line in first_core if line.startswith(_CPU_FACTS)]
+
+
+def _prune(fresh: Path) -> None:
+    """Remove outdated entries, abandoned drafts, and all but the most recent for this model."""
+    siblings = []
+    for entry in fresh.parent.iterdir():
+        if entry == fresh or not (match := _ENTRY.fullmatch(entry.name)):
+            continue
+        with contextlib.suppress(OSError):  # another process may be pruning too
+            used = entry.stat().st_mtime
+            same_model = entry.name.split("-")[1] == fresh.name.split("-")[1]
+            if match["draft"]:
+                if time.time() - used > _ABANDONED_SECONDS:
+                    cache_entry.remove(entry)
+            elif _outdated(entry, same_model):
+                cache_entry.remove(entry)
+            elif same_model:
+                siblings.append((used, entry))
+    for _, entry in sorted(siblings, reverse=True)[_MOST_PER_MODEL - 1 :]:
+        cache_entry.remove(entry)
+
+
+def _outdated(entry: Path, same_model: bool) -> bool:
+    """Another model's entry is checked only for files that have gone, which costs no hashing."""
+    try:
+        manifest = cache_entry.verify(entry) if same_model else cache_entry.read(entry)
+    except (FileNotFoundError, ValueError):
+        return True
+    return not all((entry / name).exists() for name in manifest.files)

@@ -1,0 +1,66 @@
+"""Optimising a model ahead of time."""
+
+from pathlib import Path
+
+import attrs
+
+from managed_ort.environment import fields
+from managed_ort.errors import InvalidArgumentError, InvalidModelError, let_go
+from managed_ort.loading import loader
+from managed_ort.loading.opening import open_session
+from managed_ort.loading.source import MAX_BYTES, ModelLike, Source, read_source
+from managed_ort.options.session import GraphOptimization, SessionOptions, session_options
+
+
+def compile_model(
+    source: ModelLike, destination: fields.StrPath, options: SessionOptions | None = None
+) -> Path:
+    """Write an optimised, self-contained ONNX file, which `SessionOptions.hardened()` can load.
+
+    Optimisation and compilation are on even if `options` are hardened, so the same options serve
+    both steps. The file suits this runtime version, these providers and this kind of CPU, and
+    holds at most 2 GiB. It replaces `destination` only once it is whole. Returns its path.
+    """
+    import tempfile  # would slow every start
+
+    options = session_options(options)
+    target = fields.checked("destination", fields.path, destination)
+    if target.is_dir() or not target.parent.is_dir():
+        raise InvalidArgumentError(f"destination: {str(target)!r} is not a file in a folder")
+    if not options.allow_compilation:
+        options = attrs.evolve(
+            options, allow_compilation=True, graph_optimization=GraphOptimization.ALL
+        )
+    model = read_source(source, options)
+    loader.check(model, options)
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        draft = Path(folder, "model.onnx")
+        try:
+            _save(model, options, draft)
+        except BaseException as error:
+            let_go(error)
+            raise
+        draft.replace(target)
+    return target
+
+
+def _save(model: Source, options: SessionOptions, file: Path) -> None:
+    # With a threshold that nothing reaches, weights that were external are written inline.
+    config: dict[str, object] = {
+        "session.optimized_model_external_initializers_file_name": "unused",
+        "session.optimized_model_external_initializers_min_size_in_bytes": MAX_BYTES,
+        **options.config,
+    }
+    try:
+        open_session(model, attrs.evolve(options, optimized_model_path=file, config=config))
+    except InvalidModelError as error:
+        if "compiled nodes" not in str(error):
+            raise
+    if not file.exists():  # a provider compiled part of the graph, which only it can save
+        config = {
+            "ep.context_enable": True,
+            "ep.context_embed_mode": True,
+            "ep.context_file_path": file,
+            **options.config,
+        }
+        open_session(model, attrs.evolve(options, config=config))

@@ -1,0 +1,117 @@
+"""Creating a native session on the first providers that work."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from managed_ort._native.api import api
+from managed_ort._native.handles import Handle
+from managed_ort.environment import process
+from managed_ort.environment.devices import CPU_PROVIDER
+from managed_ort.environment.env import OrtEnv
+from managed_ort.environment.logs import logger
+from managed_ort.errors import (
+    ForkError,
+    InvalidModelError,
+    OnnxRuntimeError,
+    ProviderUnavailableError,
+    listing,
+)
+from managed_ort.loading import native_options, providers, scan, shared_weights
+from managed_ort.loading.providers import Candidate
+from managed_ort.loading.source import Source
+from managed_ort.options.session import SessionOptions
+from managed_ort.values import tiny_models
+
+_INVALID_PROTOBUF = 7
+
+
+class Opened(NamedTuple):
+    session: Handle
+    providers: tuple[str, ...]
+
+
+def open_session(source: Source, options: SessionOptions) -> Opened:
+    """Drop each provider that fails, with a logged reason, until none is left."""
+    remaining, skipped = providers.candidates(options)
+    while remaining:
+        # Without fallback, the CPU takes the whole model or none of it.
+        first_is_cpu = remaining[0].name == CPU_PROVIDER
+        chosen = [
+            candidate
+            for candidate in remaining
+            if options.cpu_fallback or (candidate.name == CPU_PROVIDER) == first_is_cpu
+        ]
+        try:
+            opened = _create(source, options, chosen)
+        except OnnxRuntimeError as error:
+            culprit, reason = _blame(error, chosen, last=len(remaining) == 1)
+            remaining.remove(culprit)
+            skipped.append(f"{culprit.name} failed to load: {reason}")
+        else:
+            for reason in skipped:
+                logger.warning("skipped a provider: %s", reason)
+            return opened
+    raise ProviderUnavailableError(
+        f"{'; '.join(skipped)}. To accept the CPU instead, end the list with 'cpu'."
+    )
+
+
+def _blame(
+    error: OnnxRuntimeError, chosen: Sequence[Candidate], *, last: bool
+) -> tuple[Candidate, str]:
+    """The provider to drop, and why. It raises the error again if no provider is at fault."""
+    if providers.only_cpu(chosen) or (isinstance(error, ForkError) and last):
+        raise error
+    # The runtime does not say who failed, so let each load a model that cannot be at fault.
+    probe = Source(None, tiny_models.relu(), None)
+    suspects = [candidate for candidate in chosen if candidate.name != CPU_PROVIDER]
+    for candidate in suspects:
+        try:
+            _create(probe, SessionOptions(intra_op_threads=1), [candidate, providers.CPU])
+        except OnnxRuntimeError as failure:
+            return candidate, str(failure)
+    refused = isinstance(error, ProviderUnavailableError) or "fallback to CPU EP" in str(error)
+    if refused or not (last or error.code == _INVALID_PROTOBUF):
+        return suspects[0], str(error)
+    raise error
+
+
+def _create(source: Source, options: SessionOptions, chosen: Sequence[Candidate]) -> Opened:
+    env, options = OrtEnv.instance(), providers.adapt(options, chosen)
+    with process.native_work():
+        native = native_options.build(options, source)
+        providers.append(native, chosen)
+        # The options hold custom-operator libraries open. The bytes are copied, unless raw
+        # configuration asks the runtime to go on using them.
+        keeps: list[object] = [native] if options.custom_op_libraries else []
+        if "session.use_ort_model_bytes_directly" in options.config:
+            keeps.append(source.data)
+        function, arguments = "CreateSession", list[object]([source.path, native])
+        if source.data is not None:
+            function, arguments = "CreateSessionFromArray", [source.data, len(source.data), native]
+        if options.shared_initializers:
+            container, tensors = shared_weights.add(native, options.shared_initializers)
+            function += "WithPrepackedWeightsContainer"
+            arguments.append(container)
+            keeps += [container, tensors]
+        try:
+            session = getattr(api, function)(env._address, *arguments, keeps=keeps)
+        except OnnxRuntimeError as error:
+            raise _explain(error, source) from None
+    return Opened(session, providers.in_use(session, chosen, options.cpu_fallback))
+
+
+def _explain(error: OnnxRuntimeError, source: Source) -> OnnxRuntimeError:
+    cause = str(error)
+    if error.code == _INVALID_PROTOBUF:
+        cause = "it is truncated, damaged or not an ONNX model"
+    elif not (source.data_dir or source.ort_format) and (
+        files := scan.external_files(source.data or b"")
+    ):
+        cause = (
+            f"its weights are in {listing(sorted(files))}. A model given as bytes reads no "
+            "files unless SessionOptions(external_data_dir=...) says where they are"
+        )
+    explained = InvalidModelError(f"cannot load {source}: {cause}")
+    explained.code = error.code
+    return explained

@@ -1,0 +1,109 @@
+"""A model as the user gave it, checked for the mistakes that the runtime words badly."""
+
+import contextlib
+import mmap
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from managed_ort.environment import fields
+from managed_ort.errors import (
+    InvalidModelError,
+    InvalidTypeError,
+    ModelNotFoundError,
+    OnnxRuntimeError,
+)
+from managed_ort.options.session import SessionOptions
+
+ModelLike = fields.StrPath | bytes | bytearray | memoryview | IO[bytes]
+Contents = bytes | mmap.mmap
+MAX_BYTES = 2**31 - 1  # protobuf's limit, and that of the runtime's `int` for the length
+_HEAD = 64
+_IMPOSTORS = {
+    b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`, or download the real file",
+    b"<!doctype": "a web page. Download the raw file instead",
+    b"<html": "a web page. Download the raw file instead",
+    b"pk\x03\x04": "a zip archive, such as a PyTorch checkpoint. Unpack it or export it to ONNX",
+    b"\x1f\x8b": "a gzip archive. Unpack it first",
+}
+
+
+class Source(NamedTuple):
+    path: Path | None  # where it can be opened again
+    data: bytes | None  # what to load, or None to let the runtime read the path
+    data_dir: Path | None  # the only folder that external data may come from
+    ort_format: bool = False
+
+    def __str__(self) -> str:
+        return repr(str(self.path)) if self.path else "the model"
+
+    @contextlib.contextmanager
+    def contents(self) -> Iterator[Contents]:
+        if self.data is not None:
+            yield self.data
+        elif self.path:
+            with (
+                self.path.open("rb") as file,
+                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
+            ):
+                yield mapped
+
+
+def read_source(model: ModelLike, options: SessionOptions) -> Source:
+    data_dir = Path(options.external_data_dir) if options.external_data_dir else None
+    if isinstance(model, str | os.PathLike):
+        path = fields.checked("model", fields.path, model)
+        # The runtime takes external data from beside a path, whatever it is told.
+        by_path = options.allow_external_data and not data_dir
+        with _opened(path) as file:
+            regular = path.is_file()  # a pipe can be read only once
+            by_path = by_path and regular
+            size = os.fstat(file.fileno()).st_size
+            head = file.read(_HEAD if by_path or size > MAX_BYTES else -1)
+        source = Source(path, None, path.parent) if by_path else Source(path, head, data_dir)
+        source = source if regular else source._replace(path=None)
+    else:
+        head, size = _bytes_of(model), 0
+        source = Source(None, head, data_dir)
+    source = source._replace(ort_format=head[4:8] == b"ORTM")
+    if problem := _problem(head[:_HEAD], max(size, len(head))):
+        raise InvalidModelError(f"{source} is {problem}")
+    if source.ort_format and not options.allow_ort_format:
+        raise InvalidModelError(f"{source} is in the ORT format, and allow_ort_format is off")
+    return source
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
+    try:
+        with path.open("rb") as file:
+            yield file
+    except OSError as error:
+        missing = not path.is_file()
+        cause = "it is a folder; name the .onnx file" if path.is_dir() else error.strerror
+        raise (ModelNotFoundError if missing else OnnxRuntimeError)(
+            f"cannot open the model {str(path)!r}: {cause}"
+        ) from None
+
+
+def _bytes_of(model: Any) -> bytes:
+    if isinstance(model, bytes):
+        return model
+    with contextlib.suppress(TypeError), memoryview(model) as buffer:
+        return buffer.tobytes()
+    if hasattr(model, "read") and isinstance(model.read(0), bytes):
+        return bytes(model.read())
+    remedy = "; call its SerializeToString()" if hasattr(model, "SerializeToString") else ""
+    raise InvalidTypeError(
+        f"a model is a path, bytes or a file opened with 'rb', not a {type(model).__name__}{remedy}"
+    )
+
+
+def _problem(head: bytes, size: int) -> str | None:
+    if not head:
+        return "empty. If it was downloaded, download it again"
+    if size > MAX_BYTES:
+        return "larger than ONNX's limit of 2 GiB. Save its weights as external data"
+    start = head.lstrip().lower()
+    return next((what for magic, what in _IMPOSTORS.items() if start.startswith(magic)), None)

@@ -1,0 +1,1 @@
+"""What a model says of itself, as frozen plain data."""

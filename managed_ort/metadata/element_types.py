@@ -1,0 +1,112 @@
+"""The one table of tensor element types."""
+
+import enum
+import functools
+import importlib
+from typing import Any, Self
+
+import numpy as np
+
+from managed_ort.errors import InvalidTypeError
+
+
+class TensorElementType(enum.IntEnum):
+    """The type of a tensor's elements.
+
+    The numbers are the C API's, which differ from the ONNX file format's above 23.
+    """
+
+    bits: int
+    """The width of one element in native memory; 0 for strings."""
+    _dtype_name: str
+    _dlpack_code: int | None  # for the types whose code numpy does not know
+
+    def __new__(cls, code: int, dtype: str = "", bits: int = 0, dlpack: int | None = None) -> Self:
+        member = int.__new__(cls, code)
+        member._value_ = code
+        member._dtype_name, member.bits, member._dlpack_code = dtype, bits, dlpack
+        return member
+
+    UNDEFINED = 0, "undefined"
+    FLOAT = 1, "float32", 32
+    UINT8 = 2, "uint8", 8
+    INT8 = 3, "int8", 8
+    UINT16 = 4, "uint16", 16
+    INT16 = 5, "int16", 16
+    INT32 = 6, "int32", 32
+    INT64 = 7, "int64", 64
+    STRING = 8, "object"
+    BOOL = 9, "bool", 8
+    FLOAT16 = 10, "float16", 16
+    DOUBLE = 11, "float64", 64
+    UINT32 = 12, "uint32", 32
+    UINT64 = 13, "uint64", 64
+    COMPLEX64 = 14, "complex64", 64
+    COMPLEX128 = 15, "complex128", 128
+    BFLOAT16 = 16, "bfloat16", 16, 4
+    FLOAT8E4M3FN = 17, "float8_e4m3fn", 8, 10
+    FLOAT8E4M3FNUZ = 18, "float8_e4m3fnuz", 8, 11
+    FLOAT8E5M2 = 19, "float8_e5m2", 8, 12
+    FLOAT8E5M2FNUZ = 20, "float8_e5m2fnuz", 8, 13
+    UINT4 = 21, "uint4", 4
+    INT4 = 22, "int4", 4
+    FLOAT4E2M1 = 23, "float4_e2m1fn", 4
+    UINT2 = 24, "uint2", 2
+    INT2 = 25, "int2", 2
+    FLOAT8E8M0 = 26, "float8_e8m0fnu", 8, 14
+
+    @classmethod
+    def _missing_(cls, value: object) -> "TensorElementType | None":
+        return cls.UNDEFINED if isinstance(value, int) else None  # a later runtime's type
+
+    @functools.cached_property
+    def dtype(self) -> np.dtype[Any]:
+        """The numpy dtype: `object` for strings, and one from `ml_dtypes` where numpy has none."""
+        if self is TensorElementType.UNDEFINED:
+            raise InvalidTypeError("this element type is unknown to managed_ort")
+        if self < TensorElementType.BFLOAT16:
+            return np.dtype(self._dtype_name)
+        dtype: np.dtype[Any] = np.dtype(
+            getattr(importlib.import_module("ml_dtypes"), self._dtype_name)
+        )
+        return dtype
+
+    @property
+    def _viewable(self) -> bool:
+        """Whether numpy lays the type out as the runtime does."""
+        return self.bits >= 8
+
+    def __str__(self) -> str:
+        return "string" if self is TensorElementType.STRING else self._dtype_name
+
+    def __format__(self, specification: str) -> str:
+        return format(str(self), specification)
+
+    def __repr__(self) -> str:
+        return f"TensorElementType.{self.name}"
+
+
+_BY_DTYPE_NAME = {member._dtype_name: member for member in TensorElementType}
+
+
+@functools.lru_cache(maxsize=128)
+def element_type_of(dtype: np.dtype[Any]) -> TensorElementType:
+    """The element type that arrays of a dtype hold, in either byte order."""
+    if dtype.kind in "OUST":
+        return TensorElementType.STRING
+    return _BY_DTYPE_NAME.get(dtype.name, TensorElementType.UNDEFINED)
+
+
+def element_type_named(dtype: Any) -> TensorElementType:
+    """The element type that a user means by a dtype, a scalar type or a type's name."""
+    if isinstance(dtype, TensorElementType):
+        return dtype
+    if isinstance(dtype, str) and dtype in _BY_DTYPE_NAME:
+        return _BY_DTYPE_NAME[dtype]
+    try:
+        element_type = element_type_of(np.dtype(dtype))
+    except TypeError:
+        element_type = TensorElementType.UNDEFINED
+    if dtype is None or element_type is TensorElementType.UNDEFINED:
+        raise InvalidTypeError(f"{dtype!r} is not an ONNX element type")
+    return element_type

@@ -1,0 +1,1 @@
+"""Settings as frozen, validated, picklable data, with no native life of their own."""

@@ -1,0 +1,211 @@
+"""InferenceSession: a model, opened and ready to run."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from managed_ort._native import memory
+from managed_ort.errors import ForkError, InvalidArgumentError, InvalidTypeError, let_go
+from managed_ort.execution.binding import IoBinding
+from managed_ort.execution.dependents import SessionUser
+from managed_ort.execution.engine import Engine
+from managed_ort.execution.naming import Inputs, OutputNames
+from managed_ort.execution.prepared import PreparedRun
+from managed_ort.loading import loader
+from managed_ort.loading.source import ModelLike, read_source
+from managed_ort.metadata.model import ModelMetadata
+from managed_ort.metadata.node import NodeMetadata
+from managed_ort.options.run import RunOptions
+from managed_ort.options.session import SessionOptions, session_options
+from managed_ort.values.owner import CLOSED
+from managed_ort.values.results import RunResults
+
+
+class InferenceSession(SessionUser[Engine]):
+    """A loaded model, which any number of threads may run at once.
+
+    Close it, or use `with` or `async with`. Its metadata stays readable afterwards.
+
+    Args:
+        model: A path, a bytes-like object or a binary file. Bytes are not kept.
+        options: Providers, threads and everything else that is settled while loading.
+    """
+
+    def __init__(self, model: ModelLike, options: SessionOptions | None = None) -> None:
+        self._held = CLOSED
+        self._options = session_options(options)
+        source = read_source(model, self._options)
+        self._path, self._file_version = source.path, _version_of(source.path)
+        try:
+            loaded = loader.load(source, self._options)
+        except BaseException as error:
+            let_go(error)
+            raise
+        self._description, self._providers = loaded.description, loaded.providers
+        super().__init__(Engine(loaded))
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """The names of the inputs, in model order."""
+        return tuple(self._description.inputs)
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        """The names of the outputs, in model order."""
+        return tuple(self._description.outputs)
+
+    @property
+    def input_metadata(self) -> Mapping[str, NodeMetadata]:
+        """Each input's description, by name."""
+        return self._description.inputs
+
+    @property
+    def output_metadata(self) -> Mapping[str, NodeMetadata]:
+        """Each output's description, by name."""
+        return self._description.outputs
+
+    @property
+    def overridable_initializer_metadata(self) -> Mapping[str, NodeMetadata]:
+        """The initializers that a run may replace, by naming them among its inputs."""
+        return self._description.initializers
+
+    @property
+    def model_metadata(self) -> ModelMetadata:
+        """What the model says about itself."""
+        return self._description.model
+
+    @property
+    def providers(self) -> tuple[str, ...]:
+        """The full names of the providers in use, in priority order."""
+        return self._providers
+
+    def run(
+        self,
+        inputs: Inputs,
+        output_names: OutputNames = None,
+        *,
+        out: Mapping[str, Any] | None = None,
+        options: RunOptions | None = None,
+        timeout: float | None = None,
+    ) -> RunResults:
+        """Run the model. The inputs are only borrowed, and the results never change afterwards.
+
+        Args:
+            inputs: A mapping by name, or named values such as an earlier run's results.
+            output_names: The outputs to compute, in this order. The default is all of them.
+            out: Arrays or values, by output name, for the engine to fill. Their results view them.
+            options: A tag, log level or cancellation token for this run.
+            timeout: Seconds after which the run raises `RunTimeoutError`.
+        """
+        try:
+            return self._use().run(inputs, output_names, out, options, timeout)
+        except BaseException as error:
+            let_go(error)
+            raise
+
+    async def run_async(
+        self,
+        inputs: Inputs,
+        output_names: OutputNames = None,
+        *,
+        out: Mapping[str, Any] | None = None,
+        options: RunOptions | None = None,
+        timeout: float | None = None,
+    ) -> RunResults:
+        """`run`, without blocking the event loop. Cancelling the task stops the engine."""
+        from managed_ort.execution import asynchronous  # asyncio is slow to import
+
+        try:
+            return await asynchronous.run(self._use(), inputs, output_names, out, options, timeout)
+        except BaseException as error:
+            let_go(error)
+            raise
+
+    def prepare(
+        self,
+        inputs: Inputs,
+        output_names: OutputNames = None,
+        *,
+        carry: Mapping[str, str] | None = None,
+    ) -> PreparedRun:
+        """Fix the shapes of a run, for the least overhead when it is repeated.
+
+        The buffers start as copies of `inputs`. `carry={"state_out": "state_in"}` feeds an output
+        to the next run. The model runs once here, to find the shapes of the outputs.
+        """
+        try:
+            return PreparedRun._prepare(self._use(), inputs, output_names, carry)
+        except BaseException as error:
+            let_go(error)
+            raise
+
+    def create_io_binding(self) -> IoBinding:
+        """An empty `IoBinding`, which you own."""
+        return IoBinding._create(self._use())
+
+    def end_profiling(self) -> Path:
+        """Stop profiling, and return the path of the trace, which is in Chrome's JSON format."""
+        if trace := loader.end_profiling(self._use().model):
+            return trace
+        raise InvalidArgumentError("nothing is being profiled; see SessionOptions.profile_prefix")
+
+    def close(self) -> None:
+        """Release the model, once runs in flight, prepared runs and bindings are done with it."""
+        if not self.closed:
+            super().close()
+            memory.trim_heap()
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        origin = repr(str(self._path)) if self._path else "from bytes"
+        return f"<InferenceSession {origin}{', closed' * self.closed}>"
+
+    def __reduce_ex__(self, _: object) -> Any:
+        if self.closed:
+            self._use()
+        if self._path is None:
+            raise InvalidTypeError(
+                "a session pickles as its path and options, and this one was opened from bytes, "
+                "which it does not keep. Open it from a path, or send the bytes instead."
+            )
+        return type(self), (self._path, self._options)
+
+    def __del__(self, warn: Any = warnings.warn) -> None:  # modules may be gone at exit
+        if type(getattr(self, "_held", None)).__name__ == "Engine":
+            warn(f"unclosed {self!r}", ResourceWarning, source=self)
+
+    def _forked(self) -> None:
+        self._held = None  # still open, and loaded again on first use
+
+    def _use(self) -> Engine:
+        engine = self._held
+        if type(engine) is Engine:
+            return engine
+        if engine is None:
+            reopened = self._reopen()
+            if self._held is None:  # unless another thread closed or reopened it meanwhile
+                self._held = reopened
+        return super()._use()
+
+    def _reopen(self) -> Engine:
+        if self._path is None:
+            raise ForkError(
+                "this session was opened from bytes before a fork. Open it from a path, which a "
+                "child reopens by itself, or open it in the child."
+            )
+        if _version_of(self._path) != self._file_version:
+            raise ForkError(f"{self._path} has changed since the parent opened it; open it again")
+        return Engine(loader.load(read_source(self._path, self._options), self._options))
+
+
+def _version_of(path: Path | None) -> tuple[int, ...] | None:
+    if path is None or not path.exists():
+        return None
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns

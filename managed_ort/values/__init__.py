@@ -1,0 +1,1 @@
+"""Values, who owns them, and the one path between them and Python data."""

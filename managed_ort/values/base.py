@@ -1,0 +1,69 @@
+"""What every owner of a value can do with it."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from managed_ort.errors import InvalidArgumentError
+from managed_ort.values import dlpack, reading
+from managed_ort.values.owner import Owner
+from managed_ort.values.payload import Payload, summary
+
+
+class ValueOwner(Owner[Payload]):
+    """The owner or borrower of one value, which `run` accepts as an input."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._summary()}>"
+
+    def _summary(self) -> str:
+        return "closed" if self.closed else summary(self._use())
+
+
+class ReadableValue(ValueOwner):
+    """A value that numpy, DLPack consumers and plain Python can read."""
+
+    __slots__ = ()
+
+    def numpy(self) -> NDArray[Any]:
+        """The tensor as an array, which stays valid after any `close`.
+
+        It is a view, except that strings (an object array of `str`) and packed 4-bit and 2-bit
+        types are copied.
+        """
+        held = self._held
+        return held.view() if type(held) is np.ndarray else reading.to_numpy(self._use())
+
+    def to_python(self) -> Any:
+        """An array for a tensor, a list for a sequence, a dict for a map, None for an empty one."""
+        return reading.to_python(self._use())
+
+    def to_bytes(self) -> NDArray[np.object_]:
+        """A string tensor as an object array of `bytes`, for text that is not UTF-8."""
+        return reading.to_bytes(self._use())
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        payload = self._use()
+        if copy is False and not isinstance(payload, np.ndarray):
+            raise InvalidArgumentError(f"{summary(payload)} cannot be read without a copy")
+        return np.asarray(reading.to_numpy(payload), dtype=dtype, copy=copy)
+
+    def __dlpack__(self, **request: Any) -> Any:
+        return dlpack.to_capsule(self._exportable(), request)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._exportable().__dlpack_device__()
+
+    def _exportable(self) -> NDArray[Any]:
+        payload = self._use()
+        if not isinstance(payload, np.ndarray):
+            raise BufferError(f"DLPack export needs a numeric host tensor, not {summary(payload)}")
+        return payload
+
+
+def held_by(data: object) -> Any:
+    """An owner's payload, or any other data as it is."""
+    return data._use() if isinstance(data, ValueOwner) else data

@@ -1,0 +1,98 @@
+"""Tensors in a device's memory, and copies between places. A place of None is the host."""
+
+import numpy as np
+
+from managed_ort._native import tensors
+from managed_ort._native.api import api
+from managed_ort._native.handles import Handle
+from managed_ort._native.memory import Array, Shape
+from managed_ort.environment import process
+from managed_ort.environment.devices import Device, DeviceType, best_device
+from managed_ort.environment.env import OrtEnv
+from managed_ort.errors import InvalidArgumentError, InvalidTypeError, ProviderUnavailableError
+from managed_ort.metadata.element_types import TensorElementType
+from managed_ort.values.payload import (
+    NativeValue,
+    Payload,
+    adopt_tensor,
+    device_of,
+    element_type_in,
+    handle_of,
+    summary,
+)
+
+DeviceLike = Device | str | None
+
+
+def place_named(wanted: DeviceLike) -> Device | None:
+    """The place that a `Device`, `"cpu"`, `"gpu"`, `"npu"`, `"webgpu"` or `"cuda:1"` means."""
+    if not isinstance(wanted, DeviceLike):
+        raise InvalidTypeError(f"expected a Device or a device's name, got {wanted!r}")
+    if wanted is None or (isinstance(wanted, str) and wanted.lower() == "cpu"):
+        return None
+    env = OrtEnv.instance()
+    if wanted == env._host:
+        return None
+    devices = [device for device in env.devices if memory_info(device)]
+    if isinstance(wanted, Device):
+        found = wanted if wanted in devices else None
+    elif wanted.upper() in DeviceType.__members__:
+        found = best_device(devices, DeviceType(wanted))
+    else:
+        name, _, index = wanted.lower().partition(":")
+        label = f"{name.removesuffix('executionprovider')}executionprovider:{index or 0}"
+        found = next((d for d in devices if f"{d.provider.lower()}:{d.index}" == label), None)
+    if found is None:
+        there = ", ".join(["cpu", *map(str, devices)])
+        raise ProviderUnavailableError(f"no memory on device {wanted!s}. There is: {there}")
+    return found
+
+
+def memory_info(device: Device) -> int:
+    """The OrtMemoryInfo of a device's own memory, or 0 if it has none."""
+    return api.EpDevice_MemoryInfo(OrtEnv.instance()._devices[device], 0) or 0
+
+
+def allocate(
+    shape: Shape, element_type: TensorElementType, place: Device | None
+) -> Array | NativeValue:
+    if place is None:
+        return adopt_tensor(tensors.allocate(shape, element_type))
+    if element_type is TensorElementType.STRING:
+        raise InvalidTypeError("strings live in host memory only")
+    process.use_accelerator()
+    with process.native_work():
+        allocator = api.GetSharedAllocator(OrtEnv.instance()._address, memory_info(place))
+        if not allocator:
+            raise ProviderUnavailableError(f"{place} has no allocator")
+        return on_device(tensors.allocate(shape, element_type, "device_value", allocator), place)
+
+
+def on_device(handle: Handle, place: Device) -> NativeValue:
+    code, shape, _ = tensors.read(handle)
+    return NativeValue(handle, element_type=TensorElementType(code), shape=shape, device=place)
+
+
+def copy_to(source: Payload, place: Device | None) -> Array | NativeValue:
+    element_type = element_type_in(source)
+    if source is None or source.shape is None or not (element_type and element_type.bits):
+        raise InvalidTypeError(f"only numeric tensors can be copied, not {summary(source)}")
+    target = allocate(source.shape, element_type, place)
+    copy_into(target, source)
+    return target
+
+
+def copy_into(target: Array | NativeValue, source: Array | NativeValue) -> None:
+    if target.shape != source.shape:
+        raise InvalidArgumentError(f"the buffer is {summary(target)}, the value {summary(source)}")
+    here, there = device_of(source), device_of(target)
+    if isinstance(target, np.ndarray) and isinstance(source, np.ndarray):
+        target[...] = source
+    elif here and there and here.provider != there.provider:
+        copy_into(target, copy_to(source, None))
+    elif 0 not in (source.shape or ()):
+        if here or there:
+            process.use_accelerator()
+        with process.native_work():
+            handles = [handle_of(source)], [handle_of(target)]
+            api.CopyTensors(OrtEnv.instance()._address, *handles, None, 1)

@@ -1,0 +1,47 @@
+"""DLPack in and out. numpy does it, with bfloat16 and float8 dressed as unsigned integers."""
+
+from typing import Any
+
+import numpy as np
+
+from managed_ort._native.dlpack import recode
+from managed_ort._native.memory import Array
+from managed_ort.metadata.element_types import TensorElementType, element_type_of
+
+_UNSIGNED = 1  # kDLUInt
+_EXTRA_TYPES = {kind._dlpack_code: kind for kind in TensorElementType if kind._dlpack_code}
+_DISGUISES = dict.fromkeys(_EXTRA_TYPES, _UNSIGNED)
+
+
+class _Disguise:
+    """Stands between a producer and numpy, and remembers the element type that it hid."""
+
+    def __init__(self, producer: Any) -> None:
+        self._producer = producer
+        self.hidden: TensorElementType | None = None
+
+    def __dlpack__(self, **request: Any) -> object:
+        capsule = self._producer.__dlpack__(**request)
+        self.hidden = _EXTRA_TYPES.get(recode(capsule, _DISGUISES))
+        return capsule
+
+    def __dlpack_device__(self) -> object:
+        return self._producer.__dlpack_device__()
+
+
+def to_array(producer: object) -> Array:
+    """View a producer's host memory."""
+    if getattr(producer, "is_neg", bool)():  # DLPack drops the sign that PyTorch has deferred
+        raise BufferError("the tensor is a negated view; call resolve_neg() first")
+    disguise = _Disguise(producer)
+    array: Array = np.from_dlpack(disguise)  # type: ignore[arg-type]
+    return array.view(disguise.hidden.dtype) if disguise.hidden else array
+
+
+def to_capsule(array: Array, request: dict[str, Any]) -> object:
+    """Export an array. The capsule keeps its memory alive."""
+    if code := element_type_of(array.dtype)._dlpack_code:
+        capsule = array.view(f"u{array.itemsize}").__dlpack__(**request)
+        recode(capsule, {_UNSIGNED: code})
+        return capsule
+    return array.__dlpack__(**request)

@@ -1,0 +1,77 @@
+"""Python scalars and nested lists, which take the declared type unless that changes them."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from managed_ort._native.memory import Array
+from managed_ort.errors import InvalidArgumentError, InvalidTypeError
+from managed_ort.metadata.element_types import TensorElementType
+from managed_ort.values.arrays import as_array, index_text, require_type
+
+_NUMBER = (numbers.Number, np.bool_)
+_FLOAT4_MAX = 6.0
+
+
+def to_array(data: Any, element_type: TensorElementType) -> Array:
+    try:
+        given = np.asarray(data)
+    except (TypeError, ValueError) as error:
+        raise InvalidArgumentError(f"the lists do not form a tensor: {error}") from None
+    _check_nested_arrays(data, given.ndim, element_type)
+    name = str(element_type)
+    exact = "int" in name or name == "bool"
+    if given.dtype.kind not in ("biu" if exact else "biuf") and given.dtype != element_type.dtype:
+        given = np.array(data, dtype=object)  # numpy's guess may have rounded large integers
+        _check_numbers(given)
+    with np.errstate(all="ignore"):
+        array, changed = (_to_integers if exact else _to_floats)(given, element_type.dtype)
+    if changed.any():
+        index = int(changed.argmax())
+        raise InvalidArgumentError(
+            f"{given.flat[index]!s:.60}{index_text(index, given.shape)} does not fit {name}"
+        )
+    return array
+
+
+def _check_nested_arrays(data: Any, rank: int, element_type: TensorElementType) -> None:
+    """An array in a list is still an array, and is not cast."""
+    for row in data if rank > 1 else ():
+        if (array := as_array(row)) is not None:
+            require_type(array, element_type)
+        elif rank > 2:
+            _check_nested_arrays(row, rank - 1, element_type)
+
+
+def _check_numbers(items: Array) -> None:
+    for index, item in enumerate(items.flat):
+        scalar = isinstance(item, np.generic) and item.dtype.kind in "fV"  # from ml_dtypes
+        if not (scalar or isinstance(item, _NUMBER)) or np.iscomplexobj(item):
+            place = index_text(index, items.shape)
+            raise InvalidTypeError(f"expected an array or real numbers, got {item!r:.60}{place}")
+
+
+def _to_integers(given: Array, dtype: np.dtype[Any]) -> tuple[Array, Array]:
+    if given.dtype == object:
+        wide = np.dtype(np.uint64 if dtype == np.uint64 else np.int64)
+        limits = np.iinfo(wide)
+        fits = np.asarray((given >= limits.min) & (given <= limits.max))
+        array = np.where(fits, given, 0).astype(wide).astype(dtype)
+    else:
+        array = given.astype(dtype)
+    comparable = array if dtype.kind in "biu" else array.astype(np.int8)
+    return array, np.asarray(comparable != given)
+
+
+def _to_floats(given: Array, dtype: np.dtype[Any]) -> tuple[Array, Array]:
+    try:
+        wide = given.astype(np.float64)
+    except OverflowError:
+        raise InvalidArgumentError(f"an integer is too large for {dtype.name}") from None
+    array = wide.astype(dtype)
+    back = array.astype(np.float64)
+    changed = (np.isnan(back) != np.isnan(wide)) | (np.isinf(back) != np.isinf(wide))
+    if dtype.name == "float4_e2m1fn":  # it has no infinity to overflow into
+        changed |= abs(wide) > _FLOAT4_MAX
+    return array, np.asarray(changed)

@@ -1,0 +1,62 @@
+"""From payloads to Python data."""
+
+from typing import Any
+
+import numpy as np
+
+from managed_ort._native import maps
+from managed_ort._native.memory import Array
+from managed_ort.errors import InvalidTypeError
+from managed_ort.metadata.element_types import TensorElementType
+from managed_ort.metadata.node import OnnxValueType
+from managed_ort.values import packing, strings
+from managed_ort.values.payload import (
+    NativeValue,
+    Payload,
+    length_of,
+    part_of,
+    summary,
+    value_type_of,
+)
+
+
+def require(payload: Payload, *kinds: OnnxValueType) -> NativeValue:
+    """The payload, if it is one of these kinds of container."""
+    if not isinstance(payload, NativeValue) or payload.value_type not in kinds:
+        raise InvalidTypeError(f"expected a {' or '.join(map(str, kinds))}, got {summary(payload)}")
+    return payload
+
+
+def to_numpy(payload: Payload) -> Array:
+    if isinstance(payload, np.ndarray):
+        return payload.view()  # a new object, so that setting its shape changes nothing of ours
+    if payload is None or payload.value_type is not OnnxValueType.TENSOR:
+        raise InvalidTypeError(f"{summary(payload)} is not a tensor; read it with to_python()")
+    if payload.device:
+        raise InvalidTypeError(f"{summary(payload)} is not host memory; copy it with .to('cpu')")
+    if payload.element_type is TensorElementType.STRING:
+        return strings.to_text(payload)
+    return packing.unpack(payload)
+
+
+def to_bytes(payload: Payload) -> Array:
+    if not isinstance(payload, NativeValue) or payload.element_type is not TensorElementType.STRING:
+        raise InvalidTypeError(f"expected a string tensor, got {summary(payload)}")
+    return strings.to_bytes(payload)
+
+
+def to_python(payload: Payload) -> Any:
+    if payload is None:
+        return None
+    if value_type_of(payload) is OnnxValueType.TENSOR:
+        return to_numpy(payload)
+    container = require(payload, OnnxValueType.SEQUENCE, OnnxValueType.MAP)
+    if container.value_type is OnnxValueType.MAP:
+        keys, values = (to_numpy(part_of(container, index)).tolist() for index in (0, 1))
+        return dict(zip(keys, values, strict=True))
+    length = length_of(container)
+    if container.same_keys and length and (first := to_python(part_of(container, 0))):
+        rows = maps.read_values(container.handle, length, len(first)).tolist()
+        keys = tuple(first)
+        return [dict(zip(keys, row)) for row in rows]  # noqa: B905 (`strict` slows each call)
+    return [to_python(part_of(container, index)) for index in range(length)]

@@ -1,0 +1,86 @@
+"""RunResults: the outputs of one run."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, overload
+
+from managed_ort.errors import unknown_name
+from managed_ort.values.named import DisposableNamedOnnxValue
+from managed_ort.values.ort_value import OrtValue
+from managed_ort.values.owner import CLOSED, Owner
+from managed_ort.values.payload import Payload
+
+
+class RunResults(Owner[list[DisposableNamedOnnxValue]], Sequence[DisposableNamedOnnxValue]):
+    """A run's outputs, by position or by name. Closing it closes them, last to first.
+
+    Closing is optional: results that are forgotten are released with their last view.
+    """
+
+    __slots__ = ("_positions",)
+    _positions: Mapping[Any, int]  # by name, in order
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The outputs' names, in order."""
+        return tuple(self._positions)
+
+    def take(self, name: str | int) -> OrtValue:
+        """Move one output out, as a value that you own and that outlives these results."""
+        output = self[name]
+        value = OrtValue._holding(output._offer())
+        output._give_up()
+        return value
+
+    def close(self) -> None:
+        """Close every output that was not taken. Views of them stay valid."""
+        self.__exit__()
+
+    @overload
+    def __getitem__(self, key: int | str) -> DisposableNamedOnnxValue: ...
+    @overload
+    def __getitem__(self, key: slice) -> list[DisposableNamedOnnxValue]: ...
+    def __getitem__(self, key: int | str | slice) -> object:
+        outputs = self._held
+        if type(outputs) is not list:
+            outputs = self._use()
+        if not isinstance(key, str):
+            return outputs[key]
+        try:
+            return outputs[self._positions[key]]
+        except KeyError:
+            raise KeyError(unknown_name("output", key, self._positions)) from None
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def __iter__(self) -> Iterator[DisposableNamedOnnxValue]:
+        outputs = self._held
+        return iter(outputs if type(outputs) is list else self._use())
+
+    def __contains__(self, item: object) -> bool:
+        return item in (self._positions if isinstance(item, str) else self._use())
+
+    def __exit__(self, *_: object) -> None:
+        outputs = self._held
+        if type(outputs) is list:
+            for output in outputs[::-1]:
+                output._held = CLOSED
+        self._held = CLOSED
+
+    def __repr__(self) -> str:
+        if self.closed:
+            return "<RunResults closed>"
+        return f"<RunResults {', '.join(f'{out.name!r}: {out._summary()}' for out in self)}>"
+
+
+def results_of(positions: Mapping[str, int], payloads: Sequence[Payload]) -> RunResults:
+    """Every run ends here, so this fills fields in directly: `__init__` would double the cost."""
+    results = RunResults()
+    results._positions = positions
+    results._held = outputs = []
+    for name, position in positions.items():
+        output = DisposableNamedOnnxValue()
+        output._name = name
+        output._held = payloads[position]
+        outputs.append(output)
+    return results

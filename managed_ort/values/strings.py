@@ -1,0 +1,88 @@
+"""String tensors, from and to Python strings."""
+
+import contextlib
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from managed_ort._native import strings, tensors
+from managed_ort._native.memory import Array, Shape
+from managed_ort.errors import InvalidArgumentError, InvalidTypeError
+from managed_ort.metadata.element_types import TensorElementType
+from managed_ort.values.arrays import as_array, index_text, require_type
+from managed_ort.values.payload import NativeValue
+
+_STRING = TensorElementType.STRING
+
+
+def to_tensor(data: object) -> NativeValue:
+    """A tensor from a string, nested lists of them, or an array of any string dtype."""
+    array = None if isinstance(data, str | bytes) else as_array(data)
+    if array is None:
+        array = np.array(data, dtype=object)  # a `U` array would drop trailing NULs
+    require_type(array, _STRING)
+    items: list[Any] = array.reshape(-1).tolist()
+    tensor = tensors.allocate(array.shape, _STRING)
+    joined = None
+    with contextlib.suppress(TypeError, UnicodeEncodeError):  # bytes, or an item to refuse
+        joined = "\0".join(items).encode()
+    if joined is None or not strings.fill_joined(tensor, joined, len(items)):
+        encoded = [_encode(item, index, array.shape) for index, item in enumerate(items)]
+        if not strings.fill_joined(tensor, b"\0".join(encoded), len(items)):
+            strings.fill_each(tensor, encoded)
+    return NativeValue(tensor, element_type=_STRING, shape=array.shape)
+
+
+def _encode(item: object, index: int, shape: Shape) -> bytes:
+    if isinstance(item, bytes):
+        return item
+    if not isinstance(item, str):
+        what = "a row of another length" if isinstance(item, list | tuple) else f"{item!r:.60}"
+        raise InvalidTypeError(f"expected a str or bytes{index_text(index, shape)}, got {what}")
+    try:
+        return item.encode()
+    except UnicodeEncodeError as error:
+        raise InvalidArgumentError(
+            f"the string{index_text(index, shape)} is not valid Unicode: {error}"
+        ) from None
+
+
+def to_bytes(tensor: NativeValue) -> Array:
+    characters, starts = _read(tensor)
+    return _object_array(_cut(characters, starts), tensor)
+
+
+def to_text(tensor: NativeValue) -> Array:
+    characters, starts = _read(tensor)
+    if len(starts) and characters.all():
+        # With no NUL in the text, one decode and one split do the work of a loop.
+        joined = np.zeros(len(characters) + len(starts) - 1, np.uint8)
+        is_text = np.ones(len(joined), bool)
+        is_text[starts[1:] + np.arange(len(starts) - 1)] = False
+        joined[is_text] = characters
+        with contextlib.suppress(UnicodeDecodeError):
+            return _object_array(str(joined.data, "utf-8").split("\0"), tensor)
+    texts: list[str] = []
+    try:
+        texts.extend(item.decode() for item in _cut(characters, starts))
+    except UnicodeDecodeError:
+        raise InvalidArgumentError(
+            f"the string{index_text(len(texts), tensor.shape or ())} is not UTF-8; "
+            "read this tensor with to_bytes()"
+        ) from None
+    return _object_array(texts, tensor)
+
+
+def _read(tensor: NativeValue) -> tuple[Array, Array]:
+    return strings.read(tensor.handle, math.prod(tensor.shape or ()))
+
+
+def _cut(characters: Array, starts: Array) -> list[bytes]:
+    data = characters.tobytes()
+    return [data[start:end] for start, end in itertools.pairwise([*starts.tolist(), len(data)])]
+
+
+def _object_array(items: list[str] | list[bytes], tensor: NativeValue) -> Array:
+    return np.fromiter(items, object, len(items)).reshape(tensor.shape or ())
