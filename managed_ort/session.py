@@ -99,8 +99,23 @@ class InferenceSession(SessionUser[Engine]):
             timeout: Seconds after which the run raises `RunTimeoutError`.
         """
         try:
+            engine = self._held
+            # The commonest call goes straight to its plan, which saves a twentieth of a small run.
+            if (
+                type(engine) is Engine
+                and output_names is None
+                and out is None
+                and options is None
+                and timeout is None
+                and type(inputs) is dict
+                and (plan := engine.recent)
+                and plan.route.asked is None
+                and (results := plan.run(inputs, None)) is not None
+            ):
+                return results
             return self._use().run(inputs, output_names, out, options, timeout)
         except BaseException as error:
+            engine = plan = None
             let_go(error)
             raise
 
@@ -114,7 +129,7 @@ class InferenceSession(SessionUser[Engine]):
         timeout: float | None = None,
     ) -> RunResults:
         """`run`, without blocking the event loop. Cancelling the task stops the engine."""
-        from managed_ort.execution import asynchronous  # asyncio is slow to import
+        import managed_ort.execution.asynchronous as asynchronous  # asyncio is slow to import
 
         try:
             return await asynchronous.run(self._use(), inputs, output_names, out, options, timeout)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from managed_ort._native import library
-from managed_ort._native.functions import Functions, check, error_of, raw
+from managed_ort._native.functions import Functions, check, raw
 from managed_ort._native.handles import Handle
 from managed_ort._native.table import CHARS, FUNCTIONS, I64, PTR, STATUS, U32, In, New, Out, decode
 
@@ -14,22 +14,24 @@ from managed_ort._native.table import CHARS, FUNCTIONS, I64, PTR, STATUS, U32, I
 def _checked(name: str) -> Callable[..., Any]:
     function, row = getattr(raw, name), FUNCTIONS[name]
     encoders = [(at, kind.encode) for at, kind in enumerate(row.parameters) if isinstance(kind, In)]
-    receivers = [kind for kind in row.parameters if isinstance(kind, Out | New)]  # always last
+    out_types = [kind.ctype for kind in row.parameters if isinstance(kind, Out)]  # always last
+    last = row.parameters[-1] if row.parameters else None
 
     def call(*arguments: Any, keeps: object = None) -> Any:
-        passed, outs = list(arguments), list[Any]()
+        passed = list(arguments)
         for at, encode in encoders:
             passed[at] = encode(passed[at])
-        for kind in receivers:
-            outs.append(out := Handle(kind.kind, keeps) if isinstance(kind, New) else kind.ctype())
-            passed.append(out.receiver if isinstance(out, Handle) else ctypes.byref(out))
-        result = function(*passed)
-        if result and row.returns is STATUS:
-            raise error_of(result)
-        if not outs:
-            return _plain(result)
-        values = [out if isinstance(out, Handle) else _plain(out.value) for out in outs]
-        return values[0] if len(values) == 1 else values
+        if isinstance(last, New):
+            handle = Handle(last.kind, keeps)
+            check(function(*passed, handle.receiver))
+            return handle
+        outs = [out_type() for out_type in out_types]
+        result = function(*passed, *map(ctypes.byref, outs))
+        if row.returns is STATUS:
+            check(result)
+        if len(outs) > 1:
+            return [out.value for out in outs]
+        return _plain(outs[0].value if outs else result)
 
     return call
 
@@ -42,15 +44,15 @@ api = Functions(_checked)
 
 
 @functools.cache
-def allocator() -> ctypes.c_void_p:
+def allocator() -> object:
     """The runtime's own host allocator, which lives as long as the process."""
-    return PTR(api.GetAllocatorWithDefaultOptions())
+    return PTR.from_param(api.GetAllocatorWithDefaultOptions())
 
 
 @functools.cache
-def host_memory() -> ctypes.c_void_p:
+def host_memory() -> object:
     """The OrtMemoryInfo of ordinary host memory, kept for the life of the process."""
-    return PTR(api.CreateCpuMemoryInfo(0, 0))
+    return PTR.from_param(api.CreateCpuMemoryInfo(0, 0))
 
 
 def pairs(entries: Mapping[str, str]) -> tuple[list[str], list[str], int]:

@@ -1,18 +1,21 @@
 """One call of `Run`, with its arguments built once and reused."""
 
-import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import byref, sizeof
 from typing import Any
 
 import numpy as np
 
-from managed_ort._native import memory, tensors
+from managed_ort._native import memory
 from managed_ort._native.api import allocator, api, host_memory, take_pointers
 from managed_ort._native.functions import bind, untyped
 from managed_ort._native.handles import Handle
 from managed_ort._native.memory import Array
 from managed_ort._native.table import PTR, SIZE, text_array
+from managed_ort._native.tensors import Reader, wrap_into
+
+QuickRun = tuple[Callable[..., int | None], tuple[object, ...]]
 
 
 class Call:
@@ -29,7 +32,9 @@ class Call:
         self._slots = [PTR.from_buffer(slots, at * sizeof(PTR)) for at in range(len(slots))]
         self._receivers = [byref(slot) for slot in self._slots]
         self._lent: dict[int, Handle] = {}
-        self._reader = tensors.Reader()
+        self._owned = dict(enumerate(self._slots))  # every slot that is not lent
+        self._run, self._release_value = untyped.Run, untyped.ReleaseValue
+        self._reader = Reader()
         # ctypes passes these as they are, where it would convert anything else on every call.
         self._session_argument = PTR.from_param(session.address)
         self._arguments = (
@@ -42,24 +47,27 @@ class Call:
         )
 
     def lend(self, slot: int, value: Handle) -> None:
+        del self._owned[slot]
         self._lent[slot] = value
         self._slots[slot].value = value.address
 
     def wrap(self, slot: int, array: Array, code: int) -> None:
         """Put a tensor over an array in a slot. The caller keeps the array until `release`."""
-        tensors.wrap_into(self._receivers[slot], array, code)
+        wrap_into(self._receivers[slot], array, code)
 
     def run(self, options: Handle) -> int | None:
         """Run with the GIL released, and return the status."""
-        status: int | None = untyped.Run(self._session_argument, options, *self._arguments)
-        return status
+        return self._run(self._session_argument, options, *self._arguments)  # type: ignore[no-any-return]
 
-    def holding_gil(self) -> Callable[[], int | None]:
-        """The cheapest form of `run`, for runs of microseconds. Valid while this call lives."""
-        run = bind("Run", blocks=False, typed=False)
-        return functools.partial(run, self._session_argument, None, *self._arguments)
+    def holding_gil(self, options: Handle) -> QuickRun:
+        """The cheapest form of `run`, for runs of microseconds: `function(*arguments)`.
 
-    def bound(self, places: Mapping[int, int]) -> Handle:
+        It is valid while this call and `options` live.
+        """
+        arguments = (self._session_argument, PTR.from_param(options.address), *self._arguments)
+        return bind("Run", blocks=False, typed=False), arguments
+
+    def _bound(self, places: Mapping[int, int]) -> Handle:
         """The slots as an OrtIoBinding. `places` has an OrtMemoryInfo for empty output slots."""
         binding: Handle = api.CreateIoBinding(self._session, keeps=self._session)
         for slot, name in enumerate(self._inputs):
@@ -73,7 +81,7 @@ class Call:
 
     def run_bound(self, places: Mapping[int, int], options: Handle) -> int | None:
         """`run`, with some outputs left on a device, which only a binding can ask for."""
-        binding = self.bound(places)
+        binding = self._bound(places)
         if status := untyped.RunWithBinding(self._session, options, binding):
             return int(status)
         values = take_pointers(*api.GetBoundOutputValues(binding, allocator()))
@@ -95,26 +103,21 @@ class Call:
     ) -> Array:
         """A host tensor as an array: a copy if it is small or lies in an input, else a view."""
         _, shape, address = self._reader.read(self._slots[slot])
-        size = dtype.itemsize
-        for length in shape:
-            size *= length
-        if size <= copy_up_to or any(
-            type(given) is np.ndarray and 0 <= address - memory.address_of(given) < given.nbytes
-            for given in inputs
-        ):
+        if math.prod(shape) * dtype.itemsize <= copy_up_to or memory.lies_in(address, inputs):
             return memory.copy(address, shape, dtype)
         return memory.view(address, shape, dtype, self.take(slot))
 
     def release(self) -> None:
         """Release the values that this call owns. If this is interrupted, drop the call."""
-        release, lent = untyped.ReleaseValue, self._lent
-        for slot, cell in enumerate(self._slots):
-            if cell and slot not in lent:
-                release(cell)
+        for cell in self._owned.values():
+            if cell:
+                self._release_value(cell)
                 cell.value = None
 
     def clear(self) -> None:
         """Empty every slot."""
         self.release()
         while self._lent:
-            self._slots[self._lent.popitem()[0]].value = None
+            slot, _ = self._lent.popitem()
+            self._slots[slot].value = None
+            self._owned[slot] = self._slots[slot]

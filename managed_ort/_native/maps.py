@@ -18,10 +18,10 @@ def read_values(sequence: Handle, rows: int, width: int) -> Array:
     Five calls a row is the least that the API allows, so the loop does nothing else.
     """
     get, get_data, release = untyped.GetValue, untyped.GetTensorMutableData, untyped.ReleaseValue
-    source, host = sequence._as_parameter_, allocator()
+    source, host = PTR.from_param(sequence.address), allocator()
     row, values, data = PTR(), PTR(), ctypes.POINTER(ctypes.c_char)()
     row_out, values_out, data_out = byref(row), byref(values), byref(data)
-    size, chunks = 4 * width, bytearray()
+    one_row, chunks = slice(4 * width), bytearray()
     for index in range(rows):
         try:
             if status := (
@@ -30,7 +30,7 @@ def read_values(sequence: Handle, rows: int, width: int) -> Array:
                 or get_data(values, data_out)
             ):
                 raise error_of(status)
-            chunks += data[:size]  # type: ignore[arg-type]
+            chunks += data[one_row]  # type: ignore[arg-type]
         finally:
             release(values)
             release(row)

@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,14 @@ def pointer_to(array: Array) -> ctypes.c_void_p:
 
 def address_of(array: Array) -> int:
     return pointer_to(array).value or 0
+
+
+def lies_in(address: int, arrays: Iterable[object]) -> bool:
+    """Whether an address is inside one of those that are contiguous arrays."""
+    for array in arrays:
+        if type(array) is np.ndarray and 0 <= address - address_of(array) < array.nbytes:
+            return True
+    return False
 
 
 def view(

@@ -1,14 +1,15 @@
 """Making and reading native tensors. `code` is an ONNXTensorElementDataType."""
 
 import ctypes
+import functools
 import struct
+from collections.abc import Callable
 from ctypes import byref
 
-from managed_ort._native import memory
 from managed_ort._native.api import allocator, host_memory
 from managed_ort._native.functions import bind, check, error_of, raw, untyped
 from managed_ort._native.handles import Handle
-from managed_ort._native.memory import Array, Shape
+from managed_ort._native.memory import Array, Shape, pointer_to
 from managed_ort._native.table import I64, INT, PTR, SIZE
 
 _Dimensions = ctypes.POINTER(I64)
@@ -18,31 +19,31 @@ def allocate(shape: Shape, code: int, kind: str = "value", device: int | None = 
     """A new tensor in host memory, or from a device's allocator, which may wait."""
     tensor = Handle(kind)
     create = bind("CreateTensorAsOrtValue", blocks=True) if device else raw.CreateTensorAsOrtValue
-    dimensions = struct.pack(f"{len(shape)}q", *shape)
-    check(create(device or allocator(), dimensions, len(shape), code, tensor.receiver))
+    pack, _ = _dimensions(len(shape))
+    check(create(device or allocator(), pack(*shape), len(shape), code, tensor.receiver))
     return tensor
+
+
+@functools.lru_cache(maxsize=256)
+def _dimensions(rank: int) -> tuple[Callable[..., bytes], object]:
+    """A packer of `rank` int64 sizes, and `rank` as a ready argument."""
+    return struct.Struct(f"{rank}q").pack, SIZE.from_param(rank)
 
 
 def wrap_into(receiver: object, array: Array, code: int) -> None:
     """Make a tensor over a contiguous array's memory. The caller keeps the array alive."""
     shape = array.shape
-    rank = len(shape)
+    pack, rank = _dimensions(len(shape))
     status = untyped.CreateTensorWithDataAsOrtValue(
-        host_memory(),
-        memory.pointer_to(array),
-        SIZE(array.nbytes),
-        struct.pack(f"{rank}q", *shape),
-        SIZE(rank),
-        code,
-        receiver,
+        host_memory(), pointer_to(array), SIZE(array.nbytes), pack(*shape), rank, code, receiver
     )
     if status:
         raise error_of(status)
 
 
-def wrap(array: Array, code: int) -> Handle:
+def wrap(array: Array, code: int, kind: str = "value") -> Handle:
     """A tensor over a contiguous array's memory, which it keeps alive."""
-    tensor = Handle("value", array)
+    tensor = Handle(kind, array)
     wrap_into(tensor.receiver, array, code)
     return tensor
 

@@ -38,7 +38,7 @@ class Device:
     """The hardware's PCI vendor id."""
     device_id: int = 0
     """The hardware's PCI device id."""
-    metadata: Mapping[str, str] = NO_ENTRIES
+    metadata: Mapping[str, str] = attrs.field(default=NO_ENTRIES, hash=False)
     """What the system says about the hardware, such as `Discrete` or `Description`."""
     provider_vendor: str = ""
     """Who made the provider."""

@@ -1,50 +1,92 @@
-"""Running from asyncio, on the event loop's default executor.
+"""Running from asyncio.
 
-The runtime's own RunAsync needs two intra-op threads and calls back on one of them, so it is
-not used.
+The runtime's own RunAsync needs two intra-op threads, so runs go to threads of ours instead.
 """
 
 import asyncio
+import collections
 import contextlib
 import time
+import weakref
 from typing import Any
 
-from managed_ort.errors import RunTimeoutError
+from managed_ort.errors import RunTimeoutError, let_go
 from managed_ort.execution import naming
-from managed_ort.execution.engine import Engine, Job, Names
+from managed_ort.execution.engine import Engine, Job
 from managed_ort.execution.limits import Limits, error_for
+from managed_ort.execution.workers import workers
 from managed_ort.options.run import CancellationToken
 from managed_ort.values.results import RunResults
+
+
+class _Doorbell:
+    """Wakes a loop once for all the jobs that finish before it looks: each ring is a syscall."""
+
+    def __init__(self) -> None:
+        self._finished: collections.deque[asyncio.Future[None]] = collections.deque()
+        self._rung = False
+
+    def ring(self, done: asyncio.Future[None]) -> None:
+        self._finished.append(done)
+        if not self._rung:
+            self._rung = True
+            try:
+                done.get_loop().call_soon_threadsafe(self._answer)
+            except RuntimeError:  # the loop has closed
+                self._finished.clear()
+                self._rung = False
+
+    def _answer(self) -> None:
+        self._rung = False
+        while self._finished:
+            if not (done := self._finished.popleft()).done():
+                done.set_result(None)
+
+
+_doorbells = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Doorbell]()
 
 
 class _Task:
     """A job for a worker thread, which can be withdrawn before it starts or stopped after."""
 
-    def __init__(self, engine: Engine, job: Job, names: Names, limits: Limits) -> None:
-        self.token = CancellationToken()
-        limits = Limits(limits.options, limits.deadline, (*limits.tokens, self.token))
-        self._unclaimed = [(engine, job, names, limits)]  # whoever pops this decides
-        self._finished = False
+    def __init__(self, engine: Engine, job: Job, limits: Limits) -> None:
+        self._token = CancellationToken()
+        limits = Limits(limits.options, limits.deadline, (*limits.tokens, self._token))
+        self._unclaimed = [(engine, job, limits)]  # whoever pops this decides whether it runs
+        self._outcome: list[RunResults | BaseException] = []
+        loop = asyncio.get_running_loop()
+        self._doorbell = _doorbells.get(loop) or _doorbells.setdefault(loop, _Doorbell())
+        self.done: asyncio.Future[None] = loop.create_future()
 
-    def work(self) -> RunResults | None:
+    def work(self) -> None:
         try:
-            engine, job, names, limits = self._unclaimed.pop()
+            engine, job, limits = self._unclaimed.pop()
         except IndexError:
-            return None
+            return
+        outcome: RunResults | BaseException
         try:
-            return engine.execute(job, names, limits)
-        finally:
-            del engine, job
-            self._finished = True
+            outcome = engine.execute(job, limits)
+        except BaseException as error:
+            let_go(outcome := error)
+        del engine, job  # before the task can go on to close their owners
+        self._outcome.append(outcome)
+        del outcome
+        self._doorbell.ring(self.done)
+
+    def result(self) -> RunResults:
+        if isinstance(self._outcome[0], BaseException):
+            raise self._outcome.pop()  # type: ignore[misc]
+        return self._outcome.pop()  # type: ignore[return-value]
 
     async def abandon(self) -> None:
         """Return only once the engine has let go of the inputs and of any `out` buffers."""
-        self.token.cancel()
+        self._token.cancel()
         with contextlib.suppress(IndexError):
             self._unclaimed.pop()
             return
-        while not self._finished:
+        while not self._outcome:
             await asyncio.sleep(0.001)
+        self._outcome.clear()
 
 
 async def run(
@@ -52,19 +94,24 @@ async def run(
 ) -> RunResults:
     names = None if output_names is None else naming.names_of(output_names)
     feed, limits = naming.feed_of(inputs), engine.limits(options, timeout)
-    plan = engine.recent.get(names)
+    plan = engine.recent
     # A run of microseconds holds up the loop for less time than handing it to a thread would.
-    if plan and plan.quick and out is None and (results := plan.run(feed, limits)) is not None:
-        await asyncio.sleep(0)
-        return results
-    task = _Task(engine, engine.accept(feed, names, out), names, limits or Limits())
-    done: Any = asyncio.get_running_loop().run_in_executor(None, task.work)
+    if plan and plan.quick and plan.route.asked == names and out is None:
+        results = plan.run(feed, limits)
+        if results is not None:
+            await asyncio.sleep(0)
+            return results
+    task = _Task(engine, engine.accept(feed, names, out), limits or Limits())
+    workers.submit(task.work)
     try:
         if limits and limits.deadline is not None:  # it may pass while the job is still queued
-            done = asyncio.wait_for(done, limits.deadline - time.monotonic())
-        return await done  # type: ignore[no-any-return]
-    except (asyncio.CancelledError, TimeoutError) as error:
+            await asyncio.wait_for(task.done, limits.deadline - time.monotonic())
+        else:
+            await task.done
+    except TimeoutError:
         await task.abandon()
-        if type(error) is TimeoutError:
-            raise error_for(RunTimeoutError) from None
+        raise error_for(RunTimeoutError) from None
+    except asyncio.CancelledError:
+        await task.abandon()
         raise
+    return task.result()

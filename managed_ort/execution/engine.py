@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import attrs
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError, unknown_name
 from managed_ort.execution import naming
 from managed_ort.execution.limits import Limits, limits_of
-from managed_ort.execution.naming import Target
+from managed_ort.execution.naming import Names, Target
 from managed_ort.execution.plan import MOST_BYTES, Plan
 from managed_ort.execution.route import Route
 from managed_ort.loading.loader import Model
@@ -26,16 +26,9 @@ _WORTH_PLANNING_NANOSECONDS = 1_000_000
 # A plan costs about five runs to make, so once the cache is full a shape must earn its place.
 _SIGHTINGS, _SIGHTINGS_WHEN_FULL = 2, 16
 
+# A checked request. It keeps its inputs and `out` buffers alive, whatever is closed meanwhile.
+Job = tuple[Route, list[Payload], dict[int, Target] | None]
 Signature = tuple[Any, ...]  # a route, then the shape of each input
-Names = tuple[str, ...] | None
-
-
-class Job(NamedTuple):
-    """A checked request. It keeps its inputs alive, whatever is closed meanwhile."""
-
-    route: Route
-    payloads: list[Payload]
-    targets: dict[int, Target] | None
 
 
 class Engine:
@@ -51,8 +44,8 @@ class Engine:
         self._routes: dict[tuple[Names, Names], Route] = {}
         self._plans: dict[Signature, Plan] = {}
         self._sightings: dict[Signature, int] = {}
-        # The last plan that ran, by the output names that were asked for.
-        self.recent: dict[Names, Plan] = {}
+        # Most calls repeat the last one, which its plan can confirm without any lookup key.
+        self.recent: Plan | None = None
 
     def run(
         self, inputs: Any, output_names: Any, out: Any, options: object, timeout: object
@@ -60,12 +53,11 @@ class Engine:
         names = None if output_names is None else naming.names_of(output_names)
         feed = inputs if type(inputs) is dict else naming.feed_of(inputs)
         limits = None if options is None and timeout is None else self.limits(options, timeout)
-        # Most calls repeat the last one, which the plan can confirm without any lookup key.
-        if out is None and (plan := self.recent.get(names)):
+        if out is None and (plan := self.recent) and plan.route.asked == names:
             results = plan.run(feed, limits)
             if results is not None:
                 return results
-        return self.execute(self.accept(feed, names, out), names, limits)
+        return self.execute(self.accept(feed, names, out), limits)
 
     def limits(self, options: Any, timeout: object) -> Limits | None:
         if getattr(options, "shrink_arena", False) and not self.model.options.cpu_arena:
@@ -81,22 +73,24 @@ class Engine:
         if route is None:
             route = Route(self.model, *key)
             if len(self._routes) >= _MOST_ROUTES:
-                for cache in (self._routes, self._plans, self._sightings, self.recent):
-                    cache.clear()
+                self._routes.clear()
             self._routes[key] = route
-        return Job(route, route.convert(feed), None if out is None else _targets(route, out))
+        return route, route.convert(feed), None if out is None else _targets(route, out)
 
-    def execute(self, job: Job, names: Names, limits: Limits | None) -> RunResults:
+    def execute(self, job: Job, limits: Limits | None) -> RunResults:
         route, payloads, targets = job
         signature = None if targets else _signature(route, payloads)
         plan = self._plans.get(signature) if signature else None
+        while signature and plan and plan.busy:  # threads that run side by side get one each
+            signature += (None,)
+            plan = self._plans.get(signature)
         if plan and not plan.failed:
-            self.recent[names] = plan
+            self.recent = plan
             feed = {node.name: data for node, data in zip(route.inputs, payloads)}  # noqa: B905
             results = plan.run(feed, limits)
             if results is not None:
                 return results
-        self.recent.pop(names, None)
+        self.recent = None
         if plan and plan.failed and signature:
             self._plans.pop(signature, None)
         outputs, elapsed = route.run(payloads, limits, targets)

@@ -1,55 +1,55 @@
-"""A call whose tensors are made once, which plans and prepared runs both stand on."""
+"""A call over fixed arrays, which plans and prepared runs both stand on."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Sequence
 
-from managed_ort._native import memory, tensors
+from managed_ort._native import tensors
+from managed_ort._native.call import QuickRun
 from managed_ort._native.functions import error_of
-from managed_ort._native.logs import records
+from managed_ort._native.handles import Handle
 from managed_ort._native.memory import Array
-from managed_ort.environment import logs
 from managed_ort.execution import guard
-from managed_ort.execution.limits import Limits
+from managed_ort.execution.limits import Limits, Switch
 from managed_ort.execution.route import Route
 from managed_ort.metadata.element_types import element_type_of
+from managed_ort.options.run import RunOptions
 
-# Below this, giving the GIL to another thread costs more than the run does.
+# Below this, handing the GIL to another thread and back costs about as much as the run does.
 _QUICK_NANOSECONDS = 20_000
 
 
 class FixedCall:
-    """Buffers shaped like the given arrays. An output given as None is left to the engine."""
+    """Runs a route over contiguous arrays. An output given as None is left to the engine."""
+
+    __slots__ = ("call", "outputs", "quick", "route")
 
     def __init__(
         self, route: Route, inputs: Sequence[Array], outputs: Sequence[Array | None]
     ) -> None:
         self.route, self.call = route, route.new_call()
-        self.inputs = [self._buffer(slot, like) for slot, like in enumerate(inputs)]
-        self.outputs = [
-            None if like is None else self._buffer(slot, like)
-            for slot, like in enumerate(outputs, len(inputs))
-        ]
+        self.outputs = list(zip(route.positions, outputs, strict=True))
+        for slot, array in enumerate([*inputs, *outputs]):
+            if array is not None:
+                self.call.lend(
+                    slot, tensors.wrap(array, element_type_of(array.dtype), "plan_value")
+                )
         # Set once a steady model has run quickly. Such a run keeps the GIL, so it is over before
         # a signal, a fork or the exit can happen, and needs no guard.
-        self.quick: Callable[[], int | None] | None = None
+        self.quick: QuickRun | None = None
 
     def fire(self, limits: Limits | None) -> None:
         if self.quick and not limits:
-            if (status := self.quick()) or records:
-                settle(status)
+            run, arguments = self.quick
+            if status := run(*arguments):
+                raise error_of(status)
         elif guard.run(self.call.run, limits) < _QUICK_NANOSECONDS and self.route.model.steady:
-            self.quick = self.quick or self.call.holding_gil()
-
-    def _buffer(self, slot: int, like: Array) -> Array:
-        tensor = tensors.allocate(like.shape, element_type_of(like.dtype), "plan_value")
-        self.call.lend(slot, tensor)
-        buffer = memory.view(tensors.read(tensor)[2], like.shape, like.dtype, tensor)
-        buffer[...] = like
-        return buffer
+            self.quick = self.quick or self.call.holding_gil(_quick_options())
 
 
-def settle(status: int | None) -> None:
-    """Deliver a quick run's log, and raise its failure."""
-    error = error_of(status) if status else None
-    logs.flush(error)
-    if error:
-        raise error
+@functools.cache
+def _quick_options() -> Handle:
+    """Quick runs do not log, which earlier runs have done, and have no device to wait for."""
+    config = {"disable_synchronize_execution_providers": True}
+    handle: Handle = Switch(RunOptions(log_level="fatal", config=config)).handle
+    handle.exempt()
+    return handle

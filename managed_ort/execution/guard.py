@@ -23,17 +23,20 @@ _shared: dict[bool, Switch] = {}
 def run(invoke: Invoke, limits: Limits | None) -> int:
     """Call the engine and raise its failure. Returns the nanoseconds that it took."""
     if limits is None:
-        on_main = get_ident() == process.main_thread
-        switch = _shared.get(on_main)
-        if switch is None or switch.reason:
-            switch = _shared[on_main] = Switch()
-            switch.handle.exempt()
-        elapsed = _run(invoke, switch)
+        elapsed = _run(invoke, _shared_switch(get_ident() == process.main_thread))
     else:
         elapsed = _run_limited(invoke, limits)
     # Ctrl-C stopped it, and the application's handler chose not to raise: start again, as
     # Python does with an interrupted system call.
     return run(invoke, limits) if elapsed is None else elapsed
+
+
+def _shared_switch(on_main: bool) -> Switch:
+    switch = _shared.get(on_main)
+    if switch is None or switch.reason:
+        switch = _shared[on_main] = Switch()
+        switch.handle.exempt()
+    return switch
 
 
 def _run_limited(invoke: Invoke, limits: Limits) -> int | None:

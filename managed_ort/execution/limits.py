@@ -53,7 +53,7 @@ class Switch:
     def __init__(self, options: RunOptions | None = None) -> None:
         self.handle = handle = api.CreateRunOptions()
         self.reason: type[BaseException] | None = None
-        if options:
+        if options is not None:
             for field, setter in _SETTERS.items():
                 if (value := getattr(options, field)) is not None:
                     getattr(api, setter)(handle, getattr(value, "value", value))

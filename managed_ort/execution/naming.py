@@ -22,12 +22,13 @@ from managed_ort.values.payload import NativeValue, Payload
 T = TypeVar("T")
 Target = Array | NativeValue | Device  # a buffer to fill, or a device to leave the output on
 Inputs = Mapping[str, Any] | Iterable[NamedOnnxValue | DisposableNamedOnnxValue]
+Names = tuple[str, ...] | None
 OutputNames = str | Iterable[str] | None
 
 
 def feed_of(inputs: object) -> dict[str, Any]:
     """Inputs as a dict by name."""
-    if isinstance(inputs, Mapping):
+    if isinstance(inputs, dict | Mapping):
         return dict(inputs)
     feed = {}
     for item in inputs if isinstance(inputs, Iterable) else [inputs]:

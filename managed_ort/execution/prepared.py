@@ -2,7 +2,6 @@
 
 import itertools
 import operator
-import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -14,6 +13,8 @@ from managed_ort.errors import (
     InvalidArgumentError,
     InvalidTypeError,
     OnnxRuntimeError,
+    RunCancelledError,
+    RunTimeoutError,
     let_go,
     unknown_name,
 )
@@ -62,27 +63,20 @@ class Buffers(Mapping[str, NDArray[Any]]):
 
 class _Step(FixedCall):
     def __init__(self, engine: Engine, job: Job, carry: Mapping[str, str]) -> None:
-        route, self.engine = job.route, engine
-        self.initial = [array.copy() for array in _arrays("input", route.inputs, job.payloads)]
+        (route, payloads, _), self.engine = job, engine
+        self.initial = _copies("input", route.inputs, payloads)
+        self.inputs = [array.copy() for array in self.initial]
         # A trial finds the outputs' shapes. It carries nothing over, so the state stays put.
-        trial = _arrays("output", route.outputs, route.run(job.payloads, None)[0])
-        sources = [route.passed_through(position) for position in range(len(trial))]
-        super().__init__(
-            route,
-            self.initial,
-            [a if s is None else None for a, s in zip(trial, sources, strict=True)],
-        )
-        outputs = [trial[at] if own is None else own for at, own in enumerate(self.outputs)]
+        outputs = _copies("output", route.outputs, route.run(payloads, None)[0])
         self.input_buffers = Buffers("input", route.inputs, self.inputs)
         self.output_buffers = Buffers("output", route.outputs, outputs)
-        # What is copied after each run, as (to, from): first inputs that are outputs, then state.
-        copies = [(outputs[at], self.inputs[s]) for at, s in enumerate(sources) if s is not None]
-        self.loose = bool(copies)
-        copies += [self._carried(output, name) for output, name in carry.items()]
         if len(set(carry.values())) < len(carry):
             raise InvalidArgumentError("carry: two outputs are fed to the same input")
-        self.copy_to, self.copy_from = [to for to, _ in copies], [source for _, source in copies]
-        self.lock = threading.RLock()
+        pairs = [self._carried(output, name) for output, name in carry.items()]
+        self.carry_to, self.carry_from = [to for to, _ in pairs], [source for _, source in pairs]
+        super().__init__(route, self.inputs, outputs)
+        self.targets = dict(enumerate(outputs))
+        self.in_place = all(route.can_fill(*target) for target in self.targets.items())
 
     def _carried(self, output: str, name: str) -> tuple[Array, Array]:
         try:
@@ -96,25 +90,8 @@ class _Step(FixedCall):
             )
         return to, source
 
-    def run(self, limits: Limits | None) -> None:
-        try:
-            if self.loose:
-                with self.lock:  # the engine fills a slot, which two threads must not both release
-                    try:
-                        self.fire(limits)
-                    finally:
-                        self.call.release()
-            else:
-                self.fire(limits)
-        except OnnxRuntimeError as error:
-            if error.code is not None:
-                self._check_shapes(limits)
-            raise
-        if self.copy_to:
-            # One C-level loop, so that Ctrl-C cannot leave the state half advanced.
-            any(map(operator.setitem, self.copy_to, _WHOLE, self.copy_from))  # type: ignore[arg-type]
-
     def _check_shapes(self, limits: Limits | None) -> None:
+        """After a failed run, say so if the cause was an output that changed its shape."""
         outputs, _ = self.route.run(list(self.inputs), limits)
         for (name, buffer), output in zip(self.output_buffers.items(), outputs, strict=True):
             if output is None or output.shape != buffer.shape:
@@ -122,6 +99,21 @@ class _Step(FixedCall):
                     f"output {name!r} was prepared as {summary(buffer)}, but these inputs make it "
                     f"{summary(output)}. Use session.run for an output whose shape changes."
                 ) from None
+
+    def run(self, limits: Limits | None) -> None:
+        try:
+            if self.in_place:
+                self.fire(limits)
+            else:
+                self.route.run(list(self.inputs), limits, self.targets)
+        except (RunCancelledError, RunTimeoutError):
+            raise
+        except OnnxRuntimeError:
+            self._check_shapes(limits)
+            raise
+        if self.carry_to:
+            # One C-level loop, so that Ctrl-C cannot leave the state half advanced.
+            any(map(operator.setitem, self.carry_to, _WHOLE, self.carry_from))  # type: ignore[arg-type]
 
 
 class PreparedRun(SessionUser[_Step]):
@@ -175,11 +167,11 @@ class PreparedRun(SessionUser[_Step]):
             buffer[...] = initial
 
 
-def _arrays(kind: str, nodes: list[NodeMetadata], payloads: list[Payload]) -> list[Array]:
+def _copies(kind: str, nodes: list[NodeMetadata], payloads: list[Payload]) -> list[Array]:
     for node, payload in zip(nodes, payloads, strict=True):
         if not isinstance(payload, np.ndarray):
             raise InvalidTypeError(
                 f"{kind} {node.name!r} is {summary(payload)}, which has no fixed numpy buffer. "
                 "Use session.run or an IoBinding for it."
             )
-    return [payload for payload in payloads if isinstance(payload, np.ndarray)]
+    return [payload.copy() for payload in payloads if isinstance(payload, np.ndarray)]

@@ -1,13 +1,13 @@
 """A route: one choice of inputs and outputs, and the general way to run it with any values."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from managed_ort._native.call import Call
-from managed_ort.environment.devices import Device
+from managed_ort.environment.devices import CPU_PROVIDER, Device
 from managed_ort.errors import InvalidArgumentError, OnnxRuntimeError, listing
 from managed_ort.execution import guard, naming
 from managed_ort.execution.limits import Limits
@@ -29,23 +29,28 @@ from managed_ort.values.payload import (
 
 # Copying this much costs less than a native handle and a view of it. It also spares a small
 # result from holding the session's whole arena, as anything allocated there does.
-SMALL_BYTES = 64 * 1024
+_SMALL_BYTES = 64 * 1024
 # For the same reason, a result is copied out while that costs about 1% of its run.
-_NANOSECONDS_PER_COPIED_BYTE = 10
+_NANOSECONDS_PER_BYTE = 10
 _MOST_COPIED_BYTES = 4 << 20
 
 
 class Route:
     """Checks the names once. Any number of threads may run it at a time."""
 
-    def __init__(self, model: Model, inputs: Sequence[str], outputs: Sequence[str] | None) -> None:
-        self.model = model
+    def __init__(self, model: Model, inputs: Sequence[str], outputs: naming.Names) -> None:
+        self.model, self.asked = model, outputs
         self.inputs = naming.input_nodes(model.description, inputs)
         self.outputs = naming.output_nodes(model.description, outputs)
         self.positions = {node.name: position for position, node in enumerate(self.outputs)}
-        self.predictable = True  # until the declared shapes prove wrong
-        self._input_dtypes = [_viewed_dtype(node) for node in self.inputs]
+        # A wrong prediction is found by a failed run, which only the CPU provider guarantees, and
+        # is mended by running again, which a custom operator might notice.
+        self.predictable = (
+            model.providers == (CPU_PROVIDER,) and not model.options.custom_op_libraries
+        )
+        self._typed_inputs = [(node, _viewed_dtype(node)) for node in self.inputs]
         self._output_dtypes = [_viewed_dtype(node) for node in self.outputs]
+        self._input_names = frozenset(inputs)
         self._idle: list[Call] = []
 
     def new_call(self) -> Call:
@@ -53,7 +58,7 @@ class Route:
 
     def convert(self, feed: Mapping[str, Any]) -> list[Payload]:
         payloads = []
-        for node, dtype in zip(self.inputs, self._input_dtypes):  # noqa: B905 (it slows each call)
+        for node, dtype in self._typed_inputs:
             data = feed[node.name]
             if not (type(data) is np.ndarray and data.dtype is dtype and data.flags.carray):
                 data = naming.convert_input(data, node)
@@ -81,22 +86,20 @@ class Route:
                 elapsed = guard.run(invoke, limits)
             except OnnxRuntimeError as error:
                 raise self._explain(error, payloads, targets) from None
-            copy_up_to = min(
-                SMALL_BYTES + elapsed // _NANOSECONDS_PER_COPIED_BYTE, _MOST_COPIED_BYTES
-            )
-            outputs = [
-                self._deliver(call, position, targets[position], payloads)
-                if targets and position in targets
-                else self.collect(call, position, payloads, copy_up_to)
-                for position in range(len(self.outputs))
-            ]
+            copy_up_to = _SMALL_BYTES + min(elapsed // _NANOSECONDS_PER_BYTE, _MOST_COPIED_BYTES)
+            outputs = []
+            for position in range(len(self.outputs)):
+                if targets and position in targets:
+                    outputs.append(self._deliver(call, position, targets[position], payloads))
+                else:
+                    outputs.append(self.collect(call, position, payloads, copy_up_to))
         finally:
             call.clear()
         self._idle.append(call)
         return outputs, elapsed
 
     def collect(
-        self, call: Call, position: int, inputs: Sequence[Payload], copy_up_to: int = SMALL_BYTES
+        self, call: Call, position: int, inputs: Sequence[Payload], copy_up_to: int = _SMALL_BYTES
     ) -> Payload:
         """Take an output that the engine allocated, in a form that shares nothing with inputs."""
         slot, dtype = len(inputs) + position, self._output_dtypes[position]
@@ -116,15 +119,20 @@ class Route:
             output.same_keys = of_maps and not self.model.options.custom_op_libraries
         return output
 
-    def passed_through(self, position: int) -> int | None:
-        """The slot of the input that is this output. The engine would not write its buffer."""
-        name = self.outputs[position].name
-        return next((slot for slot, node in enumerate(self.inputs) if node.name == name), None)
+    def can_fill(self, position: int, target: Target) -> bool:
+        """Whether the engine can write an output in place. If not, it is copied there.
+
+        The engine leaves the buffer unwritten if the output is an input, and refuses one that
+        contradicts the declared shape, even when that is wrong.
+        """
+        node = self.outputs[position]
+        fits = isinstance(target, Device) or _fits(target.shape, node)
+        return fits and node.name not in self._input_names
 
     def _aim(self, call: Call, targets: Mapping[int, Target]) -> guard.Invoke:
         places = {}
         for position, target in targets.items():
-            if self.passed_through(position) is not None:
+            if not self.can_fill(position, target):
                 continue
             if isinstance(target, Device):
                 places[len(self.inputs) + position] = device_memory.memory_info(target)
@@ -133,17 +141,24 @@ class Route:
         return functools.partial(call.run_bound, places) if places else call.run
 
     def _deliver(self, call: Call, position: int, target: Target, inputs: list[Payload]) -> Payload:
-        slot = self.passed_through(position)
-        source = None if slot is None else inputs[slot]
-        if not isinstance(target, Device):
-            if source is not None:
-                device_memory.copy_into(target, source)
-            return target.view() if isinstance(target, np.ndarray) else target
-        if source is not None:
-            return device_memory.copy_to(source, target)
-        # The memory belongs to the session's provider.
-        handle = call.take(len(inputs) + position, "device_value", self.model.session)
-        return device_memory.on_device(handle, target)
+        filled = self.can_fill(position, target)
+        if isinstance(target, Device):
+            if not filled:
+                return device_memory.copy_to(self.collect(call, position, inputs), target)
+            # The memory belongs to the session's provider.
+            handle = call.take(len(inputs) + position, "device_value", self.model.session)
+            return device_memory.on_device(handle, target)
+        if not filled:
+            output = self.collect(call, position, inputs)
+            if output is None or output.shape != target.shape:
+                cause = f"it is {summary(target)}, not {summary(output)}"
+                raise InvalidArgumentError(self._wrong_buffer([position], cause))
+            device_memory.copy_into(target, output)
+        return target.view() if isinstance(target, np.ndarray) else target
+
+    def _wrong_buffer(self, positions: Iterable[int], cause: object) -> str:
+        names = listing(self.outputs[position].name for position in positions)
+        return f"a buffer given for {names} does not have that output's shape: {cause}"
 
     def _explain(
         self, error: OnnxRuntimeError, payloads: list[Payload], targets: Mapping[int, Target] | None
@@ -157,10 +172,8 @@ class Route:
                         f"input {node.name!r}: expected {node.type_name}, got {summary(payload)}"
                     )
                     break
-        wrong_buffer = "shape verification failed" in str(error) or "for output" in str(error)
-        if targets and wrong_buffer and not better:
-            names = listing(self.outputs[position].name for position in targets)
-            better = f"a buffer given for {names} does not have that output's shape: {error}"
+        if targets and not better and "shape verification failed" in str(error):
+            better = self._wrong_buffer(targets, error)
         if better is None:
             return error
         explained = InvalidArgumentError(better)

@@ -17,7 +17,7 @@ import numpy as np
 from managed_ort._native import library
 from managed_ort._native.api import api
 from managed_ort.environment.logs import LogLevel, logger
-from managed_ort.errors import OnnxRuntimeError
+from managed_ort.errors import OnnxRuntimeError, let_go
 from managed_ort.loading import cache_entry, fingerprints, providers, scan
 from managed_ort.loading.describe import describe
 from managed_ort.loading.opening import Opened, open_session
@@ -43,14 +43,16 @@ def load(source: Source, options: SessionOptions) -> tuple[Opened, Description] 
     entry = Path(options.cache_dir or "", _name(source, options))
     try:
         return _open(entry, options)
-    except _FAILURES as error:
-        logger.info("the cache has no usable entry for %s: %s", source, error)
+    except _FAILURES as error:  # as text, since a handler may keep the record, and so its frames
+        let_go(error)
+        logger.info("the cache has no usable entry for %s: %s", str(source), str(error))
     try:
         _build(entry, source, options)
         _prune(entry)
         return _open(entry, options)
     except _FAILURES as error:
-        logger.warning("could not cache %s: %s", source, error)
+        let_go(error)
+        logger.warning("could not cache %s: %s", str(source), str(error))
         return None
 
 
@@ -112,12 +114,15 @@ def _inputs(source: Source, options: SessionOptions) -> list[Path]:
 def _name(source: Source, options: SessionOptions) -> str:
     """`ort-<which model>-<everything else that the optimised form depends on>`."""
     settings = attrs.asdict(options, recurse=False, filter=lambda f, _: f.name not in _NOT_IN_KEY)
-    runtime = library.load()
-    build = (runtime.version, runtime.path.stat().st_size, api.GetBuildInfoString())
-    key = hashlib.sha256(ascii((cache_entry.FORMAT, settings, build, _processor())).encode())
+    key = hashlib.sha256(ascii((cache_entry.FORMAT, settings, _runtime(), _processor())).encode())
     key.update(source.data or b"")
     model = hashlib.sha256(os.fsencode(source.path or ""))
     return f"ort-{model.hexdigest()[:16]}-{key.hexdigest()[:32]}"
+
+
+def _runtime() -> object:
+    runtime = library.load()
+    return runtime.version, runtime.path.stat().st_size, api.GetBuildInfoString()
 
 
 def _processor() -> object:

@@ -5,7 +5,7 @@ from pathlib import Path
 import attrs
 
 from managed_ort.environment import fields
-from managed_ort.errors import InvalidArgumentError, InvalidModelError, let_go
+from managed_ort.errors import InvalidArgumentError, InvalidModelError, OnnxRuntimeError, let_go
 from managed_ort.loading import loader
 from managed_ort.loading.opening import open_session
 from managed_ort.loading.source import MAX_BYTES, ModelLike, Source, read_source
@@ -19,13 +19,13 @@ def compile_model(
 
     Optimisation and compilation are on even if `options` are hardened, so the same options serve
     both steps. The file suits this runtime version, these providers and this kind of CPU, and
-    holds at most 2 GiB. It replaces `destination` only once it is whole. Returns its path.
+    holds at most 2 GiB. It replaces `destination` only once it has loaded. Returns its path.
     """
     import tempfile  # would slow every start
 
     options = session_options(options)
     target = fields.checked("destination", fields.path, destination)
-    if target.is_dir() or not target.parent.is_dir():
+    if not target.parent.is_dir() or (target.exists() and not target.is_file()):
         raise InvalidArgumentError(f"destination: {str(target)!r} is not a file in a folder")
     if not options.allow_compilation:
         options = attrs.evolve(
@@ -64,3 +64,10 @@ def _save(model: Source, options: SessionOptions, file: Path) -> None:
             **options.config,
         }
         open_session(model, attrs.evolve(options, config=config))
+    as_is = attrs.evolve(
+        options, graph_optimization=GraphOptimization.DISABLED, optimized_model_path=None
+    )
+    try:
+        open_session(Source(file, None, file.parent), as_is)
+    except OnnxRuntimeError as error:
+        raise error._about("the provider cannot load what it compiled") from None

@@ -8,7 +8,7 @@ from managed_ort._native.api import allocator, api, take_text
 from managed_ort._native.handles import Handle
 from managed_ort.environment import process
 from managed_ort.environment.devices import CPU_PROVIDER
-from managed_ort.errors import InvalidModelError, listing
+from managed_ort.errors import InvalidArgumentError, InvalidModelError, listing
 from managed_ort.loading import scan, shared_weights
 from managed_ort.loading.describe import describe
 from managed_ort.loading.opening import open_session
@@ -56,6 +56,8 @@ def load(source: Source, options: SessionOptions) -> Model:
 def check(source: Source, options: SessionOptions) -> None:
     """Refuse what the options forbid, before the runtime sees the model."""
     if source.ort_format:
+        if options.shared_initializers:
+            raise InvalidArgumentError("shared_initializers need a model in the ONNX format")
         return
     try:
         if not options.allow_external_data and (files := scan.external_files(source.data or b"")):
@@ -63,7 +65,7 @@ def check(source: Source, options: SessionOptions) -> None:
                 f"it refers to {listing(sorted(files))}, and allow_external_data is off"
             )
         if options.shared_initializers:
-            shared_weights.check_names(options.shared_initializers, source)
+            shared_weights.check(options.shared_initializers, source)
     except InvalidModelError as error:
         raise error._about(f"cannot load {source}") from None
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 
+from managed_ort._native.table import decode
 from managed_ort.errors import InvalidModelError
 from managed_ort.loading.source import Contents
 
@@ -39,15 +40,21 @@ def external_files(model: Contents) -> set[str]:
     return {os.fsdecode(entry.get(2, b"")) for entry in entries if entry.get(1) == b"location"}
 
 
-def initializer_names(model: Contents) -> set[str]:
-    names = (
-        model[start:end]
-        for kind, span in _walk(model)
-        if kind == "tensor"
-        for number, (start, end) in _fields(model, span)
-        if number == 8
-    )
-    return set(map(os.fsdecode, names))
+def tensor_types(model: Contents) -> dict[str, tuple[int, tuple[int, ...]]]:
+    """The element type, as the file numbers it, and the shape of each stored tensor."""
+    found = {}
+    for kind, span in _walk(model):
+        if kind == "tensor":
+            name, element_type, shape = b"", 0, list[int]()
+            for number, (start, end) in _fields(model, span, numbers=True):
+                if number == 1:
+                    shape += _varints(model, start, end)
+                elif number == 2:
+                    element_type = _varint(model, start, end)[0]
+                elif number == 8:
+                    name = model[start:end]
+            found[decode(name)] = element_type, tuple(shape)
+    return found
 
 
 def is_steady(model: Contents) -> bool:
@@ -84,8 +91,8 @@ def _last_values(model: Contents, span: Span) -> dict[int, bytes]:
     return {number: model[start:end] for number, (start, end) in _fields(model, span)}
 
 
-def _fields(model: Contents, span: Span) -> Iterator[tuple[int, Span]]:
-    """The length-delimited fields of a message."""
+def _fields(model: Contents, span: Span, *, numbers: bool = False) -> Iterator[tuple[int, Span]]:
+    """The length-delimited fields of a message, and with `numbers` its varints too."""
     at, end = span
     while at < end:
         tag, at = _varint(model, at, end)
@@ -93,12 +100,21 @@ def _fields(model: Contents, span: Span) -> Iterator[tuple[int, Span]]:
         if wire_type in (1, 5):
             at += 8 if wire_type == 1 else 4
             continue
+        number, start = (tag & 0xFFFFFFFF) >> 3, at
         value, at = _varint(model, at, end)
         if wire_type == 2 and at + value <= end:
-            yield (tag & 0xFFFFFFFF) >> 3, (at, at + value)
+            yield number, (at, at + value)
             at += value
         elif wire_type != 0:
             raise _damaged()
+        elif numbers:
+            yield number, (start, at)
+
+
+def _varints(model: Contents, at: int, end: int) -> Iterator[int]:
+    while at < end:
+        value, at = _varint(model, at, end)
+        yield value
 
 
 def _varint(model: Contents, at: int, end: int) -> tuple[int, int]:

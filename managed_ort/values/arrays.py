@@ -20,24 +20,35 @@ def as_array(data: Any, *, in_place: bool = False) -> Array | None:
         return data
     if isinstance(data, list | tuple):
         return None
-    if isinstance(data, np.ndarray) and np.any(getattr(data, "mask", False)):
-        raise InvalidArgumentError("ONNX has no masked elements; use filled() to give them a value")
     if isinstance(data, np.ndarray):
+        if np.any(getattr(data, "_mask", False)):
+            raise InvalidArgumentError(
+                "ONNX has no masked elements; give them a value with filled()"
+            )
         return np.asarray(data)
+    exports = hasattr(data, "__dlpack__")
     with _readable(data):
-        if any(hasattr(data, protocol) for protocol in _ARRAY_PROTOCOLS):
+        # PyTorch's `__array__` cannot promise not to copy, and knows no bfloat16.
+        if not (exports and in_place) and any(hasattr(data, name) for name in _ARRAY_PROTOCOLS):
             try:
                 return np.asarray(data, copy=False if in_place else None)
-            except (TypeError, ValueError):  # PyTorch: no bfloat16, and no promise not to copy
-                if not hasattr(data, "__dlpack__"):
+            except TypeError:
+                if not exports:
                     raise
-        if hasattr(data, "__dlpack__"):
+        if exports:
             return dlpack.to_array(data)
         try:
             buffer = memoryview(data)
         except TypeError:
             return None
         return np.asarray(buffer)
+
+
+def from_lists(data: Any, dtype: type | None = None) -> Array:
+    try:
+        return np.array(data, dtype)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise InvalidArgumentError(f"the lists do not form a tensor: {error}") from None
 
 
 def from_dlpack(producer: object) -> Array:

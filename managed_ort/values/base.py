@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import DTypeLike, NDArray
 
 from managed_ort.errors import InvalidArgumentError
@@ -35,7 +36,7 @@ class ReadableValue(ValueOwner):
         types are copied.
         """
         held = self._held
-        return held.view() if type(held) is np.ndarray else reading.to_numpy(self._use())
+        return held.view() if type(held) is ndarray else reading.to_numpy(self._use())
 
     def to_python(self) -> Any:
         """An array for a tensor, a list for a sequence, a dict for a map, None for an empty one."""

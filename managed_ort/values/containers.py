@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from managed_ort._native.api import api
-from managed_ort.errors import InvalidArgumentError, InvalidTypeError
+from managed_ort.errors import InvalidArgumentError, InvalidTypeError, OnnxRuntimeError
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.metadata.node import OnnxValueType
 from managed_ort.values import tiny_models
@@ -41,7 +41,12 @@ def sequence_of(members: Sequence[Payload], empty_type: _Type | None = None) -> 
         else:
             continue
         raise InvalidTypeError(f"element {index} is {summary(member)}, but {problem}")
-    return _create(members, OnnxValueType.SEQUENCE)
+    try:
+        return _create(members, OnnxValueType.SEQUENCE)
+    except OnnxRuntimeError as error:  # all else was checked above
+        raise InvalidTypeError(
+            f"the maps of a sequence must have one key type, and float32 values: {error}"
+        ) from None
 
 
 def map_of(keys: Payload, values: Payload) -> NativeValue:

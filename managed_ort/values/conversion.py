@@ -57,6 +57,10 @@ def to_tensor(data: object, element_type: TensorElementType) -> Array | NativeVa
 
 
 def to_map(data: Mapping[Any, Any], keys: TensorElementType, values: TensorElementType) -> Payload:
+    if len(
+        {key.encode(errors="surrogatepass") if isinstance(key, str) else key for key in data}
+    ) < len(data):
+        raise InvalidArgumentError("the map has the same key as a str and as bytes")
     parts = []
     for subject, items, element_type in ("keys", data, keys), ("values", data.values(), values):
         try:

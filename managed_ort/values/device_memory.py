@@ -9,7 +9,7 @@ from managed_ort._native.memory import Array, Shape
 from managed_ort.environment import process
 from managed_ort.environment.devices import Device, DeviceType, best_device
 from managed_ort.environment.env import OrtEnv
-from managed_ort.errors import InvalidArgumentError, InvalidTypeError, ProviderUnavailableError
+from managed_ort.errors import InvalidTypeError, ProviderUnavailableError
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.values.payload import (
     NativeValue,
@@ -83,8 +83,7 @@ def copy_to(source: Payload, place: Device | None) -> Array | NativeValue:
 
 
 def copy_into(target: Array | NativeValue, source: Array | NativeValue) -> None:
-    if target.shape != source.shape:
-        raise InvalidArgumentError(f"the buffer is {summary(target)}, the value {summary(source)}")
+    """Copy between tensors of one type and shape."""
     here, there = device_of(source), device_of(target)
     if isinstance(target, np.ndarray) and isinstance(source, np.ndarray):
         target[...] = source

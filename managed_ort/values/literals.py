@@ -8,22 +8,19 @@ import numpy as np
 from managed_ort._native.memory import Array
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError
 from managed_ort.metadata.element_types import TensorElementType
-from managed_ort.values.arrays import as_array, index_text, require_type
+from managed_ort.values.arrays import as_array, from_lists, index_text, require_type
 
 _NUMBER = (numbers.Number, np.bool_)
 _FLOAT4_MAX = 6.0
 
 
 def to_array(data: Any, element_type: TensorElementType) -> Array:
-    try:
-        given = np.asarray(data)
-    except (TypeError, ValueError) as error:
-        raise InvalidArgumentError(f"the lists do not form a tensor: {error}") from None
+    given = from_lists(data)
     _check_nested_arrays(data, given.ndim, element_type)
     name = str(element_type)
     exact = "int" in name or name == "bool"
     if given.dtype.kind not in ("biu" if exact else "biuf") and given.dtype != element_type.dtype:
-        given = np.array(data, dtype=object)  # numpy's guess may have rounded large integers
+        given = from_lists(data, object)  # numpy's guess may have rounded large integers
         _check_numbers(given)
     with np.errstate(all="ignore"):
         array, changed = (_to_integers if exact else _to_floats)(given, element_type.dtype)

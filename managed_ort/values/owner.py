@@ -56,7 +56,7 @@ class Owner(Generic[T]):
         self._use()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _type: object, _error: object, _traceback: object) -> None:
         self.close()
 
     def __reduce_ex__(self, _: object) -> NoReturn:

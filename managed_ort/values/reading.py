@@ -1,5 +1,6 @@
 """From payloads to Python data."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,5 @@ def to_python(payload: Payload) -> Any:
     length = length_of(container)
     if container.same_keys and length and (first := to_python(part_of(container, 0))):
         rows = maps.read_values(container.handle, length, len(first)).tolist()
-        keys = tuple(first)
-        return [dict(zip(keys, row)) for row in rows]  # noqa: B905 (`strict` slows each call)
+        return list(map(dict, map(zip, itertools.repeat(tuple(first)), rows)))
     return [to_python(part_of(container, index)) for index in range(length)]

@@ -1,7 +1,7 @@
 """RunResults: the outputs of one run."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, overload
+from typing import Any, Self, overload
 
 from managed_ort.errors import unknown_name
 from managed_ort.values.named import DisposableNamedOnnxValue
@@ -33,7 +33,7 @@ class RunResults(Owner[list[DisposableNamedOnnxValue]], Sequence[DisposableNamed
 
     def close(self) -> None:
         """Close every output that was not taken. Views of them stay valid."""
-        self.__exit__()
+        self.__exit__(None, None, None)
 
     @overload
     def __getitem__(self, key: int | str) -> DisposableNamedOnnxValue: ...
@@ -60,10 +60,15 @@ class RunResults(Owner[list[DisposableNamedOnnxValue]], Sequence[DisposableNamed
     def __contains__(self, item: object) -> bool:
         return item in (self._positions if isinstance(item, str) else self._use())
 
-    def __exit__(self, *_: object) -> None:
+    def __enter__(self) -> Self:
+        if type(self._held) is not list:
+            self._use()
+        return self
+
+    def __exit__(self, _type: object, _error: object, _traceback: object) -> None:
         outputs = self._held
         if type(outputs) is list:
-            for output in outputs[::-1]:
+            for output in outputs[::-1] if len(outputs) > 1 else outputs:
                 output._held = CLOSED
         self._held = CLOSED
 

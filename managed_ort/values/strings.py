@@ -11,7 +11,7 @@ from managed_ort._native import strings, tensors
 from managed_ort._native.memory import Array, Shape
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError
 from managed_ort.metadata.element_types import TensorElementType
-from managed_ort.values.arrays import as_array, index_text, require_type
+from managed_ort.values.arrays import as_array, from_lists, index_text, require_type
 from managed_ort.values.payload import NativeValue
 
 _STRING = TensorElementType.STRING
@@ -21,7 +21,7 @@ def to_tensor(data: object) -> NativeValue:
     """A tensor from a string, nested lists of them, or an array of any string dtype."""
     array = None if isinstance(data, str | bytes) else as_array(data)
     if array is None:
-        array = np.array(data, dtype=object)  # a `U` array would drop trailing NULs
+        array = from_lists(data, object)  # a `U` array would drop trailing NULs
     require_type(array, _STRING)
     items: list[Any] = array.reshape(-1).tolist()
     tensor = tensors.allocate(array.shape, _STRING)

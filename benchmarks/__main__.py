@@ -1,0 +1,35 @@
+"""Print every row beside the official binding, as a Markdown table."""
+
+import argparse
+
+from benchmarks import calls, processes
+
+GROUPS = {group.__name__: group for group in [*calls.GROUPS, *processes.GROUPS]}
+
+
+def amount(value, unit):
+    if unit == "B":
+        return f"{value / 1e6:.0f} MB"
+    return f"{value * 1e6:.3g} µs" if value < 1e-3 else f"{value * 1e3:.3g} ms"
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
+    parser.add_argument("--chart", metavar="FILE.svg", help="draw the ratios too")
+    arguments = parser.parse_args()
+    print("| Work | managed_ort | Official | Ratio | Goal |\n|---|--:|--:|--:|--:|")
+    rows = []
+    for name in arguments.only:
+        for row in GROUPS[name]():
+            rows.append(row)
+            goal = f"{row.target:g}x{', missed' * (row.ratio < row.target)}" if row.target else ""
+            sides = f"{amount(row.ours, row.unit)} | {amount(row.theirs, row.unit)}"
+            print(f"| {row.name} | {sides} | {row.ratio:.2f}x | {goal} |", flush=True)
+    if arguments.chart:
+        from benchmarks.chart import draw
+
+        draw(rows, arguments.chart)
+
+
+main()

@@ -1,0 +1,201 @@
+"""The cost of a call."""
+
+import asyncio
+import threading
+
+import numpy as np
+import onnxruntime
+
+from benchmarks.harness import race
+from benchmarks.workloads import SMALL, both, mlp, noise, relu, relus, runners
+from managed_ort import OrtValue
+from tests import models, real_models
+
+
+def small():
+    for name, (model, feed) in SMALL.items():
+        with both(model, 1) as sessions:
+            yield race(f"run, {name}", 1.5, *runners(*sessions, feed))
+
+
+def prepared():
+    for name, (model, feed) in [*list(SMALL.items())[:2], ("12 Relus", relus(12))]:
+        with both(model, 1) as (ours, theirs), ours.prepare(feed) as step:
+            yield from _prepared(name, step, theirs, feed)
+
+
+def _prepared(name, step, theirs, feed):
+    outputs, binding = list(step.outputs.values()), theirs.io_binding()
+    buffers = [np.empty_like(output) for output in outputs]
+    for key, array in feed.items():
+        binding.bind_ortvalue_input(key, onnxruntime.OrtValue.ortvalue_from_numpy(array))
+    for key, array in zip(step.outputs, buffers, strict=True):
+        binding.bind_ortvalue_output(key, onnxruntime.OrtValue.ortvalue_from_numpy(array))
+
+    def ours():
+        step.run()
+        return outputs
+
+    def bound():
+        theirs.run_with_iobinding(binding)
+        return buffers
+
+    target = 4 if len(feed) >= 12 else 2.3
+    yield race(f"PreparedRun against run, {name}", target, ours, lambda: theirs.run(None, feed))
+    yield race(f"PreparedRun against IOBinding, {name}", 1, ours, bound)
+
+
+def values():
+    model, feed = relu()
+    mine = {"x": OrtValue.from_numpy(feed["x"])}
+    official = {"x": onnxruntime.OrtValue.ortvalue_from_numpy(feed["x"])}
+    with both(model, 1) as (ours, theirs):
+        yield race(
+            "OrtValue in and out, Relu",
+            5,
+            lambda: ours.run(mine).take(0).numpy(),
+            lambda: theirs.run_with_ort_values(None, official)[0].numpy(),
+        )
+
+
+def new_shapes():
+    """A thousand batch sizes in turn, which is more than any cache here holds."""
+    for name, model, width in ("Relu", relu()[0], 16), ("MLP", mlp()[0], 32):
+        feeds = [{"x": noise(n, width)} for n in np.random.default_rng(0).permutation(1000) + 1]
+        with both(model, 1) as sessions:
+            sides = zip(*(runners(*sessions, feed) for feed in feeds), strict=True)
+            loops = [lambda runs=runs: _each(runs) for runs in sides]
+            yield race(f"a new shape on every call, {name}", 0.9, *loops, per=len(feeds))
+
+
+def _each(runs):
+    for run in runs:
+        result = run()
+    return result
+
+
+def stream():
+    chunks, feed = real_models.audio_chunks(100), real_models.silero_feed()
+    with (
+        both(real_models.silero(), 1) as (ours, theirs),
+        ours.prepare(feed, carry={"stateN": "state"}) as step,
+    ):
+        audio, speech = step.inputs["input"], step.outputs["output"]
+
+        def carried():
+            step.reset()
+            for chunk in chunks:
+                audio[...] = chunk
+                step.run()
+            return speech
+
+        def by_hand():
+            state = feed["state"]
+            for chunk in chunks:
+                output, state = theirs.run(None, {"input": chunk, "state": state, "sr": feed["sr"]})
+            return output
+
+        yield race("Silero VAD stream with carry", 1.15, carried, by_hand, per=len(chunks))
+
+
+def heavy():
+    for name, model, feed in (
+        ("MiniLM, 128 tokens", real_models.minilm(), real_models.minilm_feed(128)),
+        ("Piper", real_models.piper(), real_models.piper_feed()),
+        ("64 MB tensor", *relu((4096, 4096))),
+    ):
+        with both(model) as sessions:
+            yield race(f"run, {name}", 0.97, *runners(*sessions, feed), seconds=0.15, rest=0.1)
+
+
+def strings():
+    words = np.array([f"wörd number {n}" for n in range(10_000)], object)
+    with both(models.unary("Identity", models.STRING), 1) as sessions:
+        yield race("10,000 strings in and out", 1, *runners(*sessions, {"x": words}))
+
+
+def classifier():
+    feed = {"x": noise(1000, 4)}
+    with both(models.classifier(), 1) as (ours, theirs):
+        yield race(
+            "1,000-row classifier, labels read",
+            1.5,
+            lambda: ours.run(feed)["label"].numpy(),
+            lambda: theirs.run(None, feed)[0],
+        )
+        yield race(
+            "1,000-row classifier, only labels asked for",
+            None,
+            lambda: ours.run(feed, ["label"])[0].numpy(),
+            lambda: theirs.run(["label"], feed)[0],
+        )
+        yield race(
+            "1,000-row classifier, all maps read",
+            None,
+            lambda: [output.to_python() for output in ours.run(feed)],
+            lambda: theirs.run(None, feed),
+        )
+
+
+def busy_thread():
+    done = []
+
+    def spin():
+        while not done:
+            pass
+
+    thread = threading.Thread(target=spin)
+    with both(mlp()[0], 1) as tiny, both(real_models.silero(), 1) as real:
+        pairs = {
+            "MLP": runners(*tiny, mlp()[1]),
+            "Silero VAD": runners(*real, real_models.silero_feed()),
+        }
+        thread.start()
+        try:
+            for name, pair in pairs.items():
+                loops = [lambda run=run: _each([run] * 20) for run in pair]
+                yield race(f"run beside a busy thread, {name}", 0.97, *loops, seconds=0.1, per=20)
+        finally:
+            done.append(True)
+            thread.join()
+
+
+def concurrent():
+    for name, model, feed in (
+        ("MLP", *mlp()),
+        ("Silero VAD", real_models.silero(), real_models.silero_feed()),
+    ):
+        with both(model, 1) as sessions, asyncio.Runner() as runner:
+            yield _concurrent(name, runner, *sessions, feed)
+
+
+def _concurrent(name, runner, ours, theirs, feed):
+    async def mine():
+        with await ours.run_async(feed) as results:
+            return [output.numpy() for output in results]
+
+    async def official():
+        return await asyncio.to_thread(theirs.run, None, feed)
+
+    async def crowd(call):
+        async def caller():
+            return [await call() for _ in range(8)][-1]
+
+        return (await asyncio.gather(*(caller() for _ in range(64))))[-1]
+
+    sides = [lambda call=call: runner.run(crowd(call)) for call in (mine, official)]
+    return race(f"run_async, 64 callers, {name}", 1, *sides, per=64 * 8)
+
+
+GROUPS = [
+    small,
+    prepared,
+    values,
+    new_shapes,
+    stream,
+    heavy,
+    strings,
+    classifier,
+    busy_thread,
+    concurrent,
+]

@@ -1,0 +1,20 @@
+"""The README's chart."""
+
+import matplotlib.pyplot as plt
+
+
+def draw(rows, path):
+    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "chart", "font.size": 9})
+    figure, axes = plt.subplots(figsize=(8, 0.23 * len(rows) + 0.9), layout="constrained")
+    colours = ["#2a7ab0" if row.ratio >= 1 else "#c8553d" for row in rows]
+    axes.barh([row.name for row in rows], [row.ratio - 1 for row in rows], left=1, color=colours)
+    for place, row in enumerate(rows):
+        axes.text(max(row.ratio, 1) * 1.04, place, f"{row.ratio:.2f}x", va="center")
+    ticks = [0.25, 0.5, 1, 2, 4, 8]
+    axes.set(xscale="log", xlim=(0.2, 14), ylim=(len(rows) - 0.4, -0.6))
+    axes.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
+    axes.set_xlabel("Against the official binding (right of 1x is better)")
+    axes.minorticks_off()
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, metadata={"Date": None})

@@ -1,0 +1,5 @@
+"""`python -m managed_ort`."""
+
+from managed_ort.cli.main import main
+
+raise SystemExit(main())

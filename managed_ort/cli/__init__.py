@@ -1,0 +1,1 @@
+"""The `managed-ort` command. It uses the public API only."""

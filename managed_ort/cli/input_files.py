@@ -1,0 +1,80 @@
+"""Reading `--input` files. Nothing here unpickles."""
+
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from managed_ort import InferenceSession, InvalidArgumentError, NodeMetadata, TensorElementType
+
+_NUMPY_MAGIC = (b"\x93NUMPY", b"PK")
+
+
+def read_inputs(specifications: Iterable[str], session: InferenceSession) -> dict[str, Any]:
+    nodes = {**session.input_metadata, **session.overridable_initializer_metadata}
+    pairs: list[tuple[str, Any]] = []
+    for specification in specifications:
+        name, file = _split(specification, nodes)
+        data = _read(Path(file).expanduser())
+        if name is not None:
+            pairs.append((name, data))
+        elif isinstance(data, dict):
+            pairs += data.items()
+        elif len(session.input_names) == 1:
+            pairs.append((session.input_names[0], data))
+        else:
+            raise InvalidArgumentError(f"say which input {file!r} is, with --input NAME=FILE")
+    return {name: _with_keys(data, nodes.get(name)) for name, data in _unique(pairs).items()}
+
+
+def _split(specification: str, names: Iterable[str]) -> tuple[str | None, str]:
+    """Both a name and a path may hold `=`, so the model's own names decide."""
+    if matches := [name for name in names if specification.startswith(f"{name}=")]:
+        name = max(matches, key=len)
+        return name, specification[len(name) + 1 :]
+    name, equals, file = specification.partition("=")
+    return (name, file) if equals and not Path(specification).exists() else (None, specification)
+
+
+def _read(file: Path) -> Any:
+    contents = file.read_bytes()  # once, so that a pipe will do
+    try:
+        if not contents.startswith(_NUMPY_MAGIC):
+            return json.loads(contents, object_pairs_hook=_unique)
+        loaded = np.load(io.BytesIO(contents), allow_pickle=False)
+        return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (ValueError, EOFError, RecursionError, zipfile.BadZipFile, zlib.error) as error:
+        cause = (
+            "it holds pickled objects, which are never loaded" if "pickle" in str(error) else error
+        )
+        raise InvalidArgumentError(
+            f"cannot read {str(file)!r} as .npy, .npz or .json: {cause}"
+        ) from None
+
+
+def _unique(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    found = {}
+    for name, data in pairs:
+        if name in found:
+            raise InvalidArgumentError(f"{name!r} is given twice")
+        found[name] = data
+    return found
+
+
+def _with_keys(data: Any, node: NodeMetadata | None) -> Any:
+    """JSON spells every key as a string, even where the model wants integers."""
+    if node is None or node.contained is None:
+        return data
+    if isinstance(data, list):
+        return [_with_keys(item, node.contained) for item in data]
+    if isinstance(data, Mapping) and node.key_type is TensorElementType.INT64:
+        try:
+            return _unique((int(key), value) for key, value in data.items())
+        except ValueError as error:
+            raise InvalidArgumentError(f"the keys of {node} must be integers: {error}") from None
+    return data

@@ -1,0 +1,45 @@
+"""`run`."""
+
+import argparse
+import reprlib
+from typing import Any
+
+import numpy as np
+
+from managed_ort.cli import output_files
+from managed_ort.cli.input_files import read_inputs
+from managed_ort.cli.sessions import open_session
+from managed_ort.errors import printable
+
+_SHOWN = 6
+
+
+def run(arguments: argparse.Namespace) -> None:
+    """Run a model once, and summarise or save its results."""
+    path = None if arguments.output is None else output_files.destination(arguments.output)
+    with open_session(arguments) as session:
+        results = session.run(read_inputs(arguments.input, session), timeout=arguments.timeout)
+        outputs = {output.name: output.to_python() for output in results}
+    if path:
+        output_files.write(path, outputs)
+        return
+    for name, value in outputs.items():
+        print(printable(f"{name}: {_summary(value)}"))
+
+
+def _summary(value: Any) -> str:
+    if isinstance(value, list):
+        return f"sequence of {len(value)}" + (f", first {_summary(value[0])}" if value else "")
+    if not isinstance(value, np.ndarray):
+        return "empty" if value is None else reprlib.repr(value)
+    more = " ..." if value.size > _SHOWN else ""
+    if value.dtype == object:
+        first = " ".join(map(reprlib.repr, value.flat[:_SHOWN]))
+        return f"string{list(value.shape)} = {first}{more}"
+    numbers = output_files.storable(value)
+    text = f"{value.dtype.name}{list(value.shape)} = {' '.join(map(str, numbers.flat[:_SHOWN]))}"
+    if more:
+        with np.errstate(all="ignore"):
+            mean = numbers.mean(dtype=np.float64)
+        text += f"{more} (min {numbers.min()!s}, mean {mean:.6g}, max {numbers.max()!s})"
+    return text

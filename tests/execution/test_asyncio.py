@@ -1,0 +1,77 @@
+import asyncio
+
+import numpy as np
+import pytest
+
+from managed_ort import (
+    CancellationToken,
+    InferenceSession,
+    InvalidArgumentError,
+    OrtValue,
+    RunCancelledError,
+    RunOptions,
+    RunTimeoutError,
+    SessionOptions,
+)
+from managed_ort.environment import process
+from tests import models
+from tests.models import FOREVER
+from tests.support import isolated
+
+
+async def until_running():
+    while not process.in_flight:
+        await asyncio.sleep(0.001)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@isolated
+async def test_many_callers_get_their_own_results(threads):
+    async def caller(number):
+        for size in 2, 2, 2, 50_000:
+            with await session.run_async({"x": np.full(size, number, np.float32)}) as results:
+                assert (results[0].numpy() == -number).all()
+
+    async with InferenceSession(models.neg(), SessionOptions(intra_op_threads=threads)) as session:
+        await asyncio.gather(*map(caller, range(64)))
+        with pytest.raises(InvalidArgumentError, match="input 'x'"):
+            await session.run_async({"x": [[1]]})
+    assert session.closed
+
+
+@isolated
+async def test_cancelling_stops_the_engine_before_the_task_ends():
+    async with InferenceSession(models.counter()) as session:
+        tasks = [asyncio.create_task(session.run_async(FOREVER)) for _ in range(50)]  # some queue
+        await until_running()
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        assert not process.in_flight
+        assert all(task.cancelled() for task in tasks)
+        assert (await session.run_async({"steps": 2}))[0].numpy() == 2
+
+
+@isolated
+async def test_a_timeout_counts_time_in_the_queue_and_a_token_works():
+    options = RunOptions(cancellation=CancellationToken())
+    async with InferenceSession(models.counter()) as session:
+        with pytest.raises(RunTimeoutError):
+            await session.run_async(FOREVER, timeout=0.02)
+        hogs = [asyncio.create_task(session.run_async(FOREVER, options=options)) for _ in range(40)]
+        await until_running()
+        with pytest.raises(RunTimeoutError):
+            await session.run_async({"steps": 1}, timeout=0.02)
+        options.cancellation.cancel()
+        errors = await asyncio.gather(*hogs, return_exceptions=True)
+        assert {type(error) for error in errors} == {RunCancelledError}
+
+
+@isolated
+async def test_inputs_and_the_session_stay_alive_until_the_engine_is_done():
+    session, steps = InferenceSession(models.counter()), OrtValue.from_numpy(np.array(200_000))
+    task = asyncio.create_task(session.run_async({"steps": steps}))
+    await asyncio.sleep(0)
+    steps.close()
+    session.close()
+    assert (await task)[0].numpy() == 200_000

@@ -1,0 +1,153 @@
+"""Fork, pickle and the interpreter's exit."""
+
+import asyncio
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import warnings
+
+import numpy as np
+import pytest
+
+from managed_ort import (
+    ForkError,
+    InferenceSession,
+    InvalidTypeError,
+    OrtEnv,
+    RunTimeoutError,
+    SessionOptions,
+    ThreadPoolOptions,
+)
+from tests import models
+from tests.models import FOREVER
+from tests.support import WARM, isolated, linux_only, wait_for_runs
+
+THREADED = SessionOptions(intra_op_threads=3)
+ONES = {"x": np.ones((256, 256), np.float32)}
+KEPT = []
+
+
+@pytest.fixture
+def path(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(models.linear(ONES["x"]).SerializeToString())
+    return tmp_path / "m.onnx"
+
+
+def score(session):
+    return float(session.run(ONES)[0].numpy().mean())
+
+
+def in_fork(child):
+    """The child leaves through the interpreter's and the library's whole shutdown."""
+    with warnings.catch_warnings(action="ignore"):  # Python's advice against threads with fork
+        pid = os.fork()
+    if pid == 0:
+        signal.alarm(30)
+        child()
+        sys.exit(0)
+    assert os.waitpid(pid, 0)[1] == 0
+
+
+@linux_only
+@pytest.mark.parametrize("shared_pool", [False, True])
+@isolated
+def test_a_child_reopens_a_path_and_is_told_about_the_rest(path, shared_pool):
+    OrtEnv.configure(thread_pool=ThreadPoolOptions(intra_op_threads=3) if shared_pool else None)
+    options = None if shared_pool else THREADED
+    session, unused = InferenceSession(path, options), InferenceSession(path, options)
+    from_bytes = InferenceSession(path.read_bytes(), options)
+    step, binding, results = session.prepare(ONES), session.create_io_binding(), session.run(ONES)
+    asyncio.run(session.run_async(ONES))
+    time.sleep(0.05)  # the workers fall asleep
+
+    def child():
+        assert not session.closed
+        assert score(session) == results[0].numpy().mean() == 256
+        assert asyncio.run(session.run_async(ONES, timeout=20))[0].numpy().mean() == 256
+        for use, cause in (
+            (lambda: score(from_bytes), "from a path"),
+            (step.run, "make another"),
+            (binding.run, "make another"),
+        ):
+            with pytest.raises(ForkError, match=cause):
+                use()
+        for owner in session, unused, from_bytes, step, binding, results:
+            owner.close()
+
+    in_fork(child)
+    assert score(session) == score(from_bytes) == score(unused) == 256
+    path.write_bytes(models.neg())
+    in_fork(lambda: pytest.raises(ForkError, score, session).match("has changed"))
+
+
+@linux_only
+@isolated
+def test_forking_while_other_threads_load_and_run(path):
+    def churn():
+        while True:
+            with InferenceSession(path, THREADED) as other:
+                score(other)
+
+    def child():
+        assert score(session) == 256
+        with InferenceSession(models.counter()) as counter, pytest.raises(RunTimeoutError):
+            counter.run(FOREVER, timeout=0.01)
+
+    session = InferenceSession(path, THREADED)
+    for _ in range(2):
+        threading.Thread(target=churn, daemon=True).start()
+    for _ in range(10):
+        assert score(session) == 256
+        in_fork(child)
+
+
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+@isolated
+def test_a_session_travels_to_a_pool(path, method):
+    os.chdir(path.parent)
+    warnings.simplefilter("ignore", DeprecationWarning)
+    with InferenceSession(path.name, THREADED) as session:
+        os.chdir(path.anchor)
+        assert score(session) == 256
+        with multiprocessing.get_context(method).Pool(2) as pool:
+            assert pool.map(score, [session] * 4) == [256] * 4
+
+
+def test_a_session_pickles_as_its_path_and_options(open_model, path):
+    pickled = pickle.dumps(open_model(path, free_dimensions={"batch": 256}))
+    with pickle.loads(pickled) as twin:
+        assert (len(pickled) < 2000, twin.input_metadata["x"].shape) == (True, (256, 256))
+    with pytest.raises(InvalidTypeError, match="opened from bytes"):
+        pickle.dumps(open_model(path.read_bytes()))
+
+
+@pytest.mark.parametrize("attempt", range(3))
+@isolated
+def test_exit_with_everything_open_and_runs_in_flight(path, attempt):
+    counter, session = InferenceSession(models.counter()), InferenceSession(path, THREADED)
+    tiny = InferenceSession(models.neg())
+    KEPT.extend(
+        [session, session.prepare(ONES), *(session.run(ONES)[0].numpy() for _ in range(WARM))]
+    )
+
+    def forever(action):
+        def repeat():
+            while True:
+                action()
+
+        threading.Thread(target=repeat, daemon=True).start()
+
+    forever(lambda: counter.run(FOREVER))
+    forever(lambda: counter.run(FOREVER, timeout=1e6))
+    forever(lambda: score(session))
+    forever(lambda: tiny.run({"x": ONES["x"][0]}))
+    forever(lambda: InferenceSession(path, THREADED).close())
+    loop = asyncio.new_event_loop()
+    KEPT.append(loop.create_task(counter.run_async(FOREVER)))
+    forever(loop.run_forever)
+    wait_for_runs(3)
+    time.sleep(0.01 * attempt)

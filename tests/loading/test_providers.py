@@ -1,0 +1,108 @@
+"""Falling back, and never doing so silently. Other builds of the runtime load in subprocesses."""
+
+import logging
+
+import numpy as np
+import pytest
+
+import managed_ort as mo
+from managed_ort import InferenceSession, ProviderUnavailableError, SessionOptions
+from managed_ort.loading import providers
+from tests import models
+from tests.support import in_subprocess, needs_path
+
+CPU = "CPUExecutionProvider"
+MODEL = models.linear(2 * np.eye(4, dtype=np.float32)).SerializeToString()
+
+
+def providers_with(options, model=MODEL):
+    with InferenceSession(model, options) as session:
+        assert session.run({"x": [[1, 2, 3, 4]]})[0].numpy().tolist() == [[2, 4, 6, 8]]
+        return session.providers
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"providers": "CPU"},
+        {"providers": ["cpuexecutionprovider"], "cpu_fallback": False},
+        {"device": "cpu"},
+        {"device": "prefer_cpu"},
+        {"device": lambda devices: devices[0]},
+    ],
+)
+def test_ways_to_name_the_cpu(options):
+    assert providers_with(SessionOptions(**options)) == (CPU,)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"providers": ["nnapi", mo.NamedProvider("absent"), "cpu"]}, {"device": ["npu", "cpu"]}],
+)
+def test_an_absent_one_is_skipped_with_a_reason(options, caplog):
+    assert providers_with(SessionOptions(**options)) == (CPU,)
+    assert "skipped a provider" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"providers": ["nnapi"]}, "NnapiExecutionProvider is not installed"),
+        ({"device": "npu"}, "no device matches npu"),
+        ({"device": lambda devices: None}, "selection function"),
+    ],
+)
+def test_an_absent_one_never_lands_on_the_cpu(options, cause, tmp_path):
+    for cache_dir in None, tmp_path:
+        with pytest.raises(ProviderUnavailableError, match=cause):
+            providers_with(SessionOptions(**options, cache_dir=cache_dir))
+
+
+def test_directml_changes_the_options_only_when_it_is_used():
+    options = SessionOptions(providers=["dml", "cpu"], execution_mode="parallel")
+    assert providers.adapt(options, [providers.CPU]) == options
+    adapted = providers.adapt(options, [providers.Candidate("DmlExecutionProvider"), providers.CPU])
+    assert (adapted.memory_pattern, adapted.execution_mode) == (False, mo.ExecutionMode.SEQUENTIAL)
+
+
+def use_openvino(folder):
+    options = SessionOptions(
+        providers=mo.OpenVINOProvider(device_type="cpu", precision="fp32"), cpu_fallback=False
+    )
+    assert providers_with(options) == ("OpenVINOExecutionProvider",)
+    hardened = SessionOptions.hardened(providers=options.providers)
+    with pytest.raises(mo.OnnxRuntimeError, match="compil"):
+        providers_with(hardened)
+    # Release 1.24.1 cannot load its own compiled CPU models, through the official binding either.
+    with pytest.raises(mo.InvalidModelError, match="cannot load what it compiled"):
+        mo.compile_model(MODEL, folder / "compiled.onnx", hardened)
+    assert not list(folder.iterdir())
+    broken = mo.OpenVINOProvider(device_type="ABSENT")
+    assert providers_with(SessionOptions(providers=[broken, "cpu"])) == (CPU,)
+
+
+def test_the_openvino_build(tmp_path):
+    library = needs_path("MANAGED_ORT_TEST_OPENVINO", "the library in onnxruntime-openvino")
+    in_subprocess(use_openvino, tmp_path, env={"MANAGED_ORT_LIBRARY": str(library)})
+
+
+def use_the_gpu_build():
+    logged = []
+    logging.getLogger("managed_ort").addFilter(lambda record: logged.append(record.getMessage()))
+    assert "CUDAExecutionProvider" in mo.OrtEnv.instance().providers
+    for options in {"providers": "cuda"}, {"providers": ["trt", "cuda"]}:
+        with pytest.raises(
+            ProviderUnavailableError, match="CUDAExecutionProvider failed to load: ."
+        ):
+            providers_with(SessionOptions(**options))
+    assert providers_with(SessionOptions(providers=["trt", "cuda", "cpu"])) == (CPU,)
+    skipped = [line.split()[3] for line in logged if line.startswith("skipped")]
+    assert skipped == ["TensorrtExecutionProvider", "CUDAExecutionProvider"]
+    with pytest.raises(mo.InvalidModelError, match="NoSuchOperator"):
+        providers_with(SessionOptions(providers=["cuda", "cpu"]), models.unary("NoSuchOperator"))
+
+
+def test_the_gpu_build_without_a_gpu():
+    library = needs_path("MANAGED_ORT_TEST_GPU_BUILD", "the library in onnxruntime-gpu")
+    env = {"MANAGED_ORT_LIBRARY": str(library), "CUDA_VISIBLE_DEVICES": ""}
+    in_subprocess(use_the_gpu_build, env=env)

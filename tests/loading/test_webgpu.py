@@ -1,0 +1,174 @@
+"""The real WebGPU plugin, on whichever Vulkan driver MANAGED_ORT_TEST_VULKAN names."""
+
+import concurrent.futures
+import functools
+import os
+import sys
+import tempfile
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+
+from managed_ort import (
+    DeviceType,
+    ForkError,
+    InferenceSession,
+    InvalidTypeError,
+    OrtEnv,
+    OrtValue,
+    ProviderUnavailableError,
+    SessionOptions,
+    WebGpuProvider,
+    live_handles,
+)
+from tests import models
+from tests.support import WARM, in_subprocess, needs_path, nothing_left
+
+WEBGPU, CPU = "WebGpuExecutionProvider", "CPUExecutionProvider"
+ONLY_WEBGPU = SessionOptions(providers="webgpu", cpu_fallback=False)
+X, W = np.random.default_rng(0).standard_normal((2, 8, 8), np.float32)
+MODEL = models.linear(W).SerializeToString()
+KEPT = []
+
+
+def on_webgpu(test):
+    @functools.wraps(test)
+    def launch():
+        if not find_spec("onnxruntime_ep_webgpu"):
+            pytest.skip("needs onnxruntime-ep-webgpu")
+        driver = needs_path("MANAGED_ORT_TEST_VULKAN", "a Vulkan driver's ICD file")
+        env = {"VK_DRIVER_FILES": str(driver), "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"}
+        in_subprocess(test, env=env | {"XDG_RUNTIME_DIR": tempfile.gettempdir()})
+
+    return launch
+
+
+def close_to(value, wanted):
+    np.testing.assert_allclose(value.to("cpu").numpy(), wanted, rtol=1e-4, atol=1e-4)
+
+
+@on_webgpu
+def test_two_runs_chain_through_device_memory():
+    with InferenceSession(MODEL) as cpu:
+        twice = cpu.run({"x": cpu.run({"x": X})[0]})[0].numpy()
+    with nothing_left():
+        with InferenceSession(MODEL, ONLY_WEBGPU) as session, session.create_io_binding() as bound:
+            assert session.providers == (WEBGPU,)
+            for _ in range(WARM):
+                close_to(session.run({"x": X}).take(0), X @ W)
+            bound.bind_input("x", X)
+            bound.bind_output("y", device="webgpu")
+            first = bound.run().take("y")
+            bound.bind_input("x", first)
+            bound.synchronize()
+            second = bound.run().take("y")
+        assert (second.device.provider, live_handles()["device_value"]) == (WEBGPU, 2)
+        close_to(first, X @ W)  # the second run, and closing the session, left it alone
+        close_to(second, twice)
+        del first, second
+
+
+@on_webgpu
+def test_device_values():
+    with InferenceSession(MODEL, ONLY_WEBGPU) as session:
+        x = OrtValue.from_numpy(X).to("WebGPU:0")
+        y = OrtValue.empty((8, 8), np.float32, device=x.device)
+        session.run({"x": x}, out={"y": y})
+        close_to(y, X @ W)
+        session.run({"x": y}, out={"y": y})
+        close_to(y.to(x.device), X @ W @ W)
+    for view in x.numpy, x.to_python, lambda: np.asarray(x), lambda: OrtValue.sequence([x]):
+        with pytest.raises(InvalidTypeError, match=r"host memory|device"):
+            view()
+    with pytest.raises(BufferError):
+        np.from_dlpack(x)
+    for odd in np.arange(3, dtype=np.uint8), np.zeros((0, 2), np.float32), np.array(7):
+        close_to(OrtValue.from_numpy(odd).to("webgpu"), odd)
+    KEPT.append(x)  # alive at exit
+
+
+@on_webgpu
+def test_an_input_that_is_an_output_can_stay_on_the_device():
+    model = models.build(
+        [models.node("Neg", ["x"], ["y"])], [models.tensor("x")], [*map(models.tensor, "xy")]
+    )
+    with InferenceSession(model, ONLY_WEBGPU) as session, session.create_io_binding() as bound:
+        x = OrtValue.from_numpy(X[0]).to("webgpu")
+        assert session.run({"x": x})["x"].numpy().tolist() == X[0].tolist()
+        bound.bind_input("x", x)
+        bound.bind_output("x", device="webgpu")
+        kept = bound.run().take("x")
+        session.run({"x": X[1]}, out={"y": x})
+        close_to(kept, X[0])
+
+
+@on_webgpu
+def test_threads_share_the_device():
+    def work(scale):
+        for _ in range(20):
+            x = OrtValue.from_numpy(X * scale).to("webgpu")
+            close_to(session.run({"x": x}).take(0), X * scale @ W)
+            close_to(x, X * scale)
+
+    with InferenceSession(MODEL, ONLY_WEBGPU) as session:
+        list(concurrent.futures.ThreadPoolExecutor(4).map(work, range(4)))
+
+
+@on_webgpu
+def test_a_model_that_it_cannot_run_does_not_land_on_the_cpu():
+    for options in ONLY_WEBGPU, SessionOptions(providers="webgpu"):
+        with pytest.raises(ProviderUnavailableError, match=WEBGPU):
+            InferenceSession(models.classifier(), options)
+    either = SessionOptions(providers=["webgpu", "cpu"], cpu_fallback=False)
+    with InferenceSession(models.classifier(), either) as session:
+        assert session.providers == (CPU,)
+
+
+@on_webgpu
+def test_a_listed_provider_that_fails_to_load():
+    os.environ["VK_DRIVER_FILES"] = os.devnull
+    sys.stderr = os.fdopen(os.dup(2), "w")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # the plugin's Vulkan layer prints its failure
+    assert WEBGPU in OrtEnv.instance().providers
+    with pytest.raises(ProviderUnavailableError, match=f"{WEBGPU} failed to load"):
+        InferenceSession(MODEL, SessionOptions(providers="webgpu"))
+    with InferenceSession(MODEL, SessionOptions(providers=["webgpu", "cpu"])) as session:
+        assert session.providers == (CPU,)
+
+
+@on_webgpu
+def test_choosing_it_by_device_record_or_kind():
+    import onnxruntime_ep_webgpu
+
+    env = OrtEnv.instance()
+    env.register_provider_library(onnxruntime_ep_webgpu.get_library_path())
+    (device,) = [device for device in env.devices if device.provider == WEBGPU]
+    choices = [{"device": device}, {"providers": WebGpuProvider(layout="nchw")}]
+    if device.type is DeviceType.GPU:
+        choices += [{"device": "gpu"}, {"device": "prefer_gpu"}]
+    else:  # a software adapter
+        with pytest.raises(ProviderUnavailableError, match="no device matches gpu"):
+            InferenceSession(MODEL, SessionOptions(device="gpu"))
+    for choice in choices:
+        with InferenceSession(MODEL, SessionOptions(**choice)) as session:
+            assert session.providers == (WEBGPU, CPU)
+            close_to(session.run({"x": X}).take(0), X @ W)
+    with InferenceSession(MODEL, SessionOptions(providers=["cpu", "webgpu"])) as session:
+        assert session.providers == (CPU, WEBGPU)
+
+
+@on_webgpu
+def test_a_forked_child_is_told_to_spawn():
+    from tests.execution.test_processes import in_fork
+
+    def child():
+        for attempt in lambda: x.to("cpu"), lambda: InferenceSession(MODEL, ONLY_WEBGPU):
+            with pytest.raises((ForkError, ProviderUnavailableError), match="spawn"):
+                attempt()
+        InferenceSession(MODEL).close()
+
+    with InferenceSession(MODEL, ONLY_WEBGPU) as session:
+        x = OrtValue.from_numpy(X).to("webgpu")
+        in_fork(child)
+        close_to(session.run({"x": x}).take(0), X @ W)

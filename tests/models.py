@@ -1,0 +1,136 @@
+"""Small models, built with onnx.helper and returned as bytes."""
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+FLOAT, INT64, STRING = TensorProto.FLOAT, TensorProto.INT64, TensorProto.STRING
+node = helper.make_node
+
+
+def tensor(name, element=FLOAT, shape=("n",)):
+    return helper.make_tensor_value_info(name, element, shape)
+
+
+def tensor_type(element=FLOAT, shape=None):
+    return helper.make_tensor_type_proto(element, shape)
+
+
+def sequence_type(inner=None):
+    return helper.make_sequence_type_proto(inner or tensor_type())
+
+
+def map_type(key=INT64, value=FLOAT):
+    return helper.make_map_type_proto(key, tensor_type(value, []))
+
+
+def proto(nodes, inputs, outputs, initializers=None, opset=21):
+    weights = [numpy_helper.from_array(array, name) for name, array in (initializers or {}).items()]
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("ai.onnx.ml", 3)]
+    graph = helper.make_graph(nodes, "test", inputs, outputs, weights)
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+
+def build(*arguments, **keywords):
+    return proto(*arguments, **keywords).SerializeToString()
+
+
+def unary(operator, element=FLOAT, shape=("n",), out_shape=None):
+    return build(
+        [node(operator, ["x"], ["y"])],
+        [tensor("x", element, shape)],
+        [tensor("y", element, out_shape or shape)],
+    )
+
+
+def neg(shape=("n",)):
+    return unary("Neg", shape=shape)
+
+
+def pass_through(value_type):
+    """The graph's input `x` is its output."""
+    value = helper.make_value_info("x", value_type)
+    return build([], [value], [value])
+
+
+def identity(value_type):
+    ends = [[helper.make_value_info(name, value_type)] for name in "xy"]
+    return build([node("Identity", ["x"], ["y"])], *ends)
+
+
+def sum_and_difference():
+    return build(
+        [node("Add", ["a", "b"], ["sum"]), node("Sub", ["a", "b"], ["difference"])],
+        [tensor("a"), tensor("b")],
+        [tensor("sum"), tensor("difference")],
+    )
+
+
+def accumulator():
+    """state_out = state_in + x, and y = -state_out."""
+    return build(
+        [node("Add", ["state_in", "x"], ["state_out"]), node("Neg", ["state_out"], ["y"])],
+        [tensor("x"), tensor("state_in")],
+        [tensor("y"), tensor("state_out")],
+    )
+
+
+def linear(weights):
+    """y = x @ w, as a ModelProto."""
+    rows, columns = weights.shape
+    return proto(
+        [node("MatMul", ["x", "w"], ["y"])],
+        [tensor("x", shape=["batch", rows])],
+        [tensor("y", shape=["batch", columns])],
+        {"w": weights},
+    )
+
+
+def save_external(model, path, location="weights.bin"):
+    (path.parent / location).unlink(missing_ok=True)
+    onnx.save(model, path, save_as_external_data=True, location=location, size_threshold=0)
+    return path
+
+
+def counter():
+    """Counts to `steps` in a Loop: the input's value, not its shape, sets the duration."""
+    body = helper.make_graph(
+        [node("Identity", ["go"], ["go_on"]), node("Add", ["total", "one"], ["next"])],
+        "body",
+        [tensor("i", INT64, []), tensor("go", TensorProto.BOOL, []), tensor("total", INT64, [])],
+        [tensor("go_on", TensorProto.BOOL, []), tensor("next", INT64, [])],
+    )
+    return build(
+        [node("Loop", ["steps", "yes", "zero"], ["count"], body=body)],
+        [tensor("steps", INT64, [])],
+        [tensor("count", INT64, [])],
+        {"zero": np.array(0), "one": np.array(1), "yes": np.array(True)},
+    )
+
+
+FOREVER = {"steps": np.array(2**62)}
+
+
+def classifier(labels=(0, 1, 2), features=4):
+    """What scikit-learn's converter writes: labels, and a sequence of maps."""
+    weights = np.random.default_rng(0).standard_normal(len(labels) * features).tolist()
+    text = isinstance(labels[0], str)
+    key, ml = (STRING if text else INT64), {"domain": "ai.onnx.ml"}
+    classes = {"classlabels_strings" if text else "classlabels_ints": labels}
+    keys = {"classlabels_strings" if text else "classlabels_int64s": labels}
+    scoring = {"coefficients": weights, "intercepts": [0.0] * len(labels)}
+    return build(
+        [
+            node("LinearClassifier", ["x"], ["label", "scores"], **scoring, **classes, **ml),
+            node("ZipMap", ["scores"], ["probabilities"], **keys, **ml),
+        ],
+        [tensor("x", shape=["rows", features])],
+        [
+            tensor("label", key, ["rows"]),
+            helper.make_value_info("probabilities", sequence_type(map_type(key))),
+        ],
+    )
+
+
+def floats(*values):
+    return np.array(values, np.float32)

@@ -1,0 +1,89 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from managed_ort import InferenceSession, LibraryError, OrtEnv, OrtValue
+from managed_ort._native import library, memory
+from tests import models
+from tests.support import address, in_subprocess, isolated, linux_only, python
+
+
+@linux_only
+def test_importing_loads_nothing_and_starts_no_thread():
+    script = """
+import os, sys, numpy
+threads = os.listdir("/proc/self/task")
+import managed_ort
+assert os.listdir("/proc/self/task") == threads
+assert "libonnxruntime" not in open("/proc/self/maps").read()
+managed_ort.OrtValue.empty(1, "float32")
+assert "libonnxruntime" in open("/proc/self/maps").read()
+print(sorted({"onnxruntime", "ml_dtypes", "asyncio"} & set(sys.modules)))
+"""
+    assert python("-c", script) == "[]\n"
+
+
+@isolated
+def test_telemetry_is_turned_off_before_the_library_loads():
+    del os.environ["ORT_DISABLE_TELEMETRY"]
+    library.load()  # which starts no environment, and so no uploader
+    assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+
+
+@isolated
+def test_opting_in_leaves_the_telemetry_variable_alone():
+    del os.environ["ORT_DISABLE_TELEMETRY"]
+    OrtEnv.configure(telemetry=True)
+    library.load()
+    assert "ORT_DISABLE_TELEMETRY" not in os.environ
+
+
+def refuses(pattern):
+    with pytest.raises(LibraryError, match=f"{pattern}.*pip install.*MANAGED_ORT_LIBRARY"):
+        InferenceSession(models.neg())
+
+
+def test_a_missing_library_says_what_to_do(tmp_path):
+    in_subprocess(
+        refuses, "cannot load .*absent", env={"MANAGED_ORT_LIBRARY": f"{tmp_path}/absent"}
+    )
+
+
+@isolated
+def test_a_missing_wheel_says_what_to_do():
+    os.environ.pop("MANAGED_ORT_LIBRARY", None)
+    sys.path[:] = []
+    refuses("was not found")
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_an_old_library_says_what_to_do(tmp_path):
+    source = """
+        static const char *version(void) { return "1.9.0"; }
+        static void *base[] = {0, version};
+        void *OrtGetApiBase(void) { return base; }"""
+    compiler = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "old.so"]
+    subprocess.run(compiler, input=source, text=True, check=True)
+    in_subprocess(refuses, "1.9.0 .* too old", env={"MANAGED_ORT_LIBRARY": f"{tmp_path}/old.so"})
+
+
+@pytest.mark.parametrize("official_first", [True, False])
+@isolated
+def test_the_official_binding_works_in_the_same_process(official_first):
+    from tests.support import official
+
+    feed = {"x": models.floats(1)}
+    theirs = official(models.neg()) if official_first else None
+    with InferenceSession(models.neg()) as ours:
+        theirs = theirs or official(models.neg())
+        assert ours.run(feed)[0].numpy() == theirs.run(None, feed)[0] == -1
+
+
+def test_an_arrays_address_is_read_where_numpy_keeps_it():
+    whole = np.arange(10)
+    for array in whole, whole[3:], np.array(1.0), OrtValue.empty(4, np.int8).numpy():
+        assert memory.address_of(array) == address(array)

@@ -1,0 +1,65 @@
+"""Public models, fetched once into the user's cache, and realistic inputs for them."""
+
+import functools
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+
+def sample(name):
+    """One of the models in the onnxruntime wheel."""
+    return Path(find_spec("onnxruntime").origin).parent / "datasets" / name
+
+
+def from_hub(repository, file):
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    cached = try_to_load_from_cache(repository, file)
+    return Path(cached if isinstance(cached, str) else hf_hub_download(repository, file))
+
+
+def minilm(file="onnx/model.onnx"):
+    return from_hub("Xenova/all-MiniLM-L6-v2", file)
+
+
+def piper():
+    return from_hub("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+
+
+@functools.cache
+def silero():
+    """From the silero-vad wheel, without its dependencies, which include PyTorch."""
+    folder = Path.home() / ".cache" / "managed-ort-tests" / "silero"
+    model = folder / "silero_vad" / "data" / "silero_vad.onnx"
+    if not model.exists():
+        install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder]
+        subprocess.run([*install, "silero-vad"], check=True, timeout=300)
+    return model
+
+
+def minilm_feed(tokens=16, batch=1):
+    ids = np.random.default_rng(0).integers(1000, 20000, (batch, tokens))
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": ids * 0}
+
+
+def piper_feed(phonemes=40):
+    return {
+        "input": np.random.default_rng(0).integers(1, 100, (1, phonemes)),
+        "input_lengths": np.array([phonemes]),
+        "scales": np.array([0, 1, 0], np.float32),  # no noise, so the audio is reproducible
+    }
+
+
+def silero_feed():
+    return {
+        "input": np.zeros((1, 576), np.float32),
+        "state": np.zeros((2, 1, 128), np.float32),
+        "sr": np.array(16000),
+    }
+
+
+def audio_chunks(count):
+    return np.random.default_rng(0).uniform(-0.3, 0.3, (count, 1, 576)).astype(np.float32)

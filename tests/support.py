@@ -1,0 +1,128 @@
+"""What tests share, apart from models."""
+
+import asyncio
+import contextlib
+import functools
+import importlib
+import inspect
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from managed_ort import live_handles
+
+ROOT = Path(__file__).parent.parent
+WARM = 6  # runs after which a call is on its plan, and on the quick path if it has one
+SEEDED = {"derandomize": True, "deadline": None, "database": None}  # for hypothesis.settings
+
+
+def python(*arguments, env=None, timeout=120, cwd=ROOT, stdin=b"", code=0):
+    """Run Python, which must end in time with this exit code and, if that is 0, print no error."""
+    done = subprocess.run(
+        [sys.executable, "-X", "faulthandler", *map(str, arguments)],
+        input=stdin,
+        capture_output=True,
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        timeout=timeout,
+    )
+    out, errors = done.stdout.decode(), done.stderr.decode()
+    assert done.returncode == code, errors
+    assert code or not errors, errors
+    return errors if code else out
+
+
+def in_subprocess(function, *arguments, env=None, timeout=120, **keywords):
+    """Call a module-level function in a fresh interpreter, which then exits in the normal way."""
+    call = pickle.dumps((function.__module__, function.__name__, arguments, keywords))
+    return python(
+        "-c", "import tests.support as s; s.serve()", stdin=call, env=env, timeout=timeout
+    )
+
+
+def serve():
+    """The other end of `in_subprocess`. A coroutine gets a loop, and must leak nothing."""
+    module, name, arguments, keywords = pickle.load(sys.stdin.buffer)
+    result = inspect.unwrap(getattr(importlib.import_module(module), name))(*arguments, **keywords)
+    if inspect.iscoroutine(result):
+        with nothing_left():
+            asyncio.run(result)
+
+
+def isolated(test):
+    """For a test that could crash or hang, or that needs a runtime which has not started."""
+
+    @functools.wraps(test)
+    def launch(**fixtures):
+        in_subprocess(test, **fixtures)
+
+    return launch
+
+
+def needs_path(variable, what):
+    """A path from the environment, which `.ci/run` sets."""
+    if not os.environ.get(variable):
+        pytest.skip(f"set {variable} to {what}")
+    return Path(os.environ[variable])
+
+
+@contextlib.contextmanager
+def nothing_left():
+    """Fails unless the handles made inside are released by its end, without the collector."""
+    before = live_handles()
+    yield
+    assert live_handles() == before
+
+
+def official(model, **settings):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    for name, value in ({"intra_op_num_threads": 1, "log_severity_level": 4} | settings).items():
+        setattr(options, name, value)
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def address(array):
+    return array.__array_interface__["data"][0]
+
+
+def same(got, wanted):
+    """Equal in type, shape and bits."""
+    assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+    if wanted.dtype == object:
+        assert got.tolist() == wanted.tolist()
+    else:
+        assert np.ascontiguousarray(got).tobytes() == np.ascontiguousarray(wanted).tobytes()
+
+
+def wait_until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def wait_for_runs(count=1):
+    """Until that many other threads are inside the engine."""
+    from managed_ort.environment import process
+
+    wait_until(lambda: len(process.in_flight.keys() - {threading.get_ident()}) >= count)
+
+
+def memory():
+    """The process's resident bytes, less those of mapped files."""
+    import psutil
+
+    info = psutil.Process().memory_info()
+    return info.rss - getattr(info, "shared", 0)
+
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")

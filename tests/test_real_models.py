@@ -1,0 +1,52 @@
+"""Public models give the official binding's outputs, plainly loaded and from the cache."""
+
+import numpy as np
+import pytest
+
+from tests import real_models
+from tests.support import WARM, official
+
+MODELS = {
+    "MiniLM": (real_models.minilm, real_models.minilm_feed(12, batch=2)),
+    "MiniLM quantized": (
+        lambda: real_models.minilm("onnx/model_quantized.onnx"),
+        real_models.minilm_feed(),
+    ),
+    "Piper": (real_models.piper, real_models.piper_feed(12)),
+    "Silero VAD": (real_models.silero, real_models.silero_feed()),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_outputs_and_metadata_match(name, open_model, tmp_path, caplog):
+    find, feed = MODELS[name]
+    wanted = official(find()).run(None, feed)
+    plain, *cached = [open_model(find(), cache_dir=folder) for folder in (None, tmp_path, tmp_path)]
+    assert "could not cache" not in caplog.text
+    for session in plain, *cached:
+        assert session._description == plain._description
+        for _ in range(WARM):
+            for output, array in zip(session.run(feed), wanted, strict=True):
+                np.testing.assert_allclose(output.numpy(), array, rtol=1e-4, atol=1e-5, strict=True)
+
+
+def test_iris_gives_labels_and_probabilities(open_model):
+    model = real_models.sample("logreg_iris.onnx")
+    feed = {"float_input": np.array([[5.1, 3.5], [6.7, 3.0], [4.9, 2.4]], np.float32)}
+    labels, probabilities = official(model).run(None, feed)
+    session = open_model(model)
+    for _ in range(WARM):
+        with session.run(feed) as results:
+            assert results["label"].numpy().tolist() == labels.tolist()
+            assert results["probabilities"].to_python() == probabilities
+            assert [row.as_map() for row in results[1].as_sequence()] == probabilities
+
+
+def test_silero_streams_with_carried_state(open_model):
+    feed, theirs = real_models.silero_feed(), official(real_models.silero())
+    with open_model(real_models.silero()).prepare(feed, carry={"stateN": "state"}) as step:
+        for chunk in real_models.audio_chunks(20):
+            step.inputs["input"] = chunk
+            step.run()
+            speech, feed["state"] = theirs.run(None, feed | {"input": chunk})
+            np.testing.assert_allclose(step.outputs["output"], speech, atol=1e-6)
