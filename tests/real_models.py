@@ -1,8 +1,11 @@
 """Public models, fetched once into the user's cache, and realistic inputs for them."""
 
+import contextlib
 import functools
 import subprocess
 import sys
+import tempfile
+import unittest
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,11 +17,20 @@ def sample(name):
     return Path(find_spec("onnxruntime").origin).parent / "datasets" / name
 
 
+@contextlib.contextmanager
+def downloading(what):
+    try:
+        yield
+    except (OSError, subprocess.SubprocessError) as error:
+        raise unittest.SkipTest(f"needs {what}, which could not be downloaded: {error}") from error
+
+
 def from_hub(repository, file):
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     cached = try_to_load_from_cache(repository, file)
-    return Path(cached if isinstance(cached, str) else hf_hub_download(repository, file))
+    with downloading(f"{repository}/{file}"):
+        return Path(cached if isinstance(cached, str) else hf_hub_download(repository, file))
 
 
 def minilm(file="onnx/model.onnx"):
@@ -32,11 +44,22 @@ def piper():
 @functools.cache
 def silero():
     """From the silero-vad wheel, without its dependencies, which include PyTorch."""
-    folder = Path.home() / ".cache" / "managed-ort-tests" / "silero"
-    model = folder / "silero_vad" / "data" / "silero_vad.onnx"
+    model = Path.home() / ".cache" / "managed-ort-tests" / "silero_vad.onnx"
     if not model.exists():
-        install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder]
-        subprocess.run([*install, "silero-vad"], check=True, timeout=300)
+        model.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=model.parent) as folder, downloading("silero-vad"):
+            install = [
+                sys.executable,
+                "-m",
+                "pip",
+                "install",
+                "-q",
+                "--no-deps",
+                "--target",
+                folder,
+            ]
+            subprocess.run([*install, "silero-vad"], check=True, timeout=300)
+            Path(folder, "silero_vad", "data", model.name).replace(model)
     return model
 
 

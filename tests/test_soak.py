@@ -2,7 +2,7 @@ from tests.support import python
 
 
 def test_a_short_soak():
-    report = python(
-        "-m", "tests.soak", "--runs=40000", "--cycles=200", env={"MALLOC_PERTURB_": "165"}
-    )
+    # glibc's heaps for extra threads take longer to settle than this warm-up lasts.
+    env = {"MALLOC_PERTURB_": "165", "MALLOC_ARENA_MAX": "1"}
+    report = python("-m", "tests.soak", "--runs=40000", "--cycles=200", env=env)
     assert report.startswith("40,000 runs")

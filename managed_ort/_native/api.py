@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,31 +14,31 @@ from managed_ort._native.table import CHARS, FUNCTIONS, I64, PTR, STATUS, U32, I
 
 def _checked(name: str) -> Callable[..., Any]:
     function, row = getattr(raw, name), FUNCTIONS[name]
-    encoders = [(at, kind.encode) for at, kind in enumerate(row.parameters) if isinstance(kind, In)]
+    encoders = {at: kind.encode for at, kind in enumerate(row.parameters) if isinstance(kind, In)}
     out_types = [kind.ctype for kind in row.parameters if isinstance(kind, Out)]  # always last
     last = row.parameters[-1] if row.parameters else None
 
     def call(*arguments: Any, keeps: object = None) -> Any:
-        passed = list(arguments)
-        for at, encode in encoders:
-            passed[at] = encode(passed[at])
+        if encoders:
+            arguments = tuple(encoders.get(at, _same)(each) for at, each in enumerate(arguments))
         if isinstance(last, New):
             handle = Handle(last.kind, keeps)
-            check(function(*passed, handle.receiver))
+            check(function(*arguments, handle.receiver))
             return handle
-        outs = [out_type() for out_type in out_types]
-        result = function(*passed, *map(ctypes.byref, outs))
-        if row.returns is STATUS:
+        outs = list(map(operator.call, out_types))
+        result = function(*arguments, *map(ctypes.byref, outs))
+        if result and row.returns is STATUS:
             check(result)
         if len(outs) > 1:
             return [out.value for out in outs]
-        return _plain(outs[0].value if outs else result)
+        value = outs[0].value if outs else result
+        return decode(value) if type(value) is bytes else value
 
     return call
 
 
-def _plain(value: object) -> object:
-    return decode(value) if isinstance(value, bytes) else value
+def _same(value: object) -> object:
+    return value
 
 
 api = Functions(_checked)
@@ -76,14 +77,14 @@ def read_key_values(key_value_pairs: int) -> dict[str, str]:
 def take_pointers(address: int | None, count: int) -> list[int]:
     """Read an array that was made with `allocator()`, and free it."""
     pointers = read_pointers(address, count)
-    api.AllocatorFree(allocator(), address)
+    check(raw.AllocatorFree(allocator(), address))
     return pointers
 
 
 def take_text(address: int | None) -> str:
     """Read a string that was made with `allocator()`, and free it."""
     text = decode(CHARS(address).value or b"")
-    api.AllocatorFree(allocator(), address)
+    check(raw.AllocatorFree(allocator(), address))
     return text
 
 
@@ -91,9 +92,9 @@ def read_dimensions(tensor_info: int) -> list[tuple[int, str]]:
     """The size (-1 when free) and the name (or "") of each dimension in a description."""
     rank = api.GetDimensionsCount(tensor_info)
     sizes, names = (I64 * rank)(), (CHARS * rank)()
-    api.GetDimensions(tensor_info, sizes, rank)
-    api.GetSymbolicDimensions(tensor_info, names, rank)
-    return [(size, decode(name or b"")) for size, name in zip(sizes, names, strict=True)]
+    check(raw.GetDimensions(tensor_info, sizes, rank))
+    check(raw.GetSymbolicDimensions(tensor_info, names, rank))
+    return list(zip(sizes[:], map(decode, names[:]), strict=True))
 
 
 def append_nnapi(session_options: Handle, flags: int) -> None:

@@ -94,9 +94,7 @@ class Call:
 
     def take(self, slot: int, kind: str = "value", keeps: object = None) -> Handle:
         """Move the value that the engine made out of its slot."""
-        value, cell = Handle(kind, keeps), self._slots[slot]
-        cell.value, value._as_parameter_.value = None, cell.value
-        return value
+        return Handle(kind, keeps).take(self._slots[slot])
 
     def take_array(
         self, slot: int, dtype: np.dtype[Any], copy_up_to: int, inputs: Sequence[object]
@@ -104,7 +102,7 @@ class Call:
         """A host tensor as an array: a copy if it is small or lies in an input, else a view."""
         _, shape, address = self._reader.read(self._slots[slot])
         if math.prod(shape) * dtype.itemsize <= copy_up_to or memory.lies_in(address, inputs):
-            return memory.copy(address, shape, dtype)
+            return memory.window(address, shape, dtype).copy()
         return memory.view(address, shape, dtype, self.take(slot))
 
     def release(self) -> None:

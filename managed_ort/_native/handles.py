@@ -56,6 +56,11 @@ class Handle:
     def receiver(self) -> object:
         return ctypes.byref(self._as_parameter_)
 
+    def take(self, cell: ctypes.c_void_p) -> "Handle":
+        """Move a bare pointer in. An interrupt between the two steps leaks; it cannot free twice."""
+        cell.value, self._as_parameter_.value = None, cell.value
+        return self
+
     def exempt(self) -> None:
         """Leave a handle that serves the whole process out of `live_handles`."""
         self._tally.__callback__(self._tally)

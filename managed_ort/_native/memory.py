@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+SMALL_BYTES = 64 * 1024  # copying this much costs less than a handle and a view
 
 # An ndarray's data pointer follows its object header, which is what numpy's PyArray_DATA
 # macro compiles to. Reading it there is eight times faster than `array.ctypes.data`.
@@ -58,9 +59,9 @@ def view(
     return np.asarray(_Memory(interface, keeps)).view(dtype)
 
 
-def copy(address: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
-    """Copy native memory into a new array."""
-    return np.ndarray(shape, dtype, _ADDRESS_SPACE, address and address - 1).copy()
+def window(address: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """An array over native memory that keeps nothing alive: copy through it, and drop it."""
+    return np.ndarray(shape, dtype, _ADDRESS_SPACE, address and address - 1)
 
 
 def trim_heap() -> None:

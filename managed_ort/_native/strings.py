@@ -1,12 +1,24 @@
-"""String tensors, moved as one buffer instead of one call per string."""
+"""String tensors, moved in bulk instead of one call for each string."""
 
 import ctypes
 
 import numpy as np
 
 from managed_ort._native.api import api
+from managed_ort._native.functions import check, raw
 from managed_ort._native.handles import Handle
-from managed_ort._native.memory import Array, address_of
+from managed_ort._native.memory import Array, address_of, pointer_to
+from managed_ort._native.table import CHARS
+
+
+def fill(tensor: Handle, strings: list[bytes]) -> None:
+    pointers = (CHARS * len(strings))()
+    pointers[:] = strings
+    check(raw.FillStringTensor(tensor, pointers, len(strings)))
+    for index, string in enumerate(strings):
+        if 0 in string:  # where FillStringTensor stopped
+            buffer = api.GetResizedStringTensorElementBuffer(tensor, index, len(string))
+            ctypes.memmove(buffer, string, len(string))
 
 
 def fill_joined(tensor: Handle, joined: bytes, count: int) -> bool:
@@ -17,22 +29,16 @@ def fill_joined(tensor: Handle, joined: bytes, count: int) -> bool:
         return False
     starts = np.full(count, address_of(characters), np.intp)
     starts[1:] += separators + 1
-    api.FillStringTensor(tensor, address_of(starts), count)  # bytes objects end in NUL too
+    check(raw.FillStringTensor(tensor, pointer_to(starts), count))  # bytes end in NUL too
     return True
 
 
-def fill_each(tensor: Handle, strings: list[bytes]) -> None:
-    """Fill a tensor with strings that may hold NUL, where FillStringTensor would stop."""
-    for index, string in enumerate(strings):
-        buffer = api.GetResizedStringTensorElementBuffer(tensor, index, len(string))
-        ctypes.memmove(buffer, string, len(string))
-
-
 def read(tensor: Handle, count: int) -> tuple[Array, Array]:
-    """The bytes of all strings end to end, and where each string starts."""
-    characters = np.empty(api.GetStringTensorDataLength(tensor), np.uint8)
-    starts = np.empty(count, np.intp)
-    api.GetStringTensorContent(
-        tensor, address_of(characters), len(characters), address_of(starts), count
+    """The bytes of all strings end to end, and the `count + 1` offsets that bound them."""
+    size = api.GetStringTensorDataLength(tensor)
+    characters, bounds = np.empty(size, np.uint8), np.empty(count + 1, np.intp)
+    check(
+        raw.GetStringTensorContent(tensor, pointer_to(characters), size, pointer_to(bounds), count)
     )
-    return characters, starts
+    bounds[count] = size
+    return characters, bounds

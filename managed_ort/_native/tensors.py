@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ctypes import byref
 
 from managed_ort._native.api import allocator, host_memory
-from managed_ort._native.functions import bind, check, error_of, raw, untyped
+from managed_ort._native.functions import bind, check, error_of, untyped
 from managed_ort._native.handles import Handle
 from managed_ort._native.memory import Array, Shape, pointer_to
 from managed_ort._native.table import I64, INT, PTR, SIZE
@@ -16,12 +16,18 @@ _Dimensions = ctypes.POINTER(I64)
 
 
 def allocate(shape: Shape, code: int, kind: str = "value", device: int | None = None) -> Handle:
-    """A new tensor in host memory, or from a device's allocator, which may wait."""
+    """A new tensor in host memory, or from a device's allocator."""
     tensor = Handle(kind)
-    create = bind("CreateTensorAsOrtValue", blocks=True) if device else raw.CreateTensorAsOrtValue
-    pack, _ = _dimensions(len(shape))
-    check(create(device or allocator(), pack(*shape), len(shape), code, tensor.receiver))
+    allocate_into(tensor.receiver, shape, code, device)
     return tensor
+
+
+def allocate_into(receiver: object, shape: Shape, code: int, device: int | None = None) -> None:
+    create, source = untyped.CreateTensorAsOrtValue, allocator()
+    if device:  # which may wait
+        create, source = bind("CreateTensorAsOrtValue", blocks=True, typed=False), PTR(device)
+    pack, rank = _dimensions(len(shape))
+    check(create(source, pack(*shape), rank, code, receiver))
 
 
 @functools.lru_cache(maxsize=256)
@@ -59,7 +65,7 @@ class Reader:
         self._data_out = byref(self._data)
 
     def read(self, tensor: object) -> tuple[int, Shape, int]:
-        """A tensor's element type, shape and address. `tensor` is a Handle or a c_void_p."""
+        """A tensor's element type, shape and address. `tensor` is a c_void_p."""
         code, dimensions, rank = self._layout_outs
         status = untyped.GetTensorElementTypeAndShapeDataReference(
             tensor, code, dimensions, rank
@@ -69,5 +75,14 @@ class Reader:
         return self._code.value, tuple(self._dimensions[: self._rank.value]), self._data.value or 0
 
 
+_idle_readers: list[Reader] = []
+
+
 def read(tensor: Handle) -> tuple[int, Shape, int]:
-    return Reader().read(tensor)
+    try:
+        reader = _idle_readers.pop()
+    except IndexError:
+        reader = Reader()
+    layout = reader.read(tensor._as_parameter_)
+    _idle_readers.append(reader)
+    return layout

@@ -6,7 +6,7 @@ import logging
 from managed_ort._native.logs import records
 from managed_ort._native.table import decode
 from managed_ort.environment.fields import Choice
-from managed_ort.errors import printable
+from managed_ort.errors import OnnxRuntimeError, printable
 
 logger = logging.getLogger("managed_ort")
 logger.addHandler(logging.NullHandler())  # or `logging` itself would print warnings
@@ -32,13 +32,17 @@ _NOISE = (
 
 
 def flush(raised: BaseException | None = None) -> None:
-    """Deliver the queued records. What repeats the error being `raised` becomes a debug record."""
+    """Deliver the queued records. An error record goes into what is being `raised` instead."""
     with contextlib.suppress(IndexError):  # other threads drain the queue too
         while True:
             _, severity, _, log_id, place, raw_message = records.popleft()
             message = printable(" ".join(decode(raw_message).split()))
-            repeated = raised is not None and (message in str(raised) or str(raised) in message)
-            level = 0 if repeated or message.startswith(_NOISE) else severity
+            if message.startswith(_NOISE):
+                severity = 0
+            elif isinstance(raised, OnnxRuntimeError) and severity >= LogLevel.ERROR.value:
+                severity = 0
+                if message not in str(raised):  # often the only place that has the cause
+                    raised.args = (f"{raised} ({message})",)
             source = printable(decode(log_id or b""))
             extra = {"ort_log_id": source, "ort_location": decode(place or b"")}
-            logger.log(_PYTHON_LEVELS[level], "[%s] %s", source, message, extra=extra)
+            logger.log(_PYTHON_LEVELS[severity], "[%s] %s", source, message, extra=extra)

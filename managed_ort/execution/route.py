@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from managed_ort._native.call import Call
+from managed_ort._native.memory import SMALL_BYTES
 from managed_ort.environment.devices import CPU_PROVIDER, Device
 from managed_ort.errors import InvalidArgumentError, OnnxRuntimeError, listing
 from managed_ort.execution import guard, naming
@@ -15,24 +16,23 @@ from managed_ort.execution.naming import Target
 from managed_ort.loading.loader import Model
 from managed_ort.metadata.element_types import element_type_of
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
-from managed_ort.values import containers, device_memory
+from managed_ort.values import device_memory
 from managed_ort.values.payload import (
+    NativeValue,
     Payload,
     adopt,
+    adopt_tensor,
     device_of,
-    length_of,
     overlap,
-    part_of,
     summary,
-    value_type_of,
 )
 
-# Copying this much costs less than a native handle and a view of it. It also spares a small
-# result from holding the session's whole arena, as anything allocated there does.
-_SMALL_BYTES = 64 * 1024
-# For the same reason, a result is copied out while that costs about 1% of its run.
+# A result in the session's arena holds the whole arena, even after `close`. So it is moved out
+# if it is small, or if that costs about 1% of its run.
 _NANOSECONDS_PER_BYTE = 10
 _MOST_COPIED_BYTES = 4 << 20
+# How releases of the runtime refuse an output buffer.
+_WRONG_BUFFER = ("shape verification failed", "OrtValue provided for output")
 
 
 class Route:
@@ -50,6 +50,10 @@ class Route:
         )
         self._typed_inputs = [(node, _viewed_dtype(node)) for node in self.inputs]
         self._output_dtypes = [_viewed_dtype(node) for node in self.outputs]
+        # Unless maps come in or from a custom operator, ZipMap made them, and repeats its keys.
+        self._zipped_maps = not model.options.custom_op_libraries and not any(
+            node.contained for node in self.inputs
+        )
         self._input_names = frozenset(inputs)
         self._idle: list[Call] = []
 
@@ -86,7 +90,7 @@ class Route:
                 elapsed = guard.run(invoke, limits)
             except OnnxRuntimeError as error:
                 raise self._explain(error, payloads, targets) from None
-            copy_up_to = _SMALL_BYTES + min(elapsed // _NANOSECONDS_PER_BYTE, _MOST_COPIED_BYTES)
+            copy_up_to = SMALL_BYTES + min(elapsed // _NANOSECONDS_PER_BYTE, _MOST_COPIED_BYTES)
             outputs = []
             for position in range(len(self.outputs)):
                 if targets and position in targets:
@@ -99,25 +103,22 @@ class Route:
         return outputs, elapsed
 
     def collect(
-        self, call: Call, position: int, inputs: Sequence[Payload], copy_up_to: int = _SMALL_BYTES
+        self, call: Call, position: int, inputs: Sequence[Payload], copy_up_to: int = SMALL_BYTES
     ) -> Payload:
         """Take an output that the engine allocated, in a form that shares nothing with inputs."""
         slot, dtype = len(inputs) + position, self._output_dtypes[position]
         if dtype is not None:
             return call.take_array(slot, dtype, copy_up_to, inputs)
-        output = adopt(call.take(slot))
-        if isinstance(output, np.ndarray):  # from an optional, which may be an input passed on
-            return output.copy() if any(map(functools.partial(overlap, output), inputs)) else output
-        if value_type_of(output) is OnnxValueType.SEQUENCE and output:
-            if any(value_type_of(given) is OnnxValueType.SEQUENCE for given in inputs):
-                # Operators copy a tensor into a sequence, but share the members of another.
-                members = [part_of(output, index) for index in range(length_of(output))]
-                return containers.sequence_of(members) if members else output
-            # Short of a custom operator, only ZipMap makes maps, and it repeats its keys.
-            node = self.outputs[position].contained
-            of_maps = node is not None and node.value_type is OnnxValueType.MAP
-            output.same_keys = of_maps and not self.model.options.custom_op_libraries
-        return output
+        node, handle = self.outputs[position], call.take(slot)
+        if node.value_type is OnnxValueType.TENSOR:
+            return adopt_tensor(handle)
+        if node.value_type is OnnxValueType.OPTIONAL:  # which may be an input that was passed on
+            output = adopt(handle)
+            aliased = isinstance(output, np.ndarray) and any(overlap(output, x) for x in inputs)
+            return device_memory.copy_to(output, None) if aliased else output
+        container = NativeValue(handle, node.value_type)
+        container.same_keys = self._zipped_maps
+        return container
 
     def can_fill(self, position: int, target: Target) -> bool:
         """Whether the engine can write an output in place. If not, it is copied there.
@@ -172,7 +173,7 @@ class Route:
                         f"input {node.name!r}: expected {node.type_name}, got {summary(payload)}"
                     )
                     break
-        if targets and not better and "shape verification failed" in str(error):
+        if targets and not better and any(text in str(error) for text in _WRONG_BUFFER):
             better = self._wrong_buffer(targets, error)
         if better is None:
             return error

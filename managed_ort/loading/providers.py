@@ -109,14 +109,14 @@ def append(native: Handle, chosen: Sequence[Candidate]) -> None:
 
 
 def in_use(session: Handle, chosen: Sequence[Candidate], cpu_fallback: bool) -> tuple[str, ...]:
-    """The session's providers. It refuses one that ended up wholly on a CPU it did not name."""
+    """The session's providers. It refuses one that ended up wholly on a CPU it did not prefer."""
     names = [candidate.name for candidate in chosen]
     if not only_cpu(chosen):
         parts = read_pointers(*api.Session_GetEpGraphAssignmentInfo(session))
         assigned = [api.EpAssignedSubgraph_GetEpName(part) for part in parts]
         if chosen[0].policy:
             names = sorted(dict.fromkeys(assigned), key=lambda name: name == CPU_PROVIDER)
-        elif set(assigned) == {CPU_PROVIDER} and CPU_PROVIDER not in names:
+        elif set(assigned) == {CPU_PROVIDER} and names[0] != CPU_PROVIDER:
             raise ProviderUnavailableError("it can run none of this model's nodes")
     return tuple(dict.fromkeys(names + [CPU_PROVIDER] * cpu_fallback))
 

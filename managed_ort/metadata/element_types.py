@@ -19,12 +19,14 @@ class TensorElementType(enum.IntEnum):
     bits: int
     """The width of one element in native memory; 0 for strings."""
     _dtype_name: str
+    _viewable: bool  # whether numpy lays the type out as the runtime does
     _dlpack_code: int | None  # for the types whose code numpy does not know
 
     def __new__(cls, code: int, dtype: str = "", bits: int = 0, dlpack: int | None = None) -> Self:
         member = int.__new__(cls, code)
         member._value_ = code
         member._dtype_name, member.bits, member._dlpack_code = dtype, bits, dlpack
+        member._viewable = bits >= 8
         return member
 
     UNDEFINED = 0, "undefined"
@@ -70,11 +72,6 @@ class TensorElementType(enum.IntEnum):
             getattr(importlib.import_module("ml_dtypes"), self._dtype_name)
         )
         return dtype
-
-    @property
-    def _viewable(self) -> bool:
-        """Whether numpy lays the type out as the runtime does."""
-        return self.bits >= 8
 
     def __str__(self) -> str:
         return "string" if self is TensorElementType.STRING else self._dtype_name

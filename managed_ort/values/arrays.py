@@ -84,9 +84,10 @@ def obstacle_to_sharing(array: Array) -> str | None:
     """Why the runtime cannot use an array's memory as it is."""
     if not element_type_of(array.dtype)._viewable:
         return f"the runtime lays out {array.dtype.name} elements in another way"
-    if not array.flags.c_contiguous:
+    flags = array.flags
+    if not flags.c_contiguous:
         return "it is not C-contiguous"
-    if not array.flags.aligned:
+    if not flags.aligned:
         return "it is not aligned"
     if not array.dtype.isnative:
         return "it is not in the machine's byte order"

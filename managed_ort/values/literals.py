@@ -15,29 +15,32 @@ _FLOAT4_MAX = 6.0
 
 
 def to_array(data: Any, element_type: TensorElementType) -> Array:
-    given = from_lists(data)
+    given, dtype = from_lists(data), element_type.dtype
     _check_nested_arrays(data, given.ndim, element_type)
-    name = str(element_type)
-    exact = "int" in name or name == "bool"
-    if given.dtype.kind not in ("biu" if exact else "biuf") and given.dtype != element_type.dtype:
+    if given.dtype is dtype:
+        return given
+    exact = dtype.kind in "biu" or "INT" in element_type.name
+    if given.dtype.kind not in ("biu" if exact else "biuf"):
         given = from_lists(data, object)  # numpy's guess may have rounded large integers
         _check_numbers(given)
     with np.errstate(all="ignore"):
-        array, changed = (_to_integers if exact else _to_floats)(given, element_type.dtype)
-    if changed.any():
+        array, changed = (_to_integers if exact else _to_floats)(given, dtype)
+    if changed is not None and changed.any():
         index = int(changed.argmax())
         raise InvalidArgumentError(
-            f"{given.flat[index]!s:.60}{index_text(index, given.shape)} does not fit {name}"
+            f"{given.flat[index]!s:.60}{index_text(index, given.shape)} does not fit {element_type}"
         )
     return array
 
 
 def _check_nested_arrays(data: Any, rank: int, element_type: TensorElementType) -> None:
     """An array in a list is still an array, and is not cast."""
-    for row in data if rank > 1 else ():
+    if rank < 2 or (rank == 2 and set(map(type, data)) == {list}):
+        return
+    for row in data:
         if (array := as_array(row)) is not None:
             require_type(array, element_type)
-        elif rank > 2:
+        else:
             _check_nested_arrays(row, rank - 1, element_type)
 
 
@@ -61,12 +64,14 @@ def _to_integers(given: Array, dtype: np.dtype[Any]) -> tuple[Array, Array]:
     return array, np.asarray(comparable != given)
 
 
-def _to_floats(given: Array, dtype: np.dtype[Any]) -> tuple[Array, Array]:
+def _to_floats(given: Array, dtype: np.dtype[Any]) -> tuple[Array, Array | None]:
     try:
-        wide = given.astype(np.float64)
+        wide = given.astype(np.float64, copy=False)
     except OverflowError:
         raise InvalidArgumentError(f"an integer is too large for {dtype.name}") from None
     array = wide.astype(dtype)
+    if dtype.type.__module__ == "numpy" and np.count_nonzero(np.isfinite(array)) == array.size:
+        return array, None
     back = array.astype(np.float64)
     changed = (np.isnan(back) != np.isnan(wide)) | (np.isinf(back) != np.isinf(wide))
     if dtype.name == "float4_e2m1fn":  # it has no infinity to overflow into

@@ -12,7 +12,7 @@ from managed_ort.values import reading
 from managed_ort.values.base import ReadableValue
 from managed_ort.values.collection import NativeOrtValueCollectionOwner
 from managed_ort.values.ort_value import OrtValue
-from managed_ort.values.payload import NativeValue, Payload, length_of, part_of
+from managed_ort.values.payload import NativeValue, Payload, element_of, length_of
 from managed_ort.values.tensor import OrtValueTensor, Scalar, typed_array
 
 
@@ -85,5 +85,5 @@ class _Elements(NativeOrtValueCollectionOwner, Sequence[DisposableNamedOnnxValue
 def _element(index: int, sequence: NativeValue) -> Payload:
     """An element, kept with its sequence so that it is read once and released with it."""
     if index not in sequence.lent_elements:
-        sequence.lent_elements[index] = part_of(sequence, index)
+        sequence.lent_elements[index] = element_of(sequence, index)
     return sequence.lent_elements[index]

@@ -77,7 +77,10 @@ class OrtValue(ReadableValue):
 
     @classmethod
     def sequence(cls, values: Iterable["OrtValue"]) -> "OrtValue":
-        """A sequence of tensors of one element type, or of maps. It takes the values."""
+        """A sequence of tensors of one element type, or of maps. It takes the values.
+
+        The sequence holds copies, so it no longer shares memory with any array.
+        """
         values = list(values)
         sequence = containers.sequence_of([offered_by(value) for value in values])
         for value in values:
@@ -134,7 +137,7 @@ class OrtValue(ReadableValue):
         """A copy of a sequence's element, which you own."""
         sequence = reading.require(self._use(), OnnxValueType.SEQUENCE)
         position = range(payload.length_of(sequence))[operator.index(index)]
-        return self._holding(payload.part_of(sequence, position))
+        return self._holding(payload.element_of(sequence, position))
 
     def __bool__(self) -> bool:
         return True  # not `len`, which only sequences have

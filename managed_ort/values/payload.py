@@ -29,7 +29,7 @@ class NativeValue:
         self.handle, self.value_type = handle, value_type
         self.element_type, self.shape = element_type, shape
         self.device = device  # None is the host
-        self.same_keys = False  # for a sequence of maps: known to have the same keys in each
+        self.same_keys = False  # any maps in this sequence are known to have the same keys
         self.lent_elements: dict[int, Payload] = {}
 
 
@@ -62,9 +62,14 @@ def handle_of(payload: Array | NativeValue) -> Handle:
     return tensors.wrap(payload, element_type_of(payload.dtype))
 
 
-def part_of(container: NativeValue, index: int) -> Payload:
+def copy_of_part(container: NativeValue, index: int) -> Handle:
     """A copy of a sequence's element, or of a map's keys (0) or values (1)."""
-    return adopt(api.GetValue(container.handle, index, allocator()))
+    part: Handle = api.GetValue(container.handle, index, allocator())
+    return part
+
+
+def element_of(sequence: NativeValue, index: int) -> Payload:
+    return adopt(copy_of_part(sequence, index))
 
 
 def length_of(sequence: NativeValue) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from managed_ort._native import maps
+from managed_ort._native import sequences
 from managed_ort._native.memory import Array
 from managed_ort.errors import InvalidTypeError
 from managed_ort.metadata.element_types import TensorElementType
@@ -14,8 +14,10 @@ from managed_ort.values import packing, strings
 from managed_ort.values.payload import (
     NativeValue,
     Payload,
+    adopt_tensor,
+    copy_of_part,
+    element_of,
     length_of,
-    part_of,
     summary,
     value_type_of,
 )
@@ -53,10 +55,19 @@ def to_python(payload: Payload) -> Any:
         return to_numpy(payload)
     container = require(payload, OnnxValueType.SEQUENCE, OnnxValueType.MAP)
     if container.value_type is OnnxValueType.MAP:
-        keys, values = (to_numpy(part_of(container, index)).tolist() for index in (0, 1))
-        return dict(zip(keys, values, strict=True))
+        parts = (adopt_tensor(copy_of_part(container, index)) for index in (0, 1))
+        return dict(zip(*(to_numpy(part).tolist() for part in parts), strict=True))
     length = length_of(container)
-    if container.same_keys and length and (first := to_python(part_of(container, 0))):
-        rows = maps.read_values(container.handle, length, len(first)).tolist()
-        return list(map(dict, map(zip, itertools.repeat(tuple(first)), rows)))
-    return [to_python(part_of(container, index)) for index in range(length)]
+    first = element_of(container, 0) if length else None
+    if length > 1 and isinstance(first, np.ndarray):
+        return sequences.read_arrays(container.handle, length, first.dtype)
+    items = [to_python(first)] if length else []
+    if (
+        length > 1
+        and container.same_keys
+        and isinstance(items[0], dict)
+        and (keys := tuple(items[0]))
+    ):
+        rows = sequences.read_map_values(container.handle, length, len(keys)).tolist()
+        return list(map(dict, map(zip, itertools.repeat(keys), rows)))
+    return items + [to_python(element_of(container, index)) for index in range(1, length)]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from managed_ort._native import strings, tensors
+from managed_ort._native.handles import Handle
 from managed_ort._native.memory import Array, Shape
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError
 from managed_ort.metadata.element_types import TensorElementType
@@ -15,6 +16,8 @@ from managed_ort.values.arrays import as_array, from_lists, index_text, require_
 from managed_ort.values.payload import NativeValue
 
 _STRING = TensorElementType.STRING
+# From this many strings, of up to this many bytes each, numpy beats a loop over them.
+_MANY, _SHORT = 64, 200
 
 
 def to_tensor(data: object) -> NativeValue:
@@ -25,14 +28,22 @@ def to_tensor(data: object) -> NativeValue:
     require_type(array, _STRING)
     items: list[Any] = array.reshape(-1).tolist()
     tensor = tensors.allocate(array.shape, _STRING)
-    joined = None
-    with contextlib.suppress(TypeError, UnicodeEncodeError):  # bytes, or an item to refuse
-        joined = "\0".join(items).encode()
-    if joined is None or not strings.fill_joined(tensor, joined, len(items)):
-        encoded = [_encode(item, index, array.shape) for index, item in enumerate(items)]
-        if not strings.fill_joined(tensor, b"\0".join(encoded), len(items)):
-            strings.fill_each(tensor, encoded)
+    if not _fill_joined(tensor, items):
+        try:
+            encoded = list(map(str.encode, items))
+        except (TypeError, UnicodeEncodeError):  # bytes, or an item to refuse
+            encoded = [_encode(item, index, array.shape) for index, item in enumerate(items)]
+        strings.fill(tensor, encoded)
     return NativeValue(tensor, element_type=_STRING, shape=array.shape)
+
+
+def _fill_joined(tensor: Handle, items: list[Any]) -> bool:
+    try:
+        return len(items) >= _MANY and strings.fill_joined(
+            tensor, "\0".join(items).encode(), len(items)
+        )
+    except (TypeError, UnicodeEncodeError):
+        return False
 
 
 def _encode(item: object, index: int, shape: Shape) -> bytes:
@@ -50,23 +61,27 @@ def _encode(item: object, index: int, shape: Shape) -> bytes:
 
 
 def to_bytes(tensor: NativeValue) -> Array:
-    characters, starts = _read(tensor)
-    return _object_array(_cut(characters, starts), tensor)
+    return _object_array(_cut(*_read(tensor)), tensor)
 
 
 def to_text(tensor: NativeValue) -> Array:
-    characters, starts = _read(tensor)
-    if len(starts) and characters.all():
-        # With no NUL in the text, one decode and one split do the work of a loop.
-        joined = np.zeros(len(characters) + len(starts) - 1, np.uint8)
+    characters, bounds = _read(tensor)
+    count = len(bounds) - 1
+    if (
+        count >= _MANY
+        and len(characters) < _SHORT * count
+        and np.count_nonzero(characters) == len(characters)
+    ):
+        # With a NUL after each string, one decode and one split do the work of a loop.
+        joined = np.zeros(len(characters) + count, np.uint8)
         is_text = np.ones(len(joined), bool)
-        is_text[starts[1:] + np.arange(len(starts) - 1)] = False
+        is_text[bounds[1:] + np.arange(count)] = False
         joined[is_text] = characters
         with contextlib.suppress(UnicodeDecodeError):
-            return _object_array(str(joined.data, "utf-8").split("\0"), tensor)
+            return _object_array(str(joined.data[:-1], "utf-8").split("\0"), tensor)
     texts: list[str] = []
     try:
-        texts.extend(item.decode() for item in _cut(characters, starts))
+        texts.extend(map(bytes.decode, _cut(characters, bounds)))
     except UnicodeDecodeError:
         raise InvalidArgumentError(
             f"the string{index_text(len(texts), tensor.shape or ())} is not UTF-8; "
@@ -79,9 +94,9 @@ def _read(tensor: NativeValue) -> tuple[Array, Array]:
     return strings.read(tensor.handle, math.prod(tensor.shape or ()))
 
 
-def _cut(characters: Array, starts: Array) -> list[bytes]:
+def _cut(characters: Array, bounds: Array) -> list[bytes]:
     data = characters.tobytes()
-    return [data[start:end] for start, end in itertools.pairwise([*starts.tolist(), len(data)])]
+    return [data[start:end] for start, end in itertools.pairwise(bounds.tolist())]
 
 
 def _object_array(items: list[str] | list[bytes], tensor: NativeValue) -> Array:

@@ -77,8 +77,10 @@ def use_openvino(folder):
     with pytest.raises(mo.InvalidModelError, match="cannot load what it compiled"):
         mo.compile_model(MODEL, folder / "compiled.onnx", hardened)
     assert not list(folder.iterdir())
-    broken = mo.OpenVINOProvider(device_type="ABSENT")
-    assert providers_with(SessionOptions(providers=[broken, "cpu"])) == (CPU,)
+    idle = mo.OpenVINOProvider(device_type="ABSENT")  # it loads, and takes no node
+    assert providers_with(SessionOptions(providers=[idle, "cpu"])) == (CPU,)
+    with pytest.raises(ProviderUnavailableError, match="none of this model's nodes"):
+        providers_with(SessionOptions(providers=idle))
 
 
 def test_the_openvino_build(tmp_path):

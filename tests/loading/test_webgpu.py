@@ -32,14 +32,20 @@ MODEL = models.linear(W).SerializeToString()
 KEPT = []
 
 
+def webgpu_environment():
+    if not find_spec("onnxruntime_ep_webgpu"):
+        pytest.skip("needs onnxruntime-ep-webgpu")
+    return {
+        "VK_DRIVER_FILES": str(needs_path("MANAGED_ORT_TEST_VULKAN", "a Vulkan driver's ICD file")),
+        "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1",
+        "XDG_RUNTIME_DIR": tempfile.gettempdir(),  # or the driver complains
+    }
+
+
 def on_webgpu(test):
     @functools.wraps(test)
     def launch():
-        if not find_spec("onnxruntime_ep_webgpu"):
-            pytest.skip("needs onnxruntime-ep-webgpu")
-        driver = needs_path("MANAGED_ORT_TEST_VULKAN", "a Vulkan driver's ICD file")
-        env = {"VK_DRIVER_FILES": str(driver), "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"}
-        in_subprocess(test, env=env | {"XDG_RUNTIME_DIR": tempfile.gettempdir()})
+        in_subprocess(test, env=webgpu_environment())
 
     return launch
 

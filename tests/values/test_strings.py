@@ -25,6 +25,7 @@ def test_any_text_round_trips(echo):
         if transposed:
             same(echo(wanted.T).numpy(), wanted.T)
         same(echo(rows).numpy(), wanted)
+        same(echo(rows * 40).numpy(), np.array(rows * 40, object))  # long ones move in bulk
 
     round_trip()
 
@@ -61,7 +62,7 @@ def test_other_objects_are_refused_with_their_index(echo, data, cause):
 
 
 def test_text_that_is_not_utf8_can_be_read_as_bytes(echo):
-    output = echo([b"ok", b"\xc3", b"\xa9"])
+    output = echo([b"ok", b"\xc3", b"\xa9"] * 30)
     with pytest.raises(InvalidArgumentError, match=r"index \[1\] is not UTF-8.*to_bytes"):
         output.numpy()
-    assert output.to_bytes().tolist() == [b"ok", b"\xc3", b"\xa9"]
+    assert output.to_bytes().tolist() == [b"ok", b"\xc3", b"\xa9"] * 30

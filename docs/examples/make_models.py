@@ -1,0 +1,15 @@
+"""Write the two small models that the manual uses. Needs `pip install onnx`."""
+
+import onnx
+
+MODELS = {
+    "model.onnx": """
+        double_it (float[batch, 4] x) => (float[batch, 4] y) { y = Add(x, x) }""",
+    "recurrent.onnx": """
+        running_sum (float[4] x, float[4] state_in) => (float[4] state_out) {
+            state_out = Add(state_in, x)
+        }""",
+}
+
+for name, graph in MODELS.items():
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]>{graph}'), name)

@@ -1,0 +1,77 @@
+"""Whole sequences at once. The C API moves one element at a time, so these loops are bare."""
+
+import ctypes
+import math
+from collections.abc import Sequence
+from ctypes import byref, sizeof
+from typing import Any
+
+import numpy as np
+
+from managed_ort._native import memory, tensors
+from managed_ort._native.api import allocator
+from managed_ort._native.functions import check, error_of, raw, untyped
+from managed_ort._native.handles import Handle
+from managed_ort._native.memory import Array
+from managed_ort._native.table import PTR
+
+_SEQUENCE = 2  # ONNX_TYPE_SEQUENCE
+
+
+def copy_arrays(arrays: Sequence[Array], code: int) -> Handle:
+    """A sequence of tensors that hold copies of the arrays, in memory of the runtime's own."""
+    members, data, sequence = (PTR * len(arrays))(), PTR(), Handle("value")
+    try:
+        for index, array in enumerate(arrays):
+            tensors.allocate_into(byref(members, index * sizeof(PTR)), array.shape, code)
+            check(raw.GetTensorMutableData(members[index], byref(data)))
+            if array.size:
+                memory.window(data.value or 0, array.shape, array.dtype)[...] = array
+        check(raw.CreateValue(members, len(arrays), _SEQUENCE, sequence.receiver))
+    finally:
+        any(map(raw.ReleaseValue, members))
+    return sequence
+
+
+def read_arrays(sequence: Handle, count: int, dtype: np.dtype[Any]) -> list[Array]:
+    """Copies of the numeric tensors in a sequence."""
+    get, release, reader = untyped.GetValue, untyped.ReleaseValue, tensors.Reader()
+    source, host, member, arrays = sequence._as_parameter_, allocator(), PTR(), []
+    for index in range(count):
+        try:
+            check(get(source, index, host, byref(member)))
+            _, shape, address = reader.read(member)
+            if math.prod(shape) * dtype.itemsize <= memory.SMALL_BYTES:
+                arrays.append(memory.window(address, shape, dtype).copy())
+            else:
+                arrays.append(memory.view(address, shape, dtype, Handle("value").take(member)))
+        finally:
+            release(member)
+            member.value = None
+    return arrays
+
+
+def read_map_values(sequence: Handle, rows: int, width: int) -> Array:
+    """The values of `rows` maps that hold `width` floats each, as a matrix.
+
+    Five calls a row is the least that the API allows, so the loop does nothing else.
+    """
+    get, get_data, release = untyped.GetValue, untyped.GetTensorMutableData, untyped.ReleaseValue
+    source, host = PTR.from_param(sequence.address), allocator()
+    row, values, data = PTR(), PTR(), ctypes.POINTER(ctypes.c_char)()
+    row_out, values_out, data_out = byref(row), byref(values), byref(data)
+    one_row, chunks = slice(4 * width), bytearray()
+    for index in range(rows):
+        try:
+            if status := (
+                get(source, index, host, row_out)
+                or get(row, 1, host, values_out)
+                or get_data(values, data_out)
+            ):
+                raise error_of(status)
+            chunks += data[one_row]  # type: ignore[arg-type]
+        finally:
+            release(values)
+            release(row)
+            row.value = values.value = None
+    return np.frombuffer(chunks, np.float32).reshape(rows, width)

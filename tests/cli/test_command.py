@@ -1,0 +1,156 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper
+
+from managed_ort.cli.main import main
+from tests import models
+from tests.models import floats, node, tensor
+from tests.support import linux_only, python
+
+HOSTILE = "y\x1b[2J\x9b\n\u202e"
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("two.onnx").write_bytes(models.sum_and_difference())
+    Path("counter.onnx").write_bytes(models.counter())
+    np.save("a=1.npy", floats(5, 7))
+    np.save("b.npy", floats(1, 2).astype(">f4"))
+    np.savez("both.npz", a=floats(5, 7), b=floats(1, 2))
+    np.save("pickled.npy", np.array([{}], object))
+    Path("both.json").write_text('{"a": [5, 7], "b": [1, 2]}', "utf-8-sig")
+    Path("twice.json").write_text('{"a": [5, 7], "a": [1, 2]}')
+    Path("cut.npz").write_bytes(Path("both.npz").read_bytes()[:99])
+
+
+@pytest.fixture
+def command(capsys):
+    def run(line, code=0):
+        try:
+            assert main(line.split()) == code
+        except SystemExit as stop:
+            assert stop.code == code  # noqa: PT017
+        out, errors = capsys.readouterr()
+        return errors if code else out
+
+    return run
+
+
+def test_inspect(command):
+    assert "Inputs:\n  a: float32[n]\n  b: float32[n]\nOutputs:" in command("inspect two.onnx")
+    report = json.loads(command("inspect two.onnx --json"))
+    assert list(report) == ["inputs", "outputs", "overridable_initializers", "model"]
+    assert (report["outputs"][0]["element_type"], report["outputs"][0]["shape"]) == (
+        "float32",
+        ["n"],
+    )
+
+
+def test_devices():
+    report = json.loads(python("-m", "managed_ort", "devices", "--json"))
+    assert Path(report["library"]).exists()
+    assert report["devices"][0]["provider"] == "CPUExecutionProvider" in report["providers"]
+
+
+@pytest.mark.parametrize("given", ["a=a=1.npy --input b=b.npy", "both.npz", "both.json"])
+def test_run_summarises(command, given):
+    printed = command(f"run two.onnx --threads 1 --provider cpu --input {given}")
+    assert printed == "sum: float32[2] = 6.0 9.0\ndifference: float32[2] = 4.0 5.0\n"
+
+
+def test_run_saves_and_a_failed_run_leaves_the_file_whole(command):
+    command("run two.onnx --input both.npz --output out.npz")
+    before = set(Path().iterdir())
+    command("run two.onnx --input a=b.npy --output out.npz", code=1)
+    assert set(Path().iterdir()) == before
+    with np.load("out.npz") as saved:
+        assert {name: saved[name].tolist() for name in saved} == {
+            "sum": [6, 9],
+            "difference": [4, 5],
+        }
+
+
+@pytest.mark.parametrize(
+    ("declared", "given", "saved"),
+    [
+        (models.tensor_type(TensorProto.BFLOAT16), [1.5], {"x": [1.5]}),
+        (models.tensor_type(models.STRING), ["é"], {"x": ["é"]}),
+        (models.sequence_type(), [[1], [2, 3]], {"x/0": [1], "x/1": [2, 3]}),
+        (models.map_type(), {"7": 2}, {"x/keys": [7], "x/values": [2]}),
+        (models.sequence_type(models.map_type()), [{"7": 2}], {"x/keys": [7], "x/values": [[2]]}),
+        (helper.make_optional_type_proto(models.tensor_type()), None, {}),
+    ],
+)
+def test_every_kind_of_result_is_shown_and_saved_without_pickle(command, declared, given, saved):
+    Path("m.onnx").write_bytes(models.pass_through(declared))
+    Path("x.json").write_text(json.dumps(given))
+    assert command("run m.onnx --input x=x.json").startswith("x: ")
+    command("run m.onnx --input x=x.json --output out.npz")
+    with np.load("out.npz") as archive:
+        assert {name: archive[name].tolist() for name in archive} == saved
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "cause"),
+    [
+        ("", 2, "COMMAND"),
+        ("bench two.onnx --dim n", 2, "dimension"),
+        ("bench two.onnx --dim m=2", 1, "unknown dimension 'm'"),
+        ("bench two.onnx --dim n=99999999999", 1, "too large"),
+        ("inspect absent.onnx", 1, "absent.onnx"),
+        ("inspect both.json", 1, "not an ONNX model"),
+        ("inspect two.onnx --provider cdua", 1, "did you mean 'cuda'"),
+        ("inspect two.onnx --device npu", 1, "no device"),
+        ("run two.onnx", 1, "missing inputs"),
+        ("run two.onnx --input b.npy", 1, "which input"),
+        ("run two.onnx --input A=b.npy", 1, "did you mean 'a'"),
+        ("run two.onnx --input a=absent.npy", 1, "absent.npy"),
+        ("run two.onnx --input a=pickled.npy", 1, "never loaded"),
+        ("run two.onnx --input cut.npz", 1, "cannot read"),
+        ("run two.onnx --input twice.json", 1, "twice"),
+        ("run two.onnx --input both.npz a=b.npy", 1, "twice"),
+        ("run two.onnx --input both.npz --output no/out.npz", 1, "--output"),
+        ("run two.onnx --input both.npz --timeout 0", 1, "timeout"),
+    ],
+)
+def test_a_mistake_gets_one_line(command, line, code, cause):
+    (message,) = command(line, code).splitlines()
+    assert cause in message
+
+
+def test_a_models_text_never_reaches_the_terminal_raw(command):
+    ends = [tensor("x", shape=[HOSTILE])], [tensor(HOSTILE, shape=[HOSTILE])]
+    model = models.proto([node("Neg", ["x"], [HOSTILE], name=HOSTILE)], *ends)
+    model.doc_string = HOSTILE + "\x7f"
+    Path("m.onnx").write_bytes(model.SerializeToString())
+    model.graph.node[0].op_type = HOSTILE
+    Path("bad.onnx").write_bytes(model.SerializeToString())
+    for printed in (
+        command("inspect m.onnx"),
+        command("inspect m.onnx --json"),
+        command("run m.onnx --input b.npy"),
+        command("bench m.onnx --seconds 0.01 --profile"),
+        command("inspect bad.onnx", code=1),
+    ):
+        assert printed.replace("\n", "").isprintable()
+
+
+def test_bench(command):
+    printed = command("bench two.onnx --dim n=8 --seconds 0.05 --profile")
+    for part in "Generated:  b [8]", "Load:", "p99", "runs/s", "  Add\n":
+        assert part in printed
+    assert "b [2]" in command("bench two.onnx --input a=b.npy --seconds 0.01")
+
+
+@linux_only
+def test_bench_shows_progress_on_a_terminal(monkeypatch):
+    controller, terminal = os.openpty()
+    with open(terminal, "w") as screen, open(controller, "rb", 0) as reader:  # noqa: PTH123
+        monkeypatch.setattr("sys.stderr", screen)
+        assert main(["bench", "counter.onnx", "--seconds", "0.3"]) == 0
+        assert b"of 0.3 s" in reader.read(999)

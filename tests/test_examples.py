@@ -1,0 +1,76 @@
+"""The examples, and every Python block in the README and the manual."""
+
+import re
+import wave
+
+import numpy as np
+import pytest
+
+from tests import real_models
+from tests.loading.test_webgpu import webgpu_environment
+from tests.support import ROOT, isolated, python
+
+EXAMPLES = ROOT / "docs" / "examples"
+PAGES = [
+    page
+    for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+    if "```python" in page.read_text("utf-8")
+]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A working directory with the manual's models."""
+    path = tmp_path_factory.mktemp("manual")
+    python(EXAMPLES / "make_models.py", cwd=path)
+    return path
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_runs_and_prints_what_it_says(page, folder):
+    script = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
+    env = webgpu_environment() if page.name == "device-memory.md" else None
+    printed = python("-W", "error", "-c", script, cwd=folder, env=env)
+    assert printed.splitlines() == re.findall(r"print\(.*\)  # (.*)", script)
+
+
+def test_quickstart(tmp_path):
+    printed = python(EXAMPLES / "quickstart.py", cwd=tmp_path)
+    assert printed.startswith("input  float_input: float32[3, 2]\n")
+    assert len(re.findall(r"class \d, probability", printed)) == 3
+
+
+def test_streaming_silence(tmp_path):
+    with wave.open(str(tmp_path / "quiet.wav"), "wb") as file:
+        file.setparams((1, 2, 16_000, 0, "NONE", ""))
+        file.writeframes(bytes(32_000))
+    printed = python(EXAMPLES / "stream_vad.py", real_models.silero(), tmp_path / "quiet.wav")
+    assert printed == "0.00 s silence\n"
+
+
+def test_dask_scoring(folder):
+    printed = python(EXAMPLES / "dask_scoring.py", "model.onnx", cwd=folder)
+    assert printed == "mean score 2.0\nsessions per worker 1 1\n"
+
+
+def test_the_embedding_service():
+    serve_and_ask(model=real_models.minilm(), vocabulary=real_models.minilm("tokenizer.json"))
+
+
+@isolated
+async def serve_and_ask(model, vocabulary):
+    from aiohttp.test_utils import TestClient, TestServer
+
+    from docs.examples.embedding_service import SESSION, make_app
+
+    app = make_app(model, vocabulary, timeout=60)
+    async with TestClient(TestServer(app, host="127.0.0.1")) as client:
+        reply = await client.post("/embed", json=["a small cat", "a kitten", "tax law in 1990"])
+        cat, kitten, tax = np.array(await reply.json())
+        assert cat @ kitten > 0.6 > 0.2 > cat @ tax
+        assert (await client.post("/embed", json=[1])).status == 400
+    assert app[SESSION].closed
+    async with TestClient(
+        TestServer(make_app(model, vocabulary, 0.001), host="127.0.0.1")
+    ) as client:
+        assert (await client.post("/embed", json=["word " * 300] * 64)).status == 503

@@ -1,0 +1,67 @@
+import inspect
+import pickle
+
+import pytest
+
+import managed_ort
+from tests.support import ROOT, python
+
+EXPORTS = """
+    CancellationToken CoreMLProvider CpuProvider CudaProvider Device DevicePolicy DeviceType
+    DirectMLProvider DisposableNamedOnnxValue ExecutionMode ForkError GraphOptimization
+    InferenceSession InvalidArgumentError InvalidModelError InvalidTypeError IoBinding LibraryError
+    LogLevel ModelMetadata ModelNotFoundError NamedOnnxValue NamedProvider
+    NativeOrtValueCollectionOwner NnapiProvider NodeMetadata ObjectDisposedError OnnxRuntimeError
+    OnnxValueType OpenVINOProvider OrtEnv OrtValue OrtValueTensor Pin PreparedRun Provider
+    ProviderUnavailableError RunCancelledError RunOptions RunResults RunTimeoutError SessionOptions
+    Spinning TensorElementType TensorRTProvider ThreadPoolOptions WebGpuProvider XnnpackProvider
+    compile_model live_handles select_devices
+"""
+
+USER_PROGRAM = """
+from typing import assert_type
+
+import numpy as np
+from numpy.typing import NDArray
+
+import managed_ort as mo
+
+options = mo.SessionOptions(providers=[mo.CudaProvider(device_id=1), "cpu"], log_level="info")
+with mo.InferenceSession("model.onnx", options) as session:
+    with session.run({"x": np.ones(3)}, options=mo.RunOptions(tag="a")) as results:
+        assert_type(results["y"].as_tensor(np.float32).numpy(), NDArray[np.float32])
+        assert_type([output.name for output in results], list[str])
+        assert_type(mo.OrtValueTensor(results.take("y"), np.int64), mo.OrtValueTensor[np.int64])
+    session.prepare([mo.NamedOnnxValue("x", [1])]).inputs["x"] = [2]
+mo.SessionOptions(intra_op_threads="2")  # type: ignore[arg-type]
+mo.SessionOptions(threads=2)  # type: ignore[call-arg]
+mo.NamedProvider("QNN", options={"backend_type": "htp"})
+"""
+
+
+def test_the_exported_names():
+    assert sorted(managed_ort.__all__) == EXPORTS.split()
+
+
+@pytest.mark.parametrize("name", managed_ort.__all__)
+def test_each_name_and_its_members_have_docstrings(name):
+    exported = getattr(managed_ort, name)
+    assert exported.__doc__
+    for member, value in vars(exported).items():
+        if not member.startswith("_") and (inspect.isroutine(value) or isinstance(value, property)):
+            assert getattr(exported, member).__doc__, member
+
+
+@pytest.mark.parametrize("name", [name for name in managed_ort.__all__ if name.endswith("Error")])
+def test_errors_share_a_base_and_pickle(name):
+    error = getattr(managed_ort, name)("why")
+    error.code = 7
+    twin = pickle.loads(pickle.dumps(error))
+    assert isinstance(twin, managed_ort.OnnxRuntimeError)
+    assert (type(twin), str(twin), twin.code) == (type(error), "why", 7)
+
+
+def test_a_typed_program_passes_strict_checking(tmp_path):
+    (tmp_path / "program.py").write_text(USER_PROGRAM)
+    checker = ["-m", "mypy", "--strict", "--follow-imports=silent", "program.py"]
+    assert "Success" in python(*checker, cwd=tmp_path, env={"MYPYPATH": str(ROOT)})
