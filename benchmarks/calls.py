@@ -99,6 +99,8 @@ def stream():
 
 
 def heavy():
+    with both(real_models.silero(), 1) as sessions:
+        yield race("run, Silero VAD", None, *runners(*sessions, real_models.silero_feed()))
     for name, model, feed in (
         ("MiniLM, 128 tokens", real_models.minilm(), real_models.minilm_feed(128)),
         ("Piper", real_models.piper(), real_models.piper_feed()),
@@ -135,6 +137,40 @@ def classifier():
             lambda: [output.to_python() for output in ours.run(feed)],
             lambda: theirs.run(None, feed),
         )
+
+
+def other_calls():
+    """Calls that no plan serves, on models so small that ctypes' cost for each C call shows."""
+    model, feed = relu()
+    with both(model, 1) as (ours, theirs), ours.create_io_binding() as binding:
+        yield race("run, 320 KB tensor", None, *runners(ours, theirs, relu((5000, 16))[1]))
+        yield race(
+            "run, 1,000 rows as lists",
+            None,
+            *runners(ours, theirs, {"x": noise(1000, 16).tolist()}),
+        )
+        official, out = runners(ours, theirs, feed)[1], {"y": noise(1, 16)}
+        binding.bind_input("x", feed["x"])
+        for name, call in (
+            ("run with a timeout", lambda: ours.run(feed, timeout=1)),
+            ("run with out=", lambda: ours.run(feed, out=out)),
+            ("IoBinding.run against run", binding.run),
+        ):
+            yield race(f"{name}, Relu", None, lambda call=call: call()[0].numpy(), official)
+    yield race(
+        "OrtValue.from_numpy",
+        None,
+        lambda: OrtValue.from_numpy(feed["x"]).numpy(),
+        lambda: onnxruntime.OrtValue.ortvalue_from_numpy(feed["x"]).numpy(),
+    )
+    with both(models.unary("Identity", models.STRING), 1) as sessions:
+        yield race(
+            "one string in and out", None, *runners(*sessions, {"x": np.array(["a"], object)})
+        )
+    with both(models.identity(models.sequence_type()), 1) as (ours, theirs):
+        many = {"x": [noise(8)] * 1000}
+        sides = lambda: ours.run(many)[0].to_python(), lambda: theirs.run(None, many)[0]
+        yield race("a sequence of 1,000 tensors in and out", None, *sides)
 
 
 def busy_thread():
@@ -196,6 +232,7 @@ GROUPS = [
     heavy,
     strings,
     classifier,
+    other_calls,
     busy_thread,
     concurrent,
 ]

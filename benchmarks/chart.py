@@ -2,16 +2,23 @@
 
 import matplotlib.pyplot as plt
 
+LONGEST = 10  # a longer bar is cut, and keeps its label
+
 
 def draw(rows, path):
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "chart", "font.size": 9})
     figure, axes = plt.subplots(figsize=(8, 0.23 * len(rows) + 0.9), layout="constrained")
     colours = ["#2a7ab0" if row.ratio >= 1 else "#c8553d" for row in rows]
-    axes.barh([row.name for row in rows], [row.ratio - 1 for row in rows], left=1, color=colours)
+    axes.barh(
+        [row.name for row in rows],
+        [min(row.ratio, LONGEST) - 1 for row in rows],
+        left=1,
+        color=colours,
+    )
     for place, row in enumerate(rows):
-        axes.text(max(row.ratio, 1) * 1.04, place, f"{row.ratio:.2f}x", va="center")
-    ticks = [0.25, 0.5, 1, 2, 4, 8]
-    axes.set(xscale="log", xlim=(0.2, 14), ylim=(len(rows) - 0.4, -0.6))
+        axes.text(min(max(row.ratio, 1), LONGEST) * 1.04, place, f"{row.ratio:.2f}x", va="center")
+    ticks = [0.125, 0.25, 0.5, 1, 2, 4, 8]
+    axes.set(xscale="log", xlim=(0.09, 17), ylim=(len(rows) - 0.4, -0.6))
     axes.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
     axes.set_xlabel("Against the official binding (right of 1x is better)")
     axes.minorticks_off()

@@ -99,10 +99,10 @@ class InferenceSession(SessionUser[Engine]):
             timeout: Seconds after which the run raises `RunTimeoutError`.
         """
         try:
-            engine = self._held
+            engine: Engine | None = self._held
             # The commonest call goes straight to its plan, which saves a twentieth of a small run.
             if (
-                type(engine) is Engine
+                engine
                 and output_names is None
                 and out is None
                 and options is None
@@ -192,7 +192,7 @@ class InferenceSession(SessionUser[Engine]):
         return type(self), (self._path, self._options)
 
     def __del__(self, warn: Any = warnings.warn) -> None:  # modules may be gone at exit
-        if type(getattr(self, "_held", None)).__name__ == "Engine":
+        if getattr(self, "_held", None):
             warn(f"unclosed {self!r}", ResourceWarning, source=self)
 
     def _forked(self) -> None:

@@ -57,7 +57,7 @@ class Handle:
         return ctypes.byref(self._as_parameter_)
 
     def take(self, cell: ctypes.c_void_p) -> "Handle":
-        """Move a bare pointer in. An interrupt between the two steps leaks; it cannot free twice."""
+        """Move a bare pointer in. An interrupt in between would leak it, never free it twice."""
         cell.value, self._as_parameter_.value = None, cell.value
         return self
 

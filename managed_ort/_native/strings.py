@@ -13,7 +13,7 @@ from managed_ort._native.table import CHARS
 
 def fill(tensor: Handle, strings: list[bytes]) -> None:
     pointers = (CHARS * len(strings))()
-    pointers[:] = strings
+    pointers[:] = strings  # type: ignore[assignment]
     check(raw.FillStringTensor(tensor, pointers, len(strings)))
     for index, string in enumerate(strings):
         if 0 in string:  # where FillStringTensor stopped

@@ -71,13 +71,15 @@ class IoBinding(SessionUser[_Bound]):
     def synchronize(self) -> None:
         """Wait for the devices that hold bound values, as after writing to one from outside."""
         engine, inputs, outputs = self._use()
+        session, providers = engine.model.session, engine.model.providers
         with process.native_work():
-            native = api.CreateIoBinding(engine.model.session, keeps=engine.model.session)
+            native = api.CreateIoBinding(session, keeps=session)
             for name, value in inputs.copy().items():
-                if device_of(value):
+                if (place := device_of(value)) and place.provider in providers:
                     api.BindInput(native, name, value.handle)
             for name, target in outputs.copy().items():
-                if place := target if isinstance(target, Device) else device_of(target):
+                place = target if isinstance(target, Device) else device_of(target)
+                if place and place.provider in providers:
                     api.BindOutputToDevice(native, name, device_memory.memory_info(place))
             api.SynchronizeBoundInputs(native)
             api.SynchronizeBoundOutputs(native)

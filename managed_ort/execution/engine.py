@@ -53,7 +53,7 @@ class Engine:
         names = None if output_names is None else naming.names_of(output_names)
         feed = inputs if type(inputs) is dict else naming.feed_of(inputs)
         limits = None if options is None and timeout is None else self.limits(options, timeout)
-        if out is None and (plan := self.recent) and plan.route.asked == names:
+        if out is None and (plan := self.recent) and plan.route.asked == names and not plan.failed:
             results = plan.run(feed, limits)
             if results is not None:
                 return results

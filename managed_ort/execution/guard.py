@@ -65,11 +65,15 @@ def _run(invoke: Invoke, switch: Switch) -> int | None:
         process.in_flight[thread] = switch
         if thread == process.main_thread:
             watching = watcher()
-            # Python looks for signals after a call, but not after unpacking. A plain call could
-            # be interrupted before its result is stored, and lose the application's descriptor.
-            (displaced,) = map(set_wakeup_fd, (watching.wakeup_fd,))
-            if displaced != watching.wakeup_fd:
-                watching.displaced_fd = displaced
+            try:
+                # Python looks for signals after a call, but not after unpacking. A plain call
+                # could be interrupted before its result is stored, and lose the descriptor.
+                (displaced,) = map(set_wakeup_fd, (watching.wakeup_fd,))
+            except ValueError:  # an embedded interpreter, whose signals go to another thread
+                process.main_thread = None
+            else:
+                if displaced != watching.wakeup_fd:
+                    watching.displaced_fd = displaced
         elif process.exiting:
             raise SystemExit  # ends a daemon thread quietly
         started = time.perf_counter_ns()
@@ -79,6 +83,8 @@ def _run(invoke: Invoke, switch: Switch) -> int | None:
         try:
             if displaced is not None:
                 set_wakeup_fd(displaced)
+        except (OSError, ValueError):  # the application had closed it
+            set_wakeup_fd(-1)
         finally:
             process.in_flight.pop(thread, None)
     if status or records or switch.reason:

@@ -19,6 +19,7 @@ from managed_ort.values.payload import Payload
 from managed_ort.values.results import RunResults
 
 MOST_BYTES = 256 * 1024  # of inputs, and again of outputs
+_TINY_BYTES = 256
 
 
 class Plan:
@@ -38,7 +39,7 @@ class Plan:
         self.route, self.failed = route, False
         self._inputs = [array.copy() for array in inputs]
         self._expected = [
-            (node.name, buffer.dtype, buffer.shape, buffer)
+            (node.name, buffer.dtype, buffer.shape, buffer, _as_bytes(buffer))
             for node, buffer in zip(route.inputs, self._inputs, strict=True)
         ]
         predicted = _predicted(route, outputs)
@@ -71,9 +72,10 @@ class Plan:
         except AttributeError:
             return None
         try:
-            if len(feed) != len(self._expected):
+            expected = self._expected
+            if len(feed) != len(expected):
                 return None
-            for name, dtype, shape, buffer in self._expected:
+            for name, dtype, shape, buffer, tiny in expected:
                 array: Any = feed.get(name)
                 if type(array) is not ndarray and not (
                     isinstance(array, ValueOwner) and type(array := array._held) is ndarray
@@ -81,7 +83,10 @@ class Plan:
                     return None
                 if array.shape != shape or (array.dtype is not dtype and array.dtype != dtype):
                     return None
-                buffer[...] = array
+                if tiny is None:
+                    buffer[...] = array
+                else:
+                    tiny[:] = array.tobytes()
             for at, free_count in self._free_counts:
                 if getrefcount(self._leased[at]) != free_count:
                     fixed = self._copying
@@ -89,8 +94,10 @@ class Plan:
             quick = fixed.quick
             if quick is None or limits:
                 fixed.fire(limits)
-            elif status := quick[0](*quick[1]):
-                raise error_of(status)
+            else:
+                function, arguments = quick
+                if status := function(*arguments):
+                    raise error_of(status)
             results = RunResults()
             outputs: list[DisposableNamedOnnxValue]
             results._positions = self.route.positions
@@ -114,6 +121,11 @@ class Plan:
             if self._some_unpredicted:
                 fixed.call.release()
             self._idle = True
+
+
+def _as_bytes(buffer: Array) -> memoryview | None:
+    """For a tiny buffer, two plain copies take less time than numpy takes to set up one."""
+    return buffer.reshape(-1).view("u1").data if buffer.nbytes <= _TINY_BYTES else None
 
 
 def _predicted(route: Route, outputs: Sequence[Payload]) -> list[Array | None]:

@@ -146,9 +146,7 @@ class PreparedRun(SessionUser[_Step]):
 
     def run(self, *, options: RunOptions | None = None, timeout: float | None = None) -> None:
         """Run once, then feed each carried output to its input. A failed run carries nothing."""
-        step = self._held
-        if type(step) is not _Step:
-            step = self._use()
+        step = self._held or self._use()
         try:
             step.run(
                 None

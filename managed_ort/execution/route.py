@@ -66,6 +66,8 @@ class Route:
             data = feed[node.name]
             if not (type(data) is np.ndarray and data.dtype is dtype and data.flags.carray):
                 data = naming.convert_input(data, node)
+                if not self._reaches(device_of(data)):
+                    data = device_memory.copy_to(data, None)
             payloads.append(data)
         return payloads
 
@@ -127,8 +129,15 @@ class Route:
         contradicts the declared shape, even when that is wrong.
         """
         node = self.outputs[position]
-        fits = isinstance(target, Device) or _fits(target.shape, node)
-        return fits and node.name not in self._input_names
+        if node.name in self._input_names:
+            return False
+        if isinstance(target, Device):
+            return self._reaches(target)
+        return _fits(target.shape, node) and self._reaches(device_of(target))
+
+    def _reaches(self, device: Device | None) -> bool:
+        """A session would take the memory of a provider that it lacks for host memory."""
+        return device is None or device.provider in self.model.providers
 
     def _aim(self, call: Call, targets: Mapping[int, Target]) -> guard.Invoke:
         places = {}

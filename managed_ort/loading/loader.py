@@ -55,6 +55,9 @@ def load(source: Source, options: SessionOptions) -> Model:
 
 def check(source: Source, options: SessionOptions) -> None:
     """Refuse what the options forbid, before the runtime sees the model."""
+    saved = Path(options.optimized_model_path or "")
+    if source.path and saved.is_file() and saved.samefile(source.path):
+        raise InvalidArgumentError(f"optimized_model_path would overwrite {source} itself")
     if source.ort_format:
         if options.shared_initializers:
             raise InvalidArgumentError("shared_initializers need a model in the ONNX format")

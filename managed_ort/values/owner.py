@@ -24,6 +24,10 @@ class Ended:
     def __init__(self, reason: str, error: type[OnnxRuntimeError] = ObjectDisposedError) -> None:
         self.reason, self.error = reason, error
 
+    def __bool__(self) -> bool:
+        """False, so that a hot path can skip a call with `self._held or self._use()`."""
+        return False
+
 
 CLOSED = Ended("was closed")
 MOVED = Ended("was moved to another owner; use that one")

@@ -40,9 +40,7 @@ class RunResults(Owner[list[DisposableNamedOnnxValue]], Sequence[DisposableNamed
     @overload
     def __getitem__(self, key: slice) -> list[DisposableNamedOnnxValue]: ...
     def __getitem__(self, key: int | str | slice) -> object:
-        outputs = self._held
-        if type(outputs) is not list:
-            outputs = self._use()
+        outputs = self._held or self._use()
         if not isinstance(key, str):
             return outputs[key]
         try:
@@ -54,22 +52,23 @@ class RunResults(Owner[list[DisposableNamedOnnxValue]], Sequence[DisposableNamed
         return len(self._positions)
 
     def __iter__(self) -> Iterator[DisposableNamedOnnxValue]:
-        outputs = self._held
-        return iter(outputs if type(outputs) is list else self._use())
+        return iter(self._held or self._use())
 
     def __contains__(self, item: object) -> bool:
         return item in (self._positions if isinstance(item, str) else self._use())
 
     def __enter__(self) -> Self:
-        if type(self._held) is not list:
+        if not self._held:
             self._use()
         return self
 
     def __exit__(self, _type: object, _error: object, _traceback: object) -> None:
         outputs = self._held
-        if type(outputs) is list:
-            for output in outputs[::-1] if len(outputs) > 1 else outputs:
-                output._held = CLOSED
+        if outputs:
+            at = len(outputs)
+            while at:  # a third of the cost of `reversed`
+                at -= 1
+                outputs[at]._held = CLOSED
         self._held = CLOSED
 
     def __repr__(self) -> str:

@@ -108,7 +108,7 @@ def test_a_verbose_log_neither_deadlocks_nor_outlives_the_interpreter():
         ),
         (
             {
-                f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list": f"{n % 4},{n % 4 + 4}"
+                f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list": f"core {n % 4}"
                 for n in range(8)
             },
             4,

@@ -116,6 +116,19 @@ def test_the_applications_handler_and_wakeup_fd_still_get_the_signal():
 
 @linux_only
 @isolated
+def test_a_stale_wakeup_fd_does_not_fail_a_run():
+    with InferenceSession(models.counter()) as session:
+        assert counts(session)
+        reader, writer = socket.socketpair()
+        with reader, writer:
+            writer.setblocking(False)
+            signal.set_wakeup_fd(writer.fileno())
+        assert counts(session)
+    assert signal.set_wakeup_fd(-1) == -1
+
+
+@linux_only
+@isolated
 def test_an_interrupt_at_any_point_corrupts_nothing():
     def interrupt(_, frame):
         if armed and "managed_ort" in frame.f_globals.get("__name__", ""):

@@ -81,7 +81,12 @@ def test_a_child_reopens_a_path_and_is_told_about_the_rest(path, shared_pool):
     in_fork(child)
     assert score(session) == score(from_bytes) == score(unused) == 256
     path.write_bytes(models.neg())
-    in_fork(lambda: pytest.raises(ForkError, score, session).match("has changed"))
+
+    def late_child():
+        with pytest.raises(ForkError, match="has changed"):
+            score(session)
+
+    in_fork(late_child)
 
 
 @linux_only

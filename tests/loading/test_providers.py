@@ -93,9 +93,7 @@ def use_the_gpu_build():
     logging.getLogger("managed_ort").addFilter(lambda record: logged.append(record.getMessage()))
     assert "CUDAExecutionProvider" in mo.OrtEnv.instance().providers
     for options in {"providers": "cuda"}, {"providers": ["trt", "cuda"]}:
-        with pytest.raises(
-            ProviderUnavailableError, match="CUDAExecutionProvider failed to load: ."
-        ):
+        with pytest.raises(ProviderUnavailableError, match="CUDAExecutionProvider failed to load"):
             providers_with(SessionOptions(**options))
     assert providers_with(SessionOptions(providers=["trt", "cuda", "cpu"])) == (CPU,)
     skipped = [line.split()[3] for line in logged if line.startswith("skipped")]

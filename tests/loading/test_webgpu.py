@@ -110,6 +110,19 @@ def test_an_input_that_is_an_output_can_stay_on_the_device():
 
 
 @on_webgpu
+def test_a_cpu_session_never_takes_device_memory_for_its_own():
+    x = OrtValue.from_numpy(X).to("webgpu")
+    y = OrtValue.empty((8, 8), np.float32, "webgpu")
+    with InferenceSession(MODEL) as cpu, cpu.create_io_binding() as bound:
+        cpu.run({"x": x}, out={"y": y})
+        close_to(y, X @ W)
+        bound.bind_input("x", x)
+        bound.bind_output("y", device=x.device)
+        bound.synchronize()
+        close_to(bound.run().take("y"), X @ W)
+
+
+@on_webgpu
 def test_threads_share_the_device():
     def work(scale):
         for _ in range(20):

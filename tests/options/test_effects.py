@@ -75,8 +75,8 @@ def test_run_options_reach_the_log(open_model, caplog):
         with pytest.raises(OnnxRuntimeError, match="broadcast"):  # which is a debug record too
             session.run({"a": [1, 2], "b": [1, 2, 3]}, options=options)
     assert {record.ort_log_id for record in caplog.records} == {"request 7"}
+    config = {"memory.enable_memory_arena_shrinkage": "nonsense"}
     with pytest.raises(InvalidArgumentError, match="nonsense"):
-        config = {"memory.enable_memory_arena_shrinkage": "nonsense"}
         session.run({"a": [1], "b": [1]}, options=RunOptions(config=config, log_verbosity=1))
 
 
@@ -90,6 +90,13 @@ def test_graph_optimization(open_model, tmp_path):
     model = models.build(nodes, [tensor("x")], [tensor("y")])
     assert saved_operators(open_model, tmp_path, model) == ["Neg"]
     assert len(saved_operators(open_model, tmp_path, model, graph_optimization="disabled")) == 2
+
+
+def test_the_optimised_model_never_replaces_its_source(open_model, tmp_path):
+    (tmp_path / "m.onnx").write_bytes(models.neg())
+    (tmp_path / "link.onnx").symlink_to("m.onnx")
+    with pytest.raises(InvalidArgumentError, match="overwrite"):
+        open_model(tmp_path / "m.onnx", optimized_model_path=tmp_path / "link.onnx")
 
 
 def test_cast_chain_elimination(open_model):

@@ -261,11 +261,11 @@ def test_a_named_value_is_frozen_and_owns_nothing(open_model):
 
 
 def test_a_stored_error_does_not_keep_the_session():
-    with nothing_left():
-        with InferenceSession(models.neg()) as session:
-            with pytest.raises(InvalidArgumentError) as stored:
-                session.run({"x": np.ones((2, 2), np.float32)})
-        assert stored.value.code == 2
+    session = InferenceSession(models.neg())
+    with pytest.raises(InvalidArgumentError) as stored:
+        session.run({"x": np.ones((2, 2), np.float32)})
+    session.close()
+    assert (stored.value.code, live_handles()["session"]) == (2, 0)
 
 
 @isolated
