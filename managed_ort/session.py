@@ -1,18 +1,22 @@
 """InferenceSession: a model, opened and ready to run."""
 
+import threading
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
+import attrs
+
 from managed_ort._native import memory
-from managed_ort.errors import ForkError, InvalidArgumentError, InvalidTypeError, let_go
+from managed_ort.errors import ForkError, InvalidArgumentError, InvalidTypeError, let_go, listing
 from managed_ort.execution.binding import IoBinding
 from managed_ort.execution.dependents import SessionUser
 from managed_ort.execution.engine import Engine
 from managed_ort.execution.naming import Inputs, OutputNames
 from managed_ort.execution.prepared import PreparedRun
 from managed_ort.loading import loader
+from managed_ort.loading.files import Version
 from managed_ort.loading.source import ModelLike, read_source
 from managed_ort.metadata.model import ModelMetadata
 from managed_ort.metadata.node import NodeMetadata
@@ -32,18 +36,23 @@ class InferenceSession(SessionUser[Engine]):
         options: Providers, threads and everything else that is settled while loading.
     """
 
+    def __new__(cls, model: object = None, options: object = None, **others: object) -> Self:
+        if others:  # such as the official binding's `providers`
+            raise InvalidTypeError(f"unknown {listing(others)}; settings go in a SessionOptions")
+        return super().__new__(cls)
+
     def __init__(self, model: ModelLike, options: SessionOptions | None = None) -> None:
         self._held = CLOSED
         self._options = session_options(options)
         source = read_source(model, self._options)
-        self._path, self._file_version = source.path, _version_of(source.path)
+        self._path, self._version = source.path, Version.of(source)
         try:
             loaded = loader.load(source, self._options)
         except BaseException as error:
             let_go(error)
             raise
         self._description, self._providers = loaded.description, loaded.providers
-        super().__init__(Engine(loaded))
+        self._hold(Engine(loaded))
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -197,16 +206,15 @@ class InferenceSession(SessionUser[Engine]):
 
     def _forked(self) -> None:
         self._held = None  # still open, and loaded again on first use
+        self._reopening = threading.Lock()
 
     def _use(self) -> Engine:
-        engine = self._held
-        if type(engine) is Engine:
-            return engine
-        if engine is None:
-            reopened = self._reopen()
-            if self._held is None:  # unless another thread closed or reopened it meanwhile
-                self._held = reopened
-        return super()._use()
+        if self._held is None:
+            with self._reopening:
+                reopened = self._held is None and self._reopen()
+                if self._held is None:  # unless another thread closed it meanwhile
+                    self._held = reopened
+        return self._held or super()._use()
 
     def _reopen(self) -> Engine:
         if self._path is None:
@@ -214,13 +222,8 @@ class InferenceSession(SessionUser[Engine]):
                 "this session was opened from bytes before a fork. Open it from a path, which a "
                 "child reopens by itself, or open it in the child."
             )
-        if _version_of(self._path) != self._file_version:
-            raise ForkError(f"{self._path} has changed since the parent opened it; open it again")
-        return Engine(loader.load(read_source(self._path, self._options), self._options))
-
-
-def _version_of(path: Path | None) -> tuple[int, ...] | None:
-    if path is None or not path.exists():
-        return None
-    status = path.stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns
+        options = attrs.evolve(self._options, optimized_model_path=None)  # the parent's file
+        source = read_source(self._path, options)
+        if not self._version.still_holds(source):
+            raise ForkError(f"{source} has changed since the parent opened it; open it again")
+        return Engine(loader.load(source, options))

@@ -116,7 +116,7 @@ def test_every_case_is_right_unless_the_engine_is_wrong():
                 assert engine_is_at_fault(case, feed, runs[0]), case.name
                 assert isinstance(runs[0], Exception) or not agree(runs[0], list(wanted)), case.name
             del runs
-    assert right > 1500
+    assert right > 1000  # an older runtime loads fewer
     if OrtEnv.instance().version.startswith("1.32."):
         assert right == 1790
         kinds = [kind for kind in ENGINE_FAULTS for name in wrong if re.fullmatch(kind, name[5:])]

@@ -71,9 +71,6 @@ FUNCTIONS = {
     "GetAllocatorWithDefaultOptions": Function(78, (Out(PTR),)),
     "AllocatorFree": Function(76, (PTR, PTR)),
     "CreateCpuMemoryInfo": Function(69, (INT, INT, Out(PTR))),
-    "MemoryInfoGetId": Function(72, (PTR, Out(INT))),
-    "MemoryInfoGetDeviceType": Function(225, (PTR, Out(INT)), None),
-    "MemoryInfoGetVendorId": Function(322, (PTR,), U32),
     "GetKeyValuePairs": Function(298, (PTR, Out(PTR), Out(PTR), Out(SIZE)), None),
     # Environment
     "CreateEnvWithCustomLogger": Function(4, (PTR, PTR, INT, TEXT, Out(PTR)), blocks=True),
@@ -198,7 +195,6 @@ FUNCTIONS = {
     "CreateTensorWithDataAsOrtValue": Function(49, (PTR, PTR, SIZE, PTR, SIZE, INT, PTR)),
     "GetTensorElementTypeAndShapeDataReference": Function(414, (PTR, PTR, PTR, PTR)),
     "GetTensorMutableData": Function(51, (PTR, PTR)),
-    "GetTensorMemoryInfo": Function(194, (PTR, Out(PTR))),
     "FillStringTensor": Function(52, (PTR, PTR, SIZE)),
     "GetResizedStringTensorElementBuffer": Function(252, (PTR, SIZE, SIZE, Out(PTR))),
     "GetStringTensorDataLength": Function(53, (PTR, Out(SIZE))),

@@ -1,5 +1,6 @@
 """Making and reading native tensors. `code` is an ONNXTensorElementDataType."""
 
+import contextlib
 import ctypes
 import functools
 import struct
@@ -7,11 +8,13 @@ from collections.abc import Callable
 from ctypes import byref
 
 from managed_ort._native.api import allocator, host_memory
-from managed_ort._native.functions import bind, check, error_of, untyped
+from managed_ort._native.functions import bind, check, error_of, raw, untyped
 from managed_ort._native.handles import Handle
 from managed_ort._native.memory import Array, Shape, pointer_to
 from managed_ort._native.table import I64, INT, PTR, SIZE
+from managed_ort.errors import InvalidTypeError, OnnxRuntimeError
 
+_RENUMBERED = (24, 25, 26)
 _Dimensions = ctypes.POINTER(I64)
 
 
@@ -27,7 +30,7 @@ def allocate_into(receiver: object, shape: Shape, code: int, device: int | None 
     if device:  # which may wait
         create, source = bind("CreateTensorAsOrtValue", blocks=True, typed=False), PTR(device)
     pack, rank = _dimensions(len(shape))
-    check(create(source, pack(*shape), rank, code, receiver))
+    check(create(source, pack(*shape), rank, _creating(code), receiver))
 
 
 @functools.lru_cache(maxsize=256)
@@ -36,12 +39,33 @@ def _dimensions(rank: int) -> tuple[Callable[..., bytes], object]:
     return struct.Struct(f"{rank}q").pack, SIZE.from_param(rank)
 
 
+@functools.cache
+def _creating(code: int) -> int:
+    """The number that creates a type. Some releases take the file format's for the last three."""
+    if code not in _RENUMBERED:
+        return int(code)
+    for candidate in _RENUMBERED:
+        scalar = Handle("value")
+        with contextlib.suppress(OnnxRuntimeError):
+            check(raw.CreateTensorAsOrtValue(allocator(), None, 0, candidate, scalar.receiver))
+            if read(scalar)[0] == code:
+                return candidate
+    del scalar
+    raise InvalidTypeError(f"this release of ONNX Runtime has no tensors of {code}")
+
+
 def wrap_into(receiver: object, array: Array, code: int) -> None:
     """Make a tensor over a contiguous array's memory. The caller keeps the array alive."""
     shape = array.shape
     pack, rank = _dimensions(len(shape))
     status = untyped.CreateTensorWithDataAsOrtValue(
-        host_memory(), pointer_to(array), SIZE(array.nbytes), pack(*shape), rank, code, receiver
+        host_memory(),
+        pointer_to(array),
+        SIZE(array.nbytes),
+        pack(*shape),
+        rank,
+        _creating(code),
+        receiver,
     )
     if status:
         raise error_of(status)

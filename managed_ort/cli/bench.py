@@ -4,6 +4,7 @@ import argparse
 import array
 import collections
 import json
+import math
 import sys
 import tempfile
 import time
@@ -32,8 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "--dim",
-        action="extend",
-        nargs="+",
+        action="append",
         default=[],
         type=dimension,
         metavar="NAME=N",
@@ -91,8 +91,8 @@ def _generate(
 ) -> dict[str, Any]:
     nodes = session.input_metadata.values()
     known = {size for node in nodes for size in node.shape or () if isinstance(size, str)}
-    for name in sizes.keys() - known:
-        raise InvalidArgumentError(f"--dim: {unknown_name('dimension', name, sorted(known))}")
+    if unknown := sizes.keys() - known:
+        raise InvalidArgumentError(unknown_name("dimension", min(unknown), sorted(known)))
     for node in nodes:  # generated inputs must agree with the given ones
         if node.name in given and node.shape:
             data = given[node.name]
@@ -110,7 +110,7 @@ def _example(node: NodeMetadata, sizes: dict[str, int]) -> Any:
     if node.value_type is not OnnxValueType.TENSOR or node.shape is None or node.dtype is None:
         raise InvalidArgumentError(f"cannot generate {node}; give it with --input")
     shape = [size if isinstance(size, int) else sizes.get(size or "", 1) for size in node.shape]
-    if np.prod(shape, dtype=object) > _MOST_GENERATED_ELEMENTS:
+    if math.prod(size or 1 for size in shape) > _MOST_GENERATED_ELEMENTS:
         raise InvalidArgumentError(f"{node} is too large to generate as {shape}")
     if "float" in node.dtype.name:
         return np.random.default_rng(0).random(shape, np.float32).astype(node.dtype, copy=False)

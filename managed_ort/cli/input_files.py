@@ -2,8 +2,7 @@
 
 import io
 import json
-import zipfile
-import zlib
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ def read_inputs(specifications: Iterable[str], session: InferenceSession) -> dic
     pairs: list[tuple[str, Any]] = []
     for specification in specifications:
         name, file = _split(specification, nodes)
-        data = _read(Path(file).expanduser())
+        data = _read(Path(os.path.expanduser(file)))
         if name is not None:
             pairs.append((name, data))
         elif isinstance(data, dict):
@@ -48,7 +47,7 @@ def _read(file: Path) -> Any:
             return json.loads(contents, object_pairs_hook=_unique)
         loaded = np.load(io.BytesIO(contents), allow_pickle=False)
         return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, RecursionError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # each layer of a damaged file has its own kind
         cause = (
             "it holds pickled objects, which are never loaded" if "pickle" in str(error) else error
         )

@@ -37,8 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     for sub in running, timing:
         sub.add_argument(
             "--input",
-            action="extend",
-            nargs="+",
+            action="append",
             default=[],
             metavar="NAME=FILE",
             help="one input from a .npy or .json file; without NAME=, a .npz or .json file of many",
@@ -56,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="managed-ort: %(message)s")
     try:
         arguments.action(arguments)
-        sys.stdout.flush()
+        print(end="", flush=True)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # as under `| head`; the flush at exit must not fail again

@@ -1,5 +1,6 @@
 """Writing results as a `.npz` file that loads without pickle."""
 
+import os
 import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -12,11 +13,13 @@ from numpy.typing import NDArray
 from managed_ort import InvalidArgumentError
 
 
-def destination(spelled: str) -> Path:
+def destination(spelled: str, model: str) -> Path:
     """Where to write, checked before the run so that a long one is not wasted."""
-    path = Path(spelled).expanduser().resolve()
+    path = Path(os.path.realpath(os.path.expanduser(spelled)))
     if not path.parent.is_dir() or (path.exists() and not path.is_file()):
         raise InvalidArgumentError(f"--output: {spelled!r} is not a file in a folder that exists")
+    if path == Path(os.path.realpath(os.path.expanduser(model))):
+        raise InvalidArgumentError("--output would overwrite the model")
     return path
 
 

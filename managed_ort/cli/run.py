@@ -16,7 +16,11 @@ _SHOWN = 6
 
 def run(arguments: argparse.Namespace) -> None:
     """Run a model once, and summarise or save its results."""
-    path = None if arguments.output is None else output_files.destination(arguments.output)
+    path = (
+        None
+        if arguments.output is None
+        else output_files.destination(arguments.output, arguments.model)
+    )
     with open_session(arguments) as session:
         results = session.run(read_inputs(arguments.input, session), timeout=arguments.timeout)
         outputs = {output.name: output.to_python() for output in results}

@@ -114,7 +114,7 @@ def path(value: Any) -> Path:
     """An absolute path, so that it means the same after a `chdir` or in another process."""
     if not (spelled := text(os.fsdecode(value))):
         raise ValueError("the path is empty")
-    return Path(os.path.expanduser(spelled)).absolute()  # noqa: PTH111 (`~name` may be a file)
+    return Path(os.path.expanduser(spelled)).absolute()
 
 
 def setting(value: object) -> str:

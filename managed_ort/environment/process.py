@@ -82,18 +82,29 @@ def _reset_in_child() -> None:
     records.clear()
 
 
-@atexit.register
-def _leave_the_runtime() -> None:
-    """Get daemon threads out of the engine before the process destroys it under them."""
-    global exiting
-    exiting = True
-    while others := _others():
-        for work in filter(None, others):
-            work.stop(SystemExit)
-        time.sleep(0.001)
-    logs.flush()
+class _LastWord:
+    """Gets daemon threads out of the engine before the process destroys it under them.
+
+    `atexit` drops its handlers only after calling them all, so `__del__` comes after those of the
+    application, which may still need their threads to run models.
+    """
+
+    _due = False  # multiprocessing also drops the handlers, uncalled, in each child
+
+    def __call__(self) -> None:
+        self._due = True
+
+    def __del__(self) -> None:
+        global exiting
+        exiting = self._due
+        while exiting and (others := _others()):
+            for work in filter(None, others):
+                work.stop(SystemExit)
+            time.sleep(0.001)
+        logs.flush()
 
 
+atexit.register(_LastWord())
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_wait_for_loads,

@@ -6,15 +6,13 @@ The runtime's own RunAsync needs two intra-op threads, so runs go to threads of 
 import asyncio
 import collections
 import contextlib
-import time
 import weakref
 from typing import Any
 
-from managed_ort.errors import RunTimeoutError, let_go
-from managed_ort.execution import naming
+from managed_ort.errors import RunCancelledError, let_go
+from managed_ort.execution import guard, naming, workers
 from managed_ort.execution.engine import Engine, Job
 from managed_ort.execution.limits import Limits, error_for
-from managed_ort.execution.workers import workers
 from managed_ort.options.run import CancellationToken
 from managed_ort.values.results import RunResults
 
@@ -53,40 +51,47 @@ class _Task:
         self._token = CancellationToken()
         limits = Limits(limits.options, limits.deadline, (*limits.tokens, self._token))
         self._unclaimed = [(engine, job, limits)]  # whoever pops this decides whether it runs
-        self._outcome: list[RunResults | BaseException] = []
+        self._outcome: list[Any] = []  # results, or an exception
         loop = asyncio.get_running_loop()
         self._doorbell = _doorbells.get(loop) or _doorbells.setdefault(loop, _Doorbell())
-        self.done: asyncio.Future[None] = loop.create_future()
+        self._done: asyncio.Future[None] = loop.create_future()
 
     def work(self) -> None:
         try:
             engine, job, limits = self._unclaimed.pop()
         except IndexError:
             return
-        outcome: RunResults | BaseException
+        outcome: list[RunResults | BaseException]
         try:
-            outcome = engine.execute(job, limits)
+            outcome = [engine.execute(job, limits)]
         except BaseException as error:
-            let_go(outcome := error)
+            let_go(error)
+            outcome = [error]
         del engine, job  # before the task can go on to close their owners
-        self._outcome.append(outcome)
-        del outcome
-        self._doorbell.ring(self.done)
+        self._outcome = outcome
+        self._doorbell.ring(self._done)
 
-    def result(self) -> RunResults:
-        if isinstance(self._outcome[0], BaseException):
-            raise self._outcome.pop()  # type: ignore[misc]
-        return self._outcome.pop()  # type: ignore[return-value]
-
-    async def abandon(self) -> None:
-        """Return only once the engine has let go of the inputs and of any `out` buffers."""
-        self._token.cancel()
+    def stop(self, reason: type[BaseException]) -> None:
+        """Withdraw the job if it is still queued. Once it runs, the guard watches its limits."""
         with contextlib.suppress(IndexError):
             self._unclaimed.pop()
-            return
-        while not self._outcome:
-            await asyncio.sleep(0.001)
-        self._outcome.clear()
+            self._outcome = [error_for(reason)]
+            self._doorbell.ring(self._done)
+
+    async def result(self) -> RunResults:
+        try:
+            await self._done
+        except asyncio.CancelledError:
+            self._token.cancel()
+            self.stop(RunCancelledError)
+            while not self._outcome:  # the engine still has the inputs and any `out` buffers
+                with contextlib.suppress(asyncio.CancelledError):
+                    await asyncio.sleep(0.001)
+            self._outcome.clear()
+            raise
+        if isinstance(self._outcome[0], BaseException):
+            raise self._outcome.pop()
+        return self._outcome.pop()  # type: ignore[no-any-return]
 
 
 async def run(
@@ -94,24 +99,16 @@ async def run(
 ) -> RunResults:
     names = None if output_names is None else naming.names_of(output_names)
     feed, limits = naming.feed_of(inputs), engine.limits(options, timeout)
-    plan = engine.recent
     # A run of microseconds holds up the loop for less time than handing it to a thread would.
-    if plan and plan.quick and plan.route.asked == names and out is None:
-        results = plan.run(feed, limits)
-        if results is not None:
-            await asyncio.sleep(0)
-            return results
-    task = _Task(engine, engine.accept(feed, names, out), limits or Limits())
-    workers.submit(task.work)
+    plan = engine.recent_for(names) if out is None else None
+    if plan and plan.quick and (results := plan.run(feed, limits)) is not None:
+        await asyncio.sleep(0)
+        return results
+    limits = limits or Limits()
+    task = _Task(engine, engine.accept(feed, names, out), limits)
     try:
-        if limits and limits.deadline is not None:  # it may pass while the job is still queued
-            await asyncio.wait_for(task.done, limits.deadline - time.monotonic())
-        else:
-            await task.done
-    except TimeoutError:
-        await task.abandon()
-        raise error_for(RunTimeoutError) from None
-    except asyncio.CancelledError:
-        await task.abandon()
-        raise
-    return task.result()
+        guard.watch(task, limits)
+        workers.submit(task.work)
+        return await task.result()
+    finally:
+        guard.unwatch(task, limits)

@@ -32,13 +32,12 @@ class IoBinding(SessionUser[_Bound]):
 
     @classmethod
     def _create(cls, engine: Engine) -> "IoBinding":
-        return cls(_Bound(engine, {}, {}))
+        return object.__new__(cls)._hold(_Bound(engine, {}, {}))
 
     def bind_input(self, name: str, value: object) -> None:
         """Bind anything that `run` accepts. Each run reads what the value holds at that time."""
-        engine, inputs, _ = self._use()
-        naming.convert_input(value, naming.input_node(engine.model.description, name))
-        inputs[name] = held_by(value)
+        naming.convert_input(value, naming.input_node(self._use().engine.model.description, name))
+        self._use().inputs[name] = held_by(value)
 
     def bind_output(self, name: str, value: object = None, *, device: DeviceLike = None) -> None:
         """Bind an array or `OrtValue` that each run fills, or a device for a new value each run.
@@ -47,10 +46,9 @@ class IoBinding(SessionUser[_Bound]):
         """
         if value is not None and device is not None:
             raise InvalidArgumentError("give a value or a device, not both")
-        engine, _, outputs = self._use()
-        (node,) = naming.output_nodes(engine.model.description, [name])
+        (node,) = naming.output_nodes(self._use().engine.model.description, [name])
         target = device_memory.place_named(device) if value is None else value
-        outputs[name] = None if target is None else naming.convert_target(target, node)
+        self._use().outputs[name] = None if target is None else naming.convert_target(target, node)
 
     def clear_inputs(self) -> None:
         """Unbind every input."""

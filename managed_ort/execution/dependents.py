@@ -1,10 +1,10 @@
 """Owners that use a native session, whose threads a forked child does not have."""
 
 import weakref
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from managed_ort.environment import process
-from managed_ort.errors import ForkError
+from managed_ort.errors import ForkError, InvalidTypeError
 from managed_ort.values.owner import Ended, Owner
 
 T = TypeVar("T")
@@ -17,9 +17,13 @@ _open: "weakref.WeakSet[SessionUser[Any]]" = weakref.WeakSet()
 class SessionUser(Owner[T]):
     """An owner that keeps a native session alive, in the process that made it."""
 
-    def __init__(self, held: T) -> None:
+    def __init__(self, *_: object) -> None:
+        raise InvalidTypeError("get one from a session, with prepare() or create_io_binding()")
+
+    def _hold(self, held: T) -> Self:
         self._held = held
         _open.add(self)
+        return self
 
     def _forked(self) -> None:
         self._held = _INHERITED

@@ -53,11 +53,15 @@ class Engine:
         names = None if output_names is None else naming.names_of(output_names)
         feed = inputs if type(inputs) is dict else naming.feed_of(inputs)
         limits = None if options is None and timeout is None else self.limits(options, timeout)
-        if out is None and (plan := self.recent) and plan.route.asked == names and not plan.failed:
+        if out is None and (plan := self.recent_for(names)):
             results = plan.run(feed, limits)
             if results is not None:
                 return results
         return self.execute(self.accept(feed, names, out), limits)
+
+    def recent_for(self, names: Names) -> Plan | None:
+        plan = self.recent
+        return plan if plan and plan.route.asked == names and not plan.failed else None
 
     def limits(self, options: Any, timeout: object) -> Limits | None:
         if getattr(options, "shrink_arena", False) and not self.model.options.cpu_arena:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from signal import set_wakeup_fd
+from signal import SIGINT, getsignal, set_wakeup_fd
 from threading import get_ident
 
 from managed_ort._native.functions import error_of
@@ -26,9 +26,13 @@ def run(invoke: Invoke, limits: Limits | None) -> int:
         elapsed = _run(invoke, _shared_switch(get_ident() == process.main_thread))
     else:
         elapsed = _run_limited(invoke, limits)
-    # Ctrl-C stopped it, and the application's handler chose not to raise: start again, as
-    # Python does with an interrupted system call.
-    return run(invoke, limits) if elapsed is None else elapsed
+    if elapsed is not None:
+        return elapsed
+    # Ctrl-C stopped it, and the handler did not raise. That of `asyncio.run` only cancels the
+    # task, which is stuck here. For any other, start again, as with an interrupted system call.
+    if getattr(getattr(getsignal(SIGINT), "func", None), "__module__", "") == "asyncio.runners":
+        raise KeyboardInterrupt
+    return run(invoke, limits)
 
 
 def _shared_switch(on_main: bool) -> Switch:
@@ -40,23 +44,31 @@ def _shared_switch(on_main: bool) -> Switch:
 
 
 def _run_limited(invoke: Invoke, limits: Limits) -> int | None:
-    options, deadline, tokens = limits
-    switch = Switch(options)
+    switch = Switch(limits.options)
     try:
-        for token in tokens:
-            token._runs.add(switch)
-            if token._cancelled:
-                raise error_for(RunCancelledError)
-        if deadline is not None:
-            if deadline <= time.monotonic():
-                raise error_for(RunTimeoutError)
-            watcher().stop_at(deadline, switch)
+        watch(switch, limits)
         return _run(invoke, switch)
     finally:
-        for token in tokens:
-            token._runs.discard(switch)
-        if deadline is not None:
-            watcher().deadlines.pop(switch, None)
+        unwatch(switch, limits)
+
+
+def watch(work: process.Stoppable, limits: Limits) -> None:
+    """Have the limits stop some work, or raise if they already would. `unwatch` must follow."""
+    for token in limits.tokens:
+        token._runs.add(work)
+        if token._cancelled:
+            raise error_for(RunCancelledError)
+    if limits.deadline is not None:
+        if limits.deadline <= time.monotonic():
+            raise error_for(RunTimeoutError)
+        watcher().stop_at(limits.deadline, work)
+
+
+def unwatch(work: process.Stoppable, limits: Limits) -> None:
+    for token in limits.tokens:
+        token._runs.discard(work)
+    if limits.deadline is not None:
+        watcher().deadlines.pop(work, None)
 
 
 def _run(invoke: Invoke, switch: Switch) -> int | None:

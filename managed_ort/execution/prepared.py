@@ -132,7 +132,7 @@ class PreparedRun(SessionUser[_Step]):
         job = engine.accept(
             naming.feed_of(inputs), None if names is None else naming.names_of(names)
         )
-        return cls(_Step(engine, job, carry or {}))
+        return object.__new__(cls)._hold(_Step(engine, job, carry or {}))
 
     @property
     def inputs(self) -> Buffers:

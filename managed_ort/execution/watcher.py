@@ -15,7 +15,6 @@ import time
 
 from managed_ort.environment import process
 from managed_ort.errors import RunTimeoutError
-from managed_ort.execution.limits import Switch
 
 _LONGEST_SLEEP = 3600.0
 
@@ -28,12 +27,16 @@ class Watcher:
         self._writer.setblocking(False)
         self.wakeup_fd = self._writer.fileno()
         self.displaced_fd = -1  # the application's own wakeup fd, which still gets its signals
-        self.deadlines: dict[Switch, float] = {}
+        self.deadlines: dict[process.Stoppable, float] = {}
         self._wakes_at = math.inf
-        threading.Thread(target=self._watch, name="managed_ort watcher", daemon=True).start()
+        self._thread = threading.Thread(target=self._watch, name="managed_ort watcher", daemon=True)
+        with contextlib.suppress(RuntimeError):  # as at exit; only a deadline cannot do without it
+            self._thread.start()
 
-    def stop_at(self, deadline: float, switch: Switch) -> None:
-        self.deadlines[switch] = deadline
+    def stop_at(self, deadline: float, work: process.Stoppable) -> None:
+        if self._thread.ident is None:
+            self._thread.start()
+        self.deadlines[work] = deadline
         if deadline < self._wakes_at:
             with contextlib.suppress(BlockingIOError):  # then it has been nudged enough
                 self._writer.send(b"\0")
@@ -51,9 +54,9 @@ class Watcher:
     def _expire(self) -> float:
         """Stop the runs that are late, and return the next deadline."""
         now, deadlines = time.monotonic(), self.deadlines.copy()
-        for switch, deadline in deadlines.items():
+        for work, deadline in deadlines.items():
             if deadline <= now:
-                switch.stop(RunTimeoutError)
+                work.stop(RunTimeoutError)
         return min((due for due in deadlines.values() if due > now), default=math.inf)
 
     def _deliver(self, signals: bytes) -> None:

@@ -4,6 +4,7 @@ The loop's default executor would serve, at three times the cost for each job, a
 would hold up its other users, such as name lookups.
 """
 
+import functools
 import os
 import queue
 import threading
@@ -14,30 +15,34 @@ from managed_ort.environment import process
 _MOST = min(32, (os.cpu_count() or 1) + 4)
 
 
-class _Workers:
+class _Pool:
     """Daemon threads, started as the jobs in hand outnumber them. They sleep when idle."""
 
     def __init__(self) -> None:
         self._jobs = queue.SimpleQueue[Callable[[], None]]()
-        self._free = queue.SimpleQueue[None]()  # one for each finished job that none has replaced
-        self._places = [None] * _MOST
+        self._free = queue.SimpleQueue[None]()  # an entry for each thread that has nothing to do
+        self._threads = 0
 
     def submit(self, job: Callable[[], None]) -> None:
-        """`job` must not raise."""
-        self._jobs.put(job)
-        if self._places:
+        if self._threads < _MOST:
             try:
                 self._free.get_nowait()
             except queue.Empty:
-                del self._places[-1:]
                 threading.Thread(target=self._serve, name="managed_ort worker", daemon=True).start()
+                self._threads += 1
+        self._jobs.put(job)
 
     def _serve(self) -> None:
         while True:
             self._jobs.get()()
-            if self._places:
+            if self._threads < _MOST:
                 self._free.put(None)
 
 
-workers = _Workers()
-process.after_fork(workers.__init__)  # type: ignore[misc]
+_pool = functools.cache(_Pool)
+process.after_fork(_pool.cache_clear)
+
+
+def submit(job: Callable[[], None]) -> None:
+    """Have a thread call `job`, which must not raise."""
+    _pool().submit(job)

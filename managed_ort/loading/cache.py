@@ -18,46 +18,50 @@ from managed_ort._native import library
 from managed_ort._native.api import api
 from managed_ort.environment.logs import LogLevel, logger
 from managed_ort.errors import OnnxRuntimeError, let_go
-from managed_ort.loading import cache_entry, fingerprints, providers, scan
-from managed_ort.loading.describe import describe
-from managed_ort.loading.opening import Opened, open_session
+from managed_ort.loading import cache_entry, fingerprints, providers
+from managed_ort.loading.files import data_files
+from managed_ort.loading.opening import Opened, open_and_describe, open_session
 from managed_ort.loading.source import Source
 from managed_ort.metadata.model import Description
 from managed_ort.options.session import GraphOptimization, SessionOptions
 
 _ENTRY = re.compile(r"ort-[0-9a-f]{16}-[0-9a-f]{32}(?P<draft>\.\w+)?")
-_MOST_PER_MODEL = 8
+_MOST_PER_PATH, _MOST_FROM_BYTES = 8, 32  # bytes have no name to tell versions from models
 _ABANDONED_SECONDS = 24 * 3600
 _FAILURES = (OSError, ValueError, OnnxRuntimeError)
 _NOT_IN_KEY = ("cache_dir", "providers", "device", "profile_prefix", "log_id", "log_level")
 _CPU_FACTS = (b"vendor_id", b"model", b"flags", b"Features", b"CPU ")
 
 
-def load(source: Source, options: SessionOptions) -> tuple[Opened, Description] | None:
-    """A session from the cache, which is filled if need be. None means: load it plainly."""
+def load(source: Source, options: SessionOptions) -> tuple[Opened, Description]:
+    """A session from the cache, which is filled if need be, or failing that a plain one."""
     chosen, _ = providers.candidates(options)
     special = source.ort_format or options.shared_initializers or options.optimized_model_path
     if special or not (chosen and providers.only_cpu(chosen)):
         logger.info("cache_dir is not used with these options or this model format")
-        return None
-    entry = Path(options.cache_dir or "", _name(source, options))
+        return open_and_describe(source, options)
     try:
-        return _open(entry, options)
-    except _FAILURES as error:  # as text, since a handler may keep the record, and so its frames
-        let_go(error)
-        logger.info("the cache has no usable entry for %s: %s", str(source), str(error))
-    try:
-        _build(entry, source, options)
-        _prune(entry)
-        return _open(entry, options)
+        entry = Path(options.cache_dir or "", _name(source, options))
+        try:
+            manifest = cache_entry.verify(entry)
+        except _FAILURES as error:  # as text, since a handler may keep the record, and its frames
+            logger.info("the cache has no usable entry for %s: %s", str(source), str(error))
+            _build(entry, source, options)
+            _prune(entry, _MOST_PER_PATH if source.path else _MOST_FROM_BYTES)
+            manifest = cache_entry.verify(entry)
+        # A whole entry that the runtime cannot load stays, so that it is not built again and again.
+        return _open(entry, manifest, options)
     except _FAILURES as error:
         let_go(error)
-        logger.warning("could not cache %s: %s", str(source), str(error))
-        return None
+        reason = str(error)
+    loaded = open_and_describe(source, options)  # which raises if the model itself is at fault
+    logger.warning("could not cache %s: %s", str(source), reason)
+    return loaded
 
 
-def _open(entry: Path, options: SessionOptions) -> tuple[Opened, Description]:
-    manifest = cache_entry.verify(entry)
+def _open(
+    entry: Path, manifest: cache_entry.Manifest, options: SessionOptions
+) -> tuple[Opened, Description]:
     as_is = attrs.evolve(options, graph_optimization=GraphOptimization.DISABLED)
     opened = open_session(Source(entry / cache_entry.MODEL, None, entry), as_is)
     if cache_entry.verify(entry).digests != manifest.digests:
@@ -85,7 +89,7 @@ def _build(entry: Path, source: Source, options: SessionOptions) -> None:
                 "session.save_external_prepacked_constant_initializers": True,
             },
         )
-        description = describe(open_session(source, saving).session)
+        description = open_and_describe(source, saving)[1]
         files |= {file.name: fingerprints.take(file) for file in sorted(draft.iterdir())}
         cache_entry.write(draft, cache_entry.Manifest(files, description))
         with contextlib.suppress(*_FAILURES):
@@ -103,9 +107,7 @@ def _inputs(source: Source, options: SessionOptions) -> list[Path]:
     files = [Path(file) for file in options.custom_op_libraries]
     if source.path and source.data is None:
         files.append(source.path)
-    if source.data_dir:
-        with source.contents() as model:
-            files += [source.data_dir / name for name in sorted(scan.external_files(model))]
+    files += data_files(source)
     if not all(file.is_file() for file in files):  # never read a pipe or a device
         raise ValueError("a file that it needs is missing")
     return files
@@ -134,7 +136,7 @@ def _processor() -> object:
         return platform.machine(), [line for line in first_core if line.startswith(_CPU_FACTS)]
 
 
-def _prune(fresh: Path) -> None:
+def _prune(fresh: Path, most: int) -> None:
     """Remove outdated entries, abandoned drafts, and all but the most recent for this model."""
     siblings = []
     for entry in fresh.parent.iterdir():
@@ -150,7 +152,7 @@ def _prune(fresh: Path) -> None:
                 cache_entry.remove(entry)
             elif same_model:
                 siblings.append((used, entry))
-    for _, entry in sorted(siblings, reverse=True)[_MOST_PER_MODEL - 1 :]:
+    for _, entry in sorted(siblings, reverse=True)[most - 1 :]:
         cache_entry.remove(entry)
 
 

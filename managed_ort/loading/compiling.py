@@ -7,6 +7,7 @@ import attrs
 from managed_ort.environment import fields
 from managed_ort.errors import InvalidArgumentError, InvalidModelError, OnnxRuntimeError, let_go
 from managed_ort.loading import loader
+from managed_ort.loading.files import external_files
 from managed_ort.loading.opening import open_session
 from managed_ort.loading.source import MAX_BYTES, ModelLike, Source, read_source
 from managed_ort.options.session import GraphOptimization, SessionOptions, session_options
@@ -32,7 +33,9 @@ def compile_model(
             options, allow_compilation=True, graph_optimization=GraphOptimization.ALL
         )
     model = read_source(source, options)
-    loader.check(model, options)
+    if options.shared_initializers:
+        raise InvalidArgumentError("shared_initializers cannot be compiled into a model")
+    options = loader.vetted(options, model)
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         draft = Path(folder, "model.onnx")
         try:
@@ -49,8 +52,8 @@ def _save(model: Source, options: SessionOptions, file: Path) -> None:
     config: dict[str, object] = {
         "session.optimized_model_external_initializers_file_name": "unused",
         "session.optimized_model_external_initializers_min_size_in_bytes": MAX_BYTES,
-        **options.config,
     }
+    config = (config if external_files(model) else {}) | dict(options.config)
     try:
         open_session(model, attrs.evolve(options, optimized_model_path=file, config=config))
     except InvalidModelError as error:

@@ -10,8 +10,8 @@ from managed_ort.environment import process
 from managed_ort.environment.devices import CPU_PROVIDER
 from managed_ort.errors import InvalidArgumentError, InvalidModelError, listing
 from managed_ort.loading import scan, shared_weights
-from managed_ort.loading.describe import describe
-from managed_ort.loading.opening import open_session
+from managed_ort.loading.files import external_files, files_of
+from managed_ort.loading.opening import open_and_describe
 from managed_ort.loading.source import Source
 from managed_ort.metadata.model import Description
 from managed_ort.options.session import ExecutionMode, SessionOptions
@@ -29,46 +29,39 @@ class Model(NamedTuple):
 
 
 def load(source: Source, options: SessionOptions) -> Model:
-    check(source, options)
-    cached = None
+    options = vetted(options, source)
+    steady = (
+        options.execution_mode is ExecutionMode.SEQUENTIAL
+        and not (options.custom_op_libraries or options.log_level or source.ort_format)
+        and not library.Settings.always_release_gil
+    )
+    with source.contents() as contents:
+        steady, size = steady and scan.is_steady(contents), len(contents)
     if options.cache_dir:
         from managed_ort.loading import cache  # its imports would slow every other start
 
-        cached = cache.load(source, options)
-    if cached:
-        opened, description = cached
+        opened, description = cache.load(source, options)
     else:
-        opened = open_session(source, options)
-        description = describe(opened.session)
-    with source.contents() as contents:
-        steady = (
-            opened.providers == (CPU_PROVIDER,)
-            and options.execution_mode is ExecutionMode.SEQUENTIAL
-            and not (options.custom_op_libraries or options.log_level or source.ort_format)
-            and not library.Settings.always_release_gil
-            and scan.is_steady(contents)
-        )
-        if len(contents) > _WORTH_TRIMMING:
-            memory.trim_heap()  # the parsed file, which has been freed
-    return Model(*opened, description, options, steady)
+        opened, description = open_and_describe(source, options)
+    if size > _WORTH_TRIMMING:
+        memory.trim_heap()  # the parsed file, which has been freed
+    return Model(*opened, description, options, steady and opened.providers == (CPU_PROVIDER,))
 
 
-def check(source: Source, options: SessionOptions) -> None:
-    """Refuse what the options forbid, before the runtime sees the model."""
-    saved = Path(options.optimized_model_path or "")
-    if source.path and saved.is_file() and saved.samefile(source.path):
-        raise InvalidArgumentError(f"optimized_model_path would overwrite {source} itself")
-    if source.ort_format:
-        if options.shared_initializers:
-            raise InvalidArgumentError("shared_initializers need a model in the ONNX format")
-        return
+def vetted(options: SessionOptions, source: Source) -> SessionOptions:
+    """Refuse what the options forbid or would destroy, before the runtime sees the model."""
+    for field in "optimized_model_path", "profile_prefix":
+        if (path := getattr(options, field)) and not path.parent.is_dir():
+            raise InvalidArgumentError(f"{field}: there is no folder {str(path.parent)!r}")
     try:
-        if not options.allow_external_data and (files := scan.external_files(source.data or b"")):
+        saved = Path(options.optimized_model_path or "")
+        if saved.is_file() and any(f.exists() and f.samefile(saved) for f in files_of(source)):
+            raise InvalidArgumentError(f"optimized_model_path would overwrite part of {source}")
+        if not options.allow_external_data and (names := external_files(source)):
             raise InvalidModelError(
-                f"it refers to {listing(sorted(files))}, and allow_external_data is off"
+                f"it refers to {listing(names)}, and allow_external_data is off"
             )
-        if options.shared_initializers:
-            shared_weights.check(options.shared_initializers, source)
+        return shared_weights.reconcile(options, source) if options.shared_initializers else options
     except InvalidModelError as error:
         raise error._about(f"cannot load {source}") from None
 

@@ -1,5 +1,6 @@
 """Creating a native session on the first providers that work."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,8 +18,11 @@ from managed_ort.errors import (
     listing,
 )
 from managed_ort.loading import native_options, providers, scan, shared_weights
+from managed_ort.loading.describe import describe
+from managed_ort.loading.files import data_files, external_files
 from managed_ort.loading.providers import Candidate
 from managed_ort.loading.source import Source
+from managed_ort.metadata.model import Description
 from managed_ort.options.session import SessionOptions
 from managed_ort.values import tiny_models
 
@@ -54,6 +58,11 @@ def open_session(source: Source, options: SessionOptions) -> Opened:
     raise ProviderUnavailableError(
         f"{'; '.join(skipped)}. To accept the CPU instead, end the list with 'cpu'."
     )
+
+
+def open_and_describe(source: Source, options: SessionOptions) -> tuple[Opened, Description]:
+    opened = open_session(source, options)
+    return opened, describe(opened.session)
 
 
 def _blame(
@@ -103,15 +112,16 @@ def _create(source: Source, options: SessionOptions, chosen: Sequence[Candidate]
 
 def _explain(error: OnnxRuntimeError, source: Source) -> OnnxRuntimeError:
     cause = str(error)
-    if error.code == _INVALID_PROTOBUF:
-        cause = "it is truncated, damaged or not an ONNX model"
-    elif not (source.data_dir or source.ort_format) and (
-        files := scan.external_files(source.data or b"")
-    ):
-        cause = (
-            f"its weights are in {listing(sorted(files))}. A model given as bytes reads no "
-            "files unless SessionOptions(external_data_dir=...) says where they are"
-        )
+    with contextlib.suppress(InvalidModelError, OSError):
+        if error.code == _INVALID_PROTOBUF:
+            cause = scan.DAMAGED
+        elif not source.data_dir and (names := external_files(source)):
+            cause = (
+                f"its weights are in {listing(names)}. A model given as bytes reads no files "
+                "unless SessionOptions(external_data_dir=...) says where they are"
+            )
+        elif missing := [str(file) for file in data_files(source) if not file.exists()]:
+            cause = f"its external data is missing: {listing(missing)}"
     explained = InvalidModelError(f"cannot load {source}: {cause}")
     explained.code = error.code
     return explained

@@ -1,64 +1,83 @@
 """A few facts about an ONNX file that the C API does not give, read from its protobuf fields."""
 
-import os
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from managed_ort._native.table import decode
 from managed_ort.errors import InvalidModelError
 from managed_ort.loading.source import Contents
 
 Span = tuple[int, int]
+DAMAGED = "it is truncated, damaged or not an ONNX model"
 
 # The messages that can lead to a node or a tensor, by field number in onnx.proto.
 _NESTED: dict[str, dict[int, str]] = {
     "model": {7: "graph", 25: "function"},
-    "graph": {1: "node", 5: "tensor", 15: "sparse"},
+    "graph": {1: "node", 5: "initializer", 15: "sparse"},
     "function": {7: "node", 11: "attribute"},
     "node": {5: "attribute"},
     "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph", 22: "sparse", 23: "sparse"},
     "sparse": {1: "tensor", 2: "tensor"},
+    "initializer": {},
     "tensor": {},
 }
 # Operators whose work is set by the values in a tensor, and not only by its shape.
 _OPEN_ENDED = frozenset(
     b"AffineGrid BlackmanWindow CenterCropPad Col2Im ConstantOfShape DFT Expand HammingWindow "
     b"HannWindow MaxUnpool MelWeightMatrix OneHot Pad Range Resize RoiAlign STFT Tile Upsample "
-    b"NonZero NonMaxSuppression Compress Unique ImageDecoder CropAndResize EPContext".split()
+    b"NonZero NonMaxSuppression Compress Unique ImageDecoder CropAndResize EPContext "
+    b"Slice Split TopK".split()
 )
 _MOST_QUICK_NODES = 128
 
 
+class Stored(NamedTuple):
+    """A tensor in the file."""
+
+    name: str
+    element_type: int  # as the file numbers it
+    shape: tuple[int, ...]
+    data: Span  # its little-endian bytes; empty if they are encoded otherwise, or external
+    external: dict[str, str]  # location, offset and length
+
+
 def external_files(model: Contents) -> set[str]:
     """The locations of all external data, in subgraphs and functions too."""
-    entries = (
-        _last_values(model, entry)
-        for kind, span in _walk(model)
-        if kind == "tensor"
-        for number, entry in _fields(model, span)
-        if number == 13
-    )
-    return {os.fsdecode(entry.get(2, b"")) for entry in entries if entry.get(1) == b"location"}
+    tensors = _tensors(model, "initializer", "tensor")
+    return {tensor.external["location"] for tensor in tensors if "location" in tensor.external}
 
 
-def tensor_types(model: Contents) -> dict[str, tuple[int, tuple[int, ...]]]:
-    """The element type, as the file numbers it, and the shape of each stored tensor."""
-    found = {}
-    for kind, span in _walk(model):
-        if kind == "tensor":
-            name, element_type, shape = b"", 0, list[int]()
-            for number, (start, end) in _fields(model, span, numbers=True):
-                if number == 1:
-                    shape += _varints(model, start, end)
-                elif number == 2:
-                    element_type = _varint(model, start, end)[0]
-                elif number == 8:
-                    name = model[start:end]
-            found[decode(name)] = element_type, tuple(shape)
-    return found
+def initializers(model: Contents) -> dict[str, Stored]:
+    return {tensor.name: tensor for tensor in _tensors(model, "initializer")}
+
+
+def _tensors(model: Contents, *kinds: str) -> Iterator[Stored]:
+    for span in (span for kind, span in _walk(model) if kind in kinds):
+        name, element_type, shape, data, external = b"", 0, list[int](), (0, 0), {}
+        for number, (start, end) in _fields(model, span, numbers=True):
+            if number == 1:
+                shape += _varints(model, start, end)
+            elif number == 2:
+                element_type = _varint(model, start, end)[0]
+            elif number in (4, 9, 10):  # float_data, raw_data, double_data
+                data = start, end
+            elif number == 8:
+                name = model[start:end]
+            elif number == 13:
+                entry = {key: decode(model[a:b]) for key, (a, b) in _fields(model, (start, end))}
+                external[entry.get(1, "")] = entry.get(2, "")
+        yield Stored(decode(name), element_type, tuple(shape), data, external)
 
 
 def is_steady(model: Contents) -> bool:
     """Whether the model is small, and a run's duration depends on the shapes of inputs alone."""
+    try:
+        return _is_steady(model)
+    except InvalidModelError:  # the runtime will say what is wrong with it
+        return False
+
+
+def _is_steady(model: Contents) -> bool:
     nodes = graphs = 0
     for kind, span in _walk(model):
         graphs += kind in ("graph", "function")  # a second one means a loop or a branch
@@ -87,10 +106,6 @@ def _walk(model: Contents) -> Iterator[tuple[str, Span]]:
             stack.pop()
 
 
-def _last_values(model: Contents, span: Span) -> dict[int, bytes]:
-    return {number: model[start:end] for number, (start, end) in _fields(model, span)}
-
-
 def _fields(model: Contents, span: Span, *, numbers: bool = False) -> Iterator[tuple[int, Span]]:
     """The length-delimited fields of a message, and with `numbers` its varints too."""
     at, end = span
@@ -106,7 +121,7 @@ def _fields(model: Contents, span: Span, *, numbers: bool = False) -> Iterator[t
             yield number, (at, at + value)
             at += value
         elif wire_type != 0:
-            raise _damaged()
+            raise InvalidModelError(DAMAGED)
         elif numbers:
             yield number, (start, at)
 
@@ -125,8 +140,4 @@ def _varint(model: Contents, at: int, end: int) -> tuple[int, int]:
         value |= (byte & 127) << (7 * index)
         if byte < 128:
             return value, at + index + 1
-    raise _damaged()
-
-
-def _damaged() -> InvalidModelError:
-    return InvalidModelError("it is truncated, damaged or not an ONNX model")
+    raise InvalidModelError(DAMAGED)

@@ -1,16 +1,21 @@
 """Initializers that several sessions use, and the pre-packed forms that they share."""
 
+import contextlib
 import weakref
 from collections.abc import Mapping
 from typing import Any
 
+import attrs
+
 from managed_ort._native.api import api
 from managed_ort._native.handles import Handle
 from managed_ort._native.memory import address_of
-from managed_ort.errors import InvalidArgumentError, unknown_name
+from managed_ort.environment.logs import logger
+from managed_ort.errors import InvalidArgumentError, listing, unknown_name
 from managed_ort.loading import scan
-from managed_ort.loading.source import Source
+from managed_ort.loading.source import Contents, Source
 from managed_ort.metadata.element_types import TensorElementType, element_type_of
+from managed_ort.options.session import GraphOptimization, SessionOptions
 from managed_ort.values.payload import handle_of, summary
 
 _C_CODES = {24: 26, 25: 24, 26: 25}  # where the file format and the C API number types differently
@@ -20,20 +25,45 @@ _C_CODES = {24: 26, 25: 24, 26: 25}  # where the file format and the C API numbe
 _containers: weakref.WeakValueDictionary[frozenset[int], Handle] = weakref.WeakValueDictionary()
 
 
-def check(arrays: Mapping[str, Any], source: Source) -> None:
-    """The runtime would ignore a misspelt name, and plan its work on the model's own shape."""
+def reconcile(options: SessionOptions, source: Source) -> SessionOptions:
+    """Check the arrays against the model, and return options under which they take effect.
+
+    The runtime would ignore a misspelt name and trust a wrong shape. Its optimisers fold the
+    model's own values into the graph, so they must not run if an array has other values.
+    """
+    if source.ort_format:
+        raise InvalidArgumentError("shared_initializers need a model in the ONNX format")
+    arrays: Mapping[str, Any] = options.shared_initializers
     with source.contents() as model:
-        known = scan.tensor_types(model)
-    for name, array in arrays.items():
-        if name not in known:
-            raise InvalidArgumentError(unknown_name("shared initializer", name, known))
-        code, shape = known[name]
-        stored = TensorElementType(_C_CODES.get(code, code))
-        if (stored, shape) != (element_type_of(array.dtype), array.shape):
-            raise InvalidArgumentError(
-                f"shared initializer {name!r} is {stored}{list(shape)} in the model, "
-                f"not {summary(array)}"
-            )
+        known = scan.initializers(model)
+        for name, array in arrays.items():
+            if name not in known:
+                raise InvalidArgumentError(unknown_name("shared initializer", name, known))
+            stored = known[name]
+            element_type = TensorElementType(_C_CODES.get(stored.element_type, stored.element_type))
+            if (element_type, stored.shape) != (element_type_of(array.dtype), array.shape):
+                raise InvalidArgumentError(
+                    f"shared initializer {name!r} is {element_type}{list(stored.shape)} in the "
+                    f"model, not {summary(array)}"
+                )
+        changed = [n for n in arrays if not _holds(model, known[n], source, arrays[n].tobytes())]
+    if changed and options.graph_optimization is not GraphOptimization.DISABLED:
+        logger.warning(
+            "not optimising %s, as %s may differ from its own", str(source), listing(changed)
+        )
+        return attrs.evolve(options, graph_optimization=GraphOptimization.DISABLED)
+    return options
+
+
+def _holds(model: Contents, stored: scan.Stored, source: Source, data: bytes) -> bool:
+    if not stored.external:
+        return model[slice(*stored.data)] == data
+    with contextlib.suppress(OSError, KeyError, ValueError):
+        if source.data_dir and (path := source.data_dir / stored.external["location"]).is_file():
+            with path.open("rb") as file:
+                file.seek(int(stored.external.get("offset", 0)))
+                return file.read(len(data)) == data
+    return False
 
 
 def add(native: Handle, arrays: Mapping[str, Any]) -> tuple[Handle, list[Handle]]:

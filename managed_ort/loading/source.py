@@ -9,6 +9,7 @@ from typing import IO, Any, NamedTuple
 
 from managed_ort.environment import fields
 from managed_ort.errors import (
+    InvalidArgumentError,
     InvalidModelError,
     InvalidTypeError,
     ModelNotFoundError,
@@ -44,7 +45,7 @@ class Source(NamedTuple):
             yield self.data
         elif self.path:
             with (
-                self.path.open("rb") as file,
+                _opened(self.path) as file,
                 mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
             ):
                 yield mapped
@@ -74,15 +75,14 @@ def read_source(model: ModelLike, options: SessionOptions) -> Source:
     return source
 
 
-@contextlib.contextmanager
-def _opened(path: Path) -> Iterator[IO[bytes]]:
+def _opened(path: Path) -> IO[bytes]:
     try:
-        with path.open("rb") as file:
-            yield file
+        return path.open("rb")
     except OSError as error:
-        missing = not path.is_file()
-        cause = "it is a folder; name the .onnx file" if path.is_dir() else error.strerror
-        raise (ModelNotFoundError if missing else OnnxRuntimeError)(
+        folder = os.path.isdir(path)  # noqa: PTH112 (this one never raises)
+        denied = isinstance(error, PermissionError) and not folder
+        cause = "it is a folder; name the .onnx file" if folder else error.strerror
+        raise (OnnxRuntimeError if denied else ModelNotFoundError)(
             f"cannot open the model {str(path)!r}: {cause}"
         ) from None
 
@@ -92,8 +92,11 @@ def _bytes_of(model: Any) -> bytes:
         return model
     with contextlib.suppress(TypeError), memoryview(model) as buffer:
         return buffer.tobytes()
-    if hasattr(model, "read") and isinstance(model.read(0), bytes):
-        return bytes(model.read())
+    try:
+        if hasattr(model, "read") and isinstance(model.read(0), bytes):
+            return bytes(model.read())
+    except ValueError as error:  # it is closed, or open for writing
+        raise InvalidArgumentError(f"cannot read the model's file object: {error!r}") from None
     remedy = "; call its SerializeToString()" if hasattr(model, "SerializeToString") else ""
     raise InvalidTypeError(
         f"a model is a path, bytes or a file opened with 'rb', not a {type(model).__name__}{remedy}"
@@ -102,7 +105,7 @@ def _bytes_of(model: Any) -> bytes:
 
 def _problem(head: bytes, size: int) -> str | None:
     if not head:
-        return "empty. If it was downloaded, download it again"
+        return "empty. Download it again, or rewind a file object that was already read"
     if size > MAX_BYTES:
         return "larger than ONNX's limit of 2 GiB. Save its weights as external data"
     start = head.lstrip().lower()

@@ -45,6 +45,10 @@ class Spinning(Choice):
     BRIEF = 2
 
 
+def _optimization(value: object) -> GraphOptimization:
+    return GraphOptimization(str(value) if isinstance(value, bool) else value)  # True is not 1
+
+
 def _shared_array(value: object) -> Array:
     array = as_array(value)
     if array is None:
@@ -84,7 +88,7 @@ class SessionOptions(Options):
     execution_mode: ExecutionMode | str = option(ExecutionMode, ExecutionMode.SEQUENTIAL)
     """Sequential or parallel."""
 
-    graph_optimization: GraphOptimization | str = option(GraphOptimization, GraphOptimization.ALL)
+    graph_optimization: GraphOptimization | str = option(_optimization, GraphOptimization.ALL)
     """How far to optimise the graph."""
     free_dimensions: Mapping[str, int] = option(_sizes, NO_ENTRIES)
     """Fixed sizes for named dimensions."""

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from managed_ort.errors import InvalidArgumentError
 from managed_ort.values import dlpack, reading
-from managed_ort.values.owner import Owner
+from managed_ort.values.owner import MOVED, Owner
 from managed_ort.values.payload import Payload, summary
 
 
@@ -21,7 +21,9 @@ class ValueOwner(Owner[Payload]):
         return f"<{type(self).__name__} {self._summary()}>"
 
     def _summary(self) -> str:
-        return "closed" if self.closed else summary(self._use())
+        return (
+            ("moved" if self._held is MOVED else "closed") if self.closed else summary(self._use())
+        )
 
 
 class ReadableValue(ValueOwner):

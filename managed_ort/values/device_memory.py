@@ -28,7 +28,7 @@ def place_named(wanted: DeviceLike) -> Device | None:
     """The place that a `Device`, `"cpu"`, `"gpu"`, `"npu"`, `"webgpu"` or `"cuda:1"` means."""
     if not isinstance(wanted, DeviceLike):
         raise InvalidTypeError(f"expected a Device or a device's name, got {wanted!r}")
-    if wanted is None or (isinstance(wanted, str) and wanted.lower() == "cpu"):
+    if wanted is None or (isinstance(wanted, str) and wanted.lower() in ("cpu", "cpu:0")):
         return None
     env = OrtEnv.instance()
     if wanted == env._host:

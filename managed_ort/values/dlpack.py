@@ -1,5 +1,6 @@
 """DLPack in and out. numpy does it, with bfloat16 and float8 dressed as unsigned integers."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -31,11 +32,19 @@ class _Disguise:
 
 def to_array(producer: object) -> Array:
     """View a producer's host memory."""
-    if getattr(producer, "is_neg", bool)():  # DLPack drops the sign that PyTorch has deferred
-        raise BufferError("the tensor is a negated view; call resolve_neg() first")
+    if (torch := sys.modules.get("torch")) and isinstance(producer, torch.Tensor):
+        _secure(producer, torch)
     disguise = _Disguise(producer)
     array: Array = np.from_dlpack(disguise)  # type: ignore[arg-type]
     return array.view(disguise.hidden.dtype) if disguise.hidden else array
+
+
+def _secure(tensor: Any, torch: Any) -> None:
+    """Do for PyTorch what its own `numpy()` does, and its DLPack export does not."""
+    if tensor.is_neg():
+        raise BufferError("the tensor is a negated view; call resolve_neg() first")
+    if tensor.is_cpu:  # from now on `resize_` raises, where it would free the memory
+        tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).numpy()
 
 
 def to_capsule(array: Array, request: dict[str, Any]) -> object:

@@ -54,6 +54,7 @@ def _check_numbers(items: Array) -> None:
 
 def _to_integers(given: Array, dtype: np.dtype[Any]) -> tuple[Array, Array]:
     if given.dtype == object:
+        given = np.fromiter(map(_exact, given.flat), object).reshape(given.shape)
         wide = np.dtype(np.uint64 if dtype == np.uint64 else np.int64)
         limits = np.iinfo(wide)
         fits = np.asarray((given >= limits.min) & (given <= limits.max))
@@ -62,6 +63,11 @@ def _to_integers(given: Array, dtype: np.dtype[Any]) -> tuple[Array, Array]:
         array = given.astype(dtype)
     comparable = array if dtype.kind in "biu" else array.astype(np.int8)
     return array, np.asarray(comparable != given)
+
+
+def _exact(number: object) -> object:
+    """A Python number, whose comparisons do not round as those of numpy's scalars do."""
+    return number.item() if isinstance(number, np.generic) else number
 
 
 def _to_floats(given: Array, dtype: np.dtype[Any]) -> tuple[Array, Array | None]:

@@ -40,7 +40,7 @@ class OrtValue(ReadableValue):
         An array that cannot be shared (strided, unaligned, byte-swapped, strings, packed types)
         is refused unless `copy` is true.
         """
-        source = arrays.as_array(array, in_place=not copy)
+        source = arrays.as_array(array, in_place=not (copy or isinstance(array, np.generic)))
         if source is None:
             raise InvalidTypeError(f"expected an array, got a {type(array).__name__}")
         element_type = element_type_named(source.dtype)
@@ -69,6 +69,7 @@ class OrtValue(ReadableValue):
         device: DeviceLike = None,
     ) -> "OrtValue":
         """A tensor with unspecified contents, in host memory or on a device."""
+        shape = shape.tolist() if isinstance(shape, np.ndarray) else shape
         sizes = fields.checked("shape", fields.tuple_of(fields.integer(0, _MAX_BYTES)), shape)
         element_type, place = element_type_named(dtype), device_memory.place_named(device)
         if len(sizes) > 64 or np.prod([n or 1 for n in sizes], dtype=object) > _MAX_BYTES // 32:

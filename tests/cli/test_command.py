@@ -9,7 +9,7 @@ from onnx import TensorProto, helper
 from managed_ort.cli.main import main
 from tests import models
 from tests.models import floats, node, tensor
-from tests.support import linux_only, python
+from tests.support import linux_only
 
 HOSTILE = "y\x1b[2J\x9b\n\u202e"
 
@@ -25,6 +25,7 @@ def files(tmp_path, monkeypatch):
     np.save("pickled.npy", np.array([{}], object))
     Path("both.json").write_text('{"a": [5, 7], "b": [1, 2]}', "utf-8-sig")
     Path("twice.json").write_text('{"a": [5, 7], "a": [1, 2]}')
+    Path("header.npy").write_bytes(Path("b.npy").read_bytes().replace(b"}", b"("))
     Path("cut.npz").write_bytes(Path("both.npz").read_bytes()[:99])
 
 
@@ -51,8 +52,9 @@ def test_inspect(command):
     )
 
 
-def test_devices():
-    report = json.loads(python("-m", "managed_ort", "devices", "--json"))
+def test_devices(command):
+    assert "CPUExecutionProvider:0" in command("devices")
+    report = json.loads(command("devices --json"))
     assert Path(report["library"]).exists()
     assert report["devices"][0]["provider"] == "CPUExecutionProvider" in report["providers"]
 
@@ -113,7 +115,10 @@ def test_every_kind_of_result_is_shown_and_saved_without_pickle(command, declare
         ("run two.onnx --input a=pickled.npy", 1, "never loaded"),
         ("run two.onnx --input cut.npz", 1, "cannot read"),
         ("run two.onnx --input twice.json", 1, "twice"),
-        ("run two.onnx --input both.npz a=b.npy", 1, "twice"),
+        ("run --input both.npz --input a=b.npy two.onnx", 1, "twice"),
+        ("run two.onnx --input a=~nobody-at-all/b.npy", 1, "b.npy"),
+        ("run two.onnx --input a=header.npy", 1, "cannot read"),
+        ("run two.onnx --input both.npz --output ./two.onnx", 1, "overwrite the model"),
         ("run two.onnx --input both.npz --output no/out.npz", 1, "--output"),
         ("run two.onnx --input both.npz --timeout 0", 1, "timeout"),
     ],

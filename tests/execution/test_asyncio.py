@@ -53,7 +53,7 @@ async def test_cancelling_stops_the_engine_before_the_task_ends():
 
 
 @isolated
-async def test_a_timeout_counts_time_in_the_queue_and_a_token_works():
+async def test_timeouts_and_tokens_stop_running_and_queued_runs():
     options = RunOptions(cancellation=CancellationToken())
     async with InferenceSession(models.counter()) as session:
         with pytest.raises(RunTimeoutError):
@@ -62,6 +62,10 @@ async def test_a_timeout_counts_time_in_the_queue_and_a_token_works():
         await until_running()
         with pytest.raises(RunTimeoutError):
             await session.run_async({"steps": 1}, timeout=0.02)
+        queued = RunOptions(cancellation=CancellationToken())
+        asyncio.get_running_loop().call_later(0.01, queued.cancellation.cancel)
+        with pytest.raises(RunCancelledError):
+            await session.run_async({"steps": 1}, options=queued)
         options.cancellation.cancel()
         errors = await asyncio.gather(*hogs, return_exceptions=True)
         assert {type(error) for error in errors} == {RunCancelledError}

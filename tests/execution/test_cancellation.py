@@ -1,5 +1,6 @@
 """Timeouts, tokens, Ctrl-C and closing, against a run that would never end."""
 
+import asyncio
 import concurrent.futures
 import os
 import random
@@ -98,6 +99,18 @@ def test_ctrl_c_stops_the_first_run_and_a_warm_one():
                 session.run(FOREVER, **limits)
             assert all(counts(session) for _ in range(WARM))
     assert (signal.getsignal(signal.SIGINT), signal.set_wakeup_fd(-1)) == (handler, -1)
+
+
+@linux_only
+@isolated
+def test_ctrl_c_stops_a_blocking_run_inside_asyncio():
+    async def main():
+        with InferenceSession(models.counter()) as session:
+            when_running(press_ctrl_c)
+            session.run(FOREVER)
+
+    with pytest.raises(KeyboardInterrupt):
+        asyncio.run(main())
 
 
 @linux_only

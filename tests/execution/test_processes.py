@@ -24,7 +24,7 @@ from managed_ort import (
 )
 from tests import models
 from tests.models import FOREVER
-from tests.support import WARM, isolated, linux_only, wait_for_runs
+from tests.support import WARM, isolated, linux_only, python, wait_for_runs
 
 THREADED = SessionOptions(intra_op_threads=3)
 ONES = {"x": np.ones((256, 256), np.float32)}
@@ -87,6 +87,34 @@ def test_a_child_reopens_a_path_and_is_told_about_the_rest(path, shared_pool):
             score(session)
 
     in_fork(late_child)
+
+
+@linux_only
+@isolated
+def test_a_child_never_runs_other_weights_than_its_parent(tmp_path):
+    def child():
+        with pytest.raises(ForkError, match="has changed"):
+            score(session)
+
+    path = models.save_external(models.linear(ONES["x"]), tmp_path / "m.onnx")
+    with InferenceSession(path) as session:
+        in_fork(lambda: score(session))
+        time.sleep(0.02)  # a tick of the file system's clock
+        (tmp_path / "new").write_bytes((2 * ONES["x"]).tobytes())
+        (tmp_path / "new").replace(tmp_path / "weights.bin")
+        in_fork(child)
+
+
+def test_an_earlier_exit_handler_can_still_use_its_threads(path):
+    script = f"""
+import atexit, threading
+atexit.register(lambda: (go.set(), worker.join()))
+from tests.execution.test_processes import InferenceSession, score
+session, go = InferenceSession({str(path)!r}), threading.Event()
+worker = threading.Thread(target=lambda: (go.wait(), print(score(session))), daemon=True)
+worker.start()
+"""
+    assert python("-c", script) == "256.0\n"
 
 
 @linux_only

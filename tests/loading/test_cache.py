@@ -103,9 +103,9 @@ def test_entries_do_not_pile_up(model, folder):
     factor_of(model, folder)
     model.unlink()
     (folder / "mine.txt").write_text("not the cache's")
-    for factor in range(12):
+    for factor in range(36):
         assert factor_of(scaling(factor).SerializeToString(), folder) == factor
-    assert len(list(folder.glob("ort-*"))) == 8
+    assert len(list(folder.glob("ort-*"))) == 32
     assert (folder / "mine.txt").exists()
 
 

@@ -82,6 +82,8 @@ def test_a_missing_or_mistaken_source(tmp_path):
     for source, cause in (io.StringIO(""), "'rb'"), (onnx.ModelProto(), "SerializeToString"):
         with pytest.raises(InvalidArgumentError, match=cause):
             InferenceSession(source)
+    with pytest.raises(TypeError, match=r"'providers'.*SessionOptions"):
+        InferenceSession(MODEL, providers=["cpu"])
     with (tmp_path / "huge.onnx").open("wb") as file:
         file.truncate(2**31)
     with pytest.raises(InvalidModelError, match="2 GiB"):
@@ -100,6 +102,8 @@ def test_bytes_read_external_data_only_where_told(open_model, external, monkeypa
     assert open_model(external).run({"x": [[1]]})[0].numpy() == -1
     Path("elsewhere").mkdir()
     Path("weights.bin").rename("elsewhere/weights.bin")
+    with pytest.raises(InvalidModelError, match=r"external data is missing.*weights\.bin"):
+        open_model(external)
     for source in external, external.read_bytes():
         session = open_model(source, external_data_dir="elsewhere")
         assert session.run({"x": [[1]]})[0].numpy() == -1

@@ -92,11 +92,15 @@ def test_graph_optimization(open_model, tmp_path):
     assert len(saved_operators(open_model, tmp_path, model, graph_optimization="disabled")) == 2
 
 
-def test_the_optimised_model_never_replaces_its_source(open_model, tmp_path):
-    (tmp_path / "m.onnx").write_bytes(models.neg())
-    (tmp_path / "link.onnx").symlink_to("m.onnx")
-    with pytest.raises(InvalidArgumentError, match="overwrite"):
-        open_model(tmp_path / "m.onnx", optimized_model_path=tmp_path / "link.onnx")
+def test_output_paths_are_checked_before_loading(open_model, tmp_path):
+    path = models.save_external(models.linear(np.eye(2, dtype=np.float32)), tmp_path / "m.onnx")
+    (tmp_path / "link.onnx").symlink_to(path)
+    for name in "link.onnx", "weights.bin":
+        with pytest.raises(InvalidArgumentError, match="overwrite"):
+            open_model(path, optimized_model_path=tmp_path / name)
+    for field in "optimized_model_path", "profile_prefix":
+        with pytest.raises(InvalidArgumentError, match=f"{field}: there is no folder"):
+            open_model(path, **{field: tmp_path / "absent" / "file"})
 
 
 def test_cast_chain_elimination(open_model):
@@ -141,6 +145,21 @@ def test_initializers_are_shared_and_kept_alive():
         first.close()
         with second:
             assert (second.run({"x": np.ones((1, 64), np.float32)})[0].numpy() == 2).all()
+
+
+@pytest.mark.parametrize("external", [False, True])
+@pytest.mark.parametrize("factor", [1, 2])
+def test_shared_values_win_over_those_an_optimiser_would_fold(
+    open_model, tmp_path, caplog, external, factor
+):
+    own, path = np.ones((32, 32), np.float32), tmp_path / "m.onnx"
+    model = models.linear(own)
+    model.graph.node[0].input[1] = "folded"
+    model.graph.node.insert(0, node("Neg", ["w"], ["folded"]))
+    (models.save_external if external else onnx.save)(model, path)
+    session = open_model(path, shared_initializers={"w": factor * own})
+    assert (session.run({"x": own})[0].numpy() == -32 * factor).all()
+    assert ("not optimising" in caplog.text) == (factor != 1)
 
 
 @pytest.mark.parametrize(

@@ -56,9 +56,11 @@ def in_layout(values, layout):
 
 @pytest.mark.parametrize("kind", NUMERIC, ids=str)
 def test_every_type_round_trips_in_any_shape_and_layout(open_model, kind):
-    if kind is Type.FLOAT8E8M0 and OrtEnv.instance().version.startswith("1.24."):
-        with pytest.raises(InvalidModelError):  # that release does not have the type
+    if kind is Type.FLOAT8E8M0 and OrtEnv.instance().version[:5] in ("1.24.", "1.25."):
+        with pytest.raises(InvalidModelError):  # those releases do not have the type
             open_model(echo(kind))
+        with pytest.raises(InvalidTypeError, match="no tensors of float8_e8m0fnu"):
+            OrtValue.empty(1, kind)
         return
     session = open_model(echo(kind))
     assert session.input_metadata["x"].element_type is kind
@@ -143,6 +145,7 @@ def test_python_numbers_take_the_declared_type(open_model, kind, data):
         (Type.INT64, [float("nan")], "nan"),
         (Type.INT64, 2**63, "does not fit int64"),
         (Type.INT64, [-(2**80)], "does not fit"),
+        (Type.INT64, [np.float32(2**63)], "does not fit int64"),
         (Type.UINT8, [[300]], r"300 at index \[0, 0\]"),
         (Type.UINT64, [-1], "-1"),
         (Type.BOOL, [2], "does not fit bool"),
@@ -211,6 +214,8 @@ def test_pytorch_tensors_go_in_and_out_without_a_copy(open_model):
         for shared in OrtValue.from_dlpack(given), OrtValue.from_numpy(given):
             back = torch.from_dlpack(shared)
             assert (back.data_ptr(), back.dtype) == (given.data_ptr(), dtype)
+        with pytest.raises(RuntimeError, match="not resizable"):
+            given.resize_(10**6)  # which would free the shared memory
     session, out = open_model(models.neg()), torch.zeros(2)
     result = session.run({"x": torch.tensor([1.0, 2.0])})[0]
     assert torch.from_dlpack(result).data_ptr() == address(result.numpy())
