@@ -53,8 +53,8 @@ def view(
     """View native memory. The array, and every array made from it, keeps `keeps` alive."""
     if not address:  # an empty tensor has no memory
         return np.empty(shape, dtype)
-    # An opaque type of the right width, since the interface cannot name ml_dtypes' types.
-    typestr = f"|V{dtype.itemsize}"
+    # The interface cannot name ml_dtypes' types, and an opaque `V` type crashes numpy 2.1.
+    typestr = f"=u{dtype.itemsize}"
     interface = {"version": 3, "data": (address, not writable), "shape": shape, "typestr": typestr}
     return np.asarray(_Memory(interface, keeps)).view(dtype)
 

@@ -56,7 +56,7 @@ def in_layout(values, layout):
 
 @pytest.mark.parametrize("kind", NUMERIC, ids=str)
 def test_every_type_round_trips_in_any_shape_and_layout(open_model, kind):
-    if kind is Type.FLOAT8E8M0 and OrtEnv.instance().version[:5] in ("1.24.", "1.25."):
+    if kind is Type.FLOAT8E8M0 and int(OrtEnv.instance().version.split(".")[1]) < 27:
         with pytest.raises(InvalidModelError):  # those releases do not have the type
             open_model(echo(kind))
         with pytest.raises(InvalidTypeError, match="no tensors of float8_e8m0fnu"):
