@@ -54,9 +54,11 @@ def view(
     if not address:  # an empty tensor has no memory
         return np.empty(shape, dtype)
     # The interface cannot name ml_dtypes' types, and an opaque `V` type crashes numpy 2.1.
-    typestr = f"=u{dtype.itemsize}"
+    named = dtype.isbuiltin == 1
+    typestr = dtype.str if named else f"=u{dtype.itemsize}"
     interface = {"version": 3, "data": (address, not writable), "shape": shape, "typestr": typestr}
-    return np.asarray(_Memory(interface, keeps)).view(dtype)
+    array = np.asarray(_Memory(interface, keeps))
+    return array if named else array.view(dtype)
 
 
 def window(address: int, shape: Shape, dtype: np.dtype[Any]) -> Array:

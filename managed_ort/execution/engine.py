@@ -11,10 +11,11 @@ from managed_ort.errors import InvalidArgumentError, InvalidTypeError, unknown_n
 from managed_ort.execution import naming
 from managed_ort.execution.limits import Limits, limits_of
 from managed_ort.execution.naming import Names, Target
-from managed_ort.execution.plan import MOST_BYTES, Plan
+from managed_ort.execution.plan import Plan
 from managed_ort.execution.route import Route
 from managed_ort.loading.loader import Model
 from managed_ort.metadata.node import OnnxValueType
+from managed_ort.options.run import RunOptions
 from managed_ort.values.base import ValueOwner
 from managed_ort.values.payload import Payload, overlap
 from managed_ort.values.results import RunResults, results_of
@@ -22,9 +23,10 @@ from managed_ort.values.results import RunResults, results_of
 _MOST_ROUTES = 64
 _MOST_PLANS = 32
 _MOST_SIGNATURES = 256
-_WORTH_PLANNING_NANOSECONDS = 1_000_000
-# A plan costs about five runs to make, so once the cache is full a shape must earn its place.
-_SIGHTINGS, _SIGHTINGS_WHEN_FULL = 2, 16
+# A wrong prediction costs a second run, so a slow model is planned only if it is steady.
+_CHEAP_TO_REPEAT_NANOSECONDS = 1_000_000
+# A plan costs about five runs to make, so one that may displace another must earn its place.
+_SIGHTINGS, _SIGHTINGS_WHEN_CROWDED = 2, 16
 
 # A checked request. It keeps its inputs and `out` buffers alive, whatever is closed meanwhile.
 Job = tuple[Route, list[Payload], dict[int, Target] | None]
@@ -63,9 +65,10 @@ class Engine:
         plan = self.recent
         return plan if plan and plan.route.asked == names and not plan.failed else None
 
-    def limits(self, options: Any, timeout: object) -> Limits | None:
-        if getattr(options, "shrink_arena", False) and not self.model.options.cpu_arena:
-            options = attrs.evolve(options, shrink_arena=False)  # there is none to shrink
+    def limits(self, options: object, timeout: object) -> Limits | None:
+        if isinstance(options, RunOptions) and options.shrink_arena:
+            self._drop_heavy_plan()
+            options = attrs.evolve(options, shrink_arena=self.model.options.cpu_arena)
         return limits_of(options, timeout)
 
     def accept(self, feed: dict[str, Any], names: Names, out: Any = None) -> Job:
@@ -100,7 +103,9 @@ class Engine:
         outputs, elapsed = route.run(payloads, limits, targets)
         if plan and plan.failed:  # only the prediction was at fault
             route.predictable = False
-        elif signature and not plan and elapsed < _WORTH_PLANNING_NANOSECONDS:
+        elif (
+            signature and not plan and (elapsed < _CHEAP_TO_REPEAT_NANOSECONDS or self.model.steady)
+        ):
             self._consider(signature, payloads, outputs)
         return results_of(route.positions, outputs)
 
@@ -108,11 +113,24 @@ class Engine:
         if len(self._sightings) >= _MOST_SIGNATURES:
             self._sightings.clear()
         seen = self._sightings[signature] = self._sightings.get(signature, 0) + 1
-        if seen >= (_SIGHTINGS if len(self._plans) < _MOST_PLANS else _SIGHTINGS_WHEN_FULL):
-            self._sightings.pop(signature, None)
-            for oldest in list(self._plans)[: 1 - _MOST_PLANS]:
-                self._plans.pop(oldest, None)
-            self._plans[signature] = Plan(signature[0], inputs, outputs)
+        if seen < _SIGHTINGS or (self._crowded() and seen < _SIGHTINGS_WHEN_CROWDED):
+            return
+        self._sightings.pop(signature, None)
+        plan = Plan(signature[0], inputs, outputs)
+        if plan.heavy:
+            self._drop_heavy_plan()
+        for oldest in list(self._plans)[: 1 - _MOST_PLANS]:
+            self._plans.pop(oldest, None)
+        self._plans[signature] = plan
+
+    def _crowded(self) -> bool:
+        plans = list(self._plans.values())
+        return len(plans) >= _MOST_PLANS or any(plan.heavy for plan in plans)
+
+    def _drop_heavy_plan(self) -> None:
+        """Only one plan at a time may hold large outputs."""
+        self._plans = {key: plan for key, plan in self._plans.copy().items() if not plan.heavy}
+        self.recent = None
 
 
 def _is_empty(data: object) -> bool:
@@ -122,15 +140,13 @@ def _is_empty(data: object) -> bool:
 
 
 def _signature(route: Route, payloads: list[Payload]) -> Signature | None:
-    """None if the inputs are not all small arrays, so that no plan can serve them."""
+    """None if the inputs are not all arrays, so that no plan can serve them."""
     signature: list[object] = [route]
-    size = 0
     for payload in payloads:
         if type(payload) is not np.ndarray:
             return None
-        size += payload.nbytes
         signature.append(payload.shape)
-    return tuple(signature) if size <= MOST_BYTES else None
+    return tuple(signature)
 
 
 def _targets(route: Route, out: object) -> dict[int, Target]:

@@ -19,14 +19,14 @@ _QUICK_NANOSECONDS = 20_000
 
 
 class FixedCall:
-    """Runs a route over contiguous arrays. An output given as None is left to the engine."""
+    """Runs a route over contiguous arrays. A slot given as None is filled for each run."""
 
-    __slots__ = ("call", "outputs", "quick", "route")
+    __slots__ = ("call", "outputs", "positions", "quick", "route")
 
     def __init__(
-        self, route: Route, inputs: Sequence[Array], outputs: Sequence[Array | None]
+        self, route: Route, inputs: Sequence[Array | None], outputs: Sequence[Array | None]
     ) -> None:
-        self.route, self.call = route, route.new_call()
+        self.route, self.positions, self.call = route, route.positions, route.new_call()
         self.outputs = list(zip(route.positions, outputs, strict=True))
         for slot, array in enumerate([*inputs, *outputs]):
             if array is not None:
@@ -37,13 +37,17 @@ class FixedCall:
         # a signal, a fork or the exit can happen, and needs no guard.
         self.quick: QuickRun | None = None
 
-    def fire(self, limits: Limits | None) -> None:
+    def fire(self, limits: Limits | None) -> int:
+        """Run, and return the nanoseconds that it took, or 0 for a quick run."""
         if self.quick and not limits:
             run, arguments = self.quick
             if status := run(*arguments):
                 raise error_of(status)
-        elif guard.run(self.call.run, limits) < _QUICK_NANOSECONDS and self.route.model.steady:
-            self.quick = self.quick or self.call.holding_gil(_quick_options())
+            return 0
+        elapsed = guard.run(self.call.run, limits)
+        if elapsed < _QUICK_NANOSECONDS and self.route.model.steady and not self.quick:
+            self.quick = self.call.holding_gil(_quick_options())
+        return elapsed
 
 
 @functools.cache

@@ -92,24 +92,24 @@ class Route:
                 elapsed = guard.run(invoke, limits)
             except OnnxRuntimeError as error:
                 raise self._explain(error, payloads, targets) from None
-            copy_up_to = SMALL_BYTES + min(elapsed // _NANOSECONDS_PER_BYTE, _MOST_COPIED_BYTES)
             outputs = []
             for position in range(len(self.outputs)):
                 if targets and position in targets:
                     outputs.append(self._deliver(call, position, targets[position], payloads))
                 else:
-                    outputs.append(self.collect(call, position, payloads, copy_up_to))
+                    outputs.append(self.collect(call, position, payloads, elapsed))
         finally:
             call.clear()
         self._idle.append(call)
         return outputs, elapsed
 
     def collect(
-        self, call: Call, position: int, inputs: Sequence[Payload], copy_up_to: int = SMALL_BYTES
+        self, call: Call, position: int, inputs: Sequence[Payload], elapsed: int = 0
     ) -> Payload:
         """Take an output that the engine allocated, in a form that shares nothing with inputs."""
         slot, dtype = len(inputs) + position, self._output_dtypes[position]
         if dtype is not None:
+            copy_up_to = SMALL_BYTES + min(elapsed // _NANOSECONDS_PER_BYTE, _MOST_COPIED_BYTES)
             return call.take_array(slot, dtype, copy_up_to, inputs)
         node, handle = self.outputs[position], call.take(slot)
         if node.value_type is OnnxValueType.TENSOR:

@@ -2,6 +2,7 @@ import concurrent.futures
 import logging
 import pickle
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx import helper
@@ -12,6 +13,7 @@ from managed_ort import (
     NamedOnnxValue,
     OnnxRuntimeError,
     OrtValue,
+    RunOptions,
     SessionOptions,
     live_handles,
 )
@@ -100,18 +102,31 @@ def test_an_engine_failure_is_raised_and_not_logged(open_model, caplog, capfd):
     assert (caplog.text, capfd.readouterr()) == ("", ("", ""))
 
 
-def test_kept_results_and_views_never_change(session):
-    kept = []
-    for turn in range(40):
-        results = session.run({"a": floats(turn, 0), "b": floats(0, 0)})
-        view = results[turn % 2].numpy()
-        users = results[turn % 2], view, view[:1], memoryview(view), np.from_dlpack(view)
-        if turn % 3:
-            kept.append((turn, users[turn % 5]))
-        if len(kept) == 3:
-            assert all(np.asarray(user)[0] == wanted for wanted, user in kept)
-            kept.clear()
-        del results, view, users
+@pytest.mark.parametrize("size", [2, 500_000])
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("first_kept", range(WARM))
+def test_kept_results_and_views_never_change(open_model, size, dtype, first_kept):
+    session = open_model(models.unary("Identity", helper.np_dtype_to_tensor_dtype(np.dtype(dtype))))
+    for make_user in lambda it: it, np.asarray, lambda it: it.numpy()[1:], OrtValue.from_dlpack:
+        for turn in range(first_kept + 3):
+            output = session.run({"x": np.full(size, turn, dtype)})[0]
+            assert output.numpy()[-1] == turn
+            if turn == first_kept:
+                kept = make_user(output)
+            del output
+        assert (np.asarray(kept) == first_kept).all()
+        del kept
+
+
+def test_a_plan_keeps_no_large_input_and_only_one_plan_keeps_large_outputs(open_model):
+    session = open_model(models.neg())
+    for size in range(500_000, 500_004):
+        with OrtValue.empty(size, np.float32) as given:
+            for _ in range(20):
+                session.run({"x": given})
+        assert live_handles()["value"] == 1
+    session.run({"x": [1]}, options=RunOptions(shrink_arena=True))
+    assert live_handles()["value"] == 0
 
 
 def test_a_warm_run_reuses_the_memory_of_a_released_result(session):
