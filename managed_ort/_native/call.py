@@ -96,12 +96,10 @@ class Call:
         """Move the value that the engine made out of its slot."""
         return Handle(kind, keeps).take(self._slots[slot])
 
-    def take_array(
-        self, slot: int, dtype: np.dtype[Any], copy_up_to: int, inputs: Sequence[object]
-    ) -> Array:
-        """A host tensor as an array: a copy if it is small or lies in an input, else a view."""
+    def take_array(self, slot: int, dtype: np.dtype[Any], copy_up_to: float) -> Array:
+        """A host tensor as an array: a copy if it has at most that many bytes, else a view."""
         _, shape, address = self._reader.read(self._slots[slot])
-        if math.prod(shape) * dtype.itemsize <= copy_up_to or memory.lies_in(address, inputs):
+        if math.prod(shape) * dtype.itemsize <= copy_up_to:
             return memory.window(address, shape, dtype).copy()
         return memory.view(address, shape, dtype, self.take(slot))
 

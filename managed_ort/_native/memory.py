@@ -2,7 +2,6 @@
 
 import ctypes
 import sys
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -37,14 +36,6 @@ def pointer_to(array: Array) -> ctypes.c_void_p:
 
 def address_of(array: Array) -> int:
     return pointer_to(array).value or 0
-
-
-def lies_in(address: int, arrays: Iterable[object]) -> bool:
-    """Whether an address is inside one of those that are contiguous arrays."""
-    for array in arrays:
-        if type(array) is np.ndarray and 0 <= address - address_of(array) < array.nbytes:
-            return True
-    return False
 
 
 def view(

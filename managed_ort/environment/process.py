@@ -22,7 +22,6 @@ class Stoppable(Protocol):
 in_flight: dict[int, Stoppable | None] = {}
 main_thread = threading.main_thread().ident
 exiting = False
-forked = False
 _accelerator_process: int | None = None
 _fork_gate = threading.RLock()
 
@@ -76,8 +75,8 @@ def _wait_for_loads() -> None:
 
 
 def _reset_in_child() -> None:
-    global main_thread, forked, _fork_gate
-    main_thread, forked, _fork_gate = threading.get_ident(), True, threading.RLock()
+    global main_thread, _fork_gate
+    main_thread, _fork_gate = threading.get_ident(), threading.RLock()
     in_flight.clear()
     records.clear()
 

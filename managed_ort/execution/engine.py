@@ -1,36 +1,31 @@
 """The engine of one open session: it sends each run down a plan or the general path."""
 
-import itertools
 from collections.abc import Mapping
 from typing import Any
 
 import attrs
-import numpy as np
 
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError, unknown_name
 from managed_ort.execution import naming
+from managed_ort.execution.footprint import Footprint
 from managed_ort.execution.limits import Limits, limits_of
 from managed_ort.execution.naming import Names, Target
 from managed_ort.execution.plan import Plan
+from managed_ort.execution.plan_cache import PlanCache
 from managed_ort.execution.route import Route
 from managed_ort.loading.loader import Model
 from managed_ort.metadata.node import OnnxValueType
 from managed_ort.options.run import RunOptions
 from managed_ort.values.base import ValueOwner
-from managed_ort.values.payload import Payload, overlap
+from managed_ort.values.payload import Payload
 from managed_ort.values.results import RunResults, results_of
 
 _MOST_ROUTES = 64
-_MOST_PLANS = 32
-_MOST_SIGNATURES = 256
 # A wrong prediction costs a second run, so a slow model is planned only if it is steady.
-_CHEAP_TO_REPEAT_NANOSECONDS = 1_000_000
-# A plan costs about five runs to make, so one that may displace another must earn its place.
-_SIGHTINGS, _SIGHTINGS_WHEN_CROWDED = 2, 16
+_CHEAP_NANOSECONDS = 1_000_000
 
 # A checked request. It keeps its inputs and `out` buffers alive, whatever is closed meanwhile.
 Job = tuple[Route, list[Payload], dict[int, Target] | None]
-Signature = tuple[Any, ...]  # a route, then the shape of each input
 
 
 class Engine:
@@ -44,8 +39,7 @@ class Engine:
             if node.value_type is OnnxValueType.OPTIONAL
         ]
         self._routes: dict[tuple[Names, Names], Route] = {}
-        self._plans: dict[Signature, Plan] = {}
-        self._sightings: dict[Signature, int] = {}
+        self._plans = PlanCache()
         # Most calls repeat the last one, which its plan can confirm without any lookup key.
         self.recent: Plan | None = None
 
@@ -67,7 +61,8 @@ class Engine:
 
     def limits(self, options: object, timeout: object) -> Limits | None:
         if isinstance(options, RunOptions) and options.shrink_arena:
-            self._drop_heavy_plan()
+            self._plans.drop_heavy()
+            self.recent = None
             options = attrs.evolve(options, shrink_arena=self.model.options.cpu_arena)
         return limits_of(options, timeout)
 
@@ -86,67 +81,27 @@ class Engine:
 
     def execute(self, job: Job, limits: Limits | None) -> RunResults:
         route, payloads, targets = job
-        signature = None if targets else _signature(route, payloads)
-        plan = self._plans.get(signature) if signature else None
-        while signature and plan and plan.busy:  # threads that run side by side get one each
-            signature += (None,)
-            plan = self._plans.get(signature)
+        signature, plan = (None, None) if targets else self._plans.find(route, payloads)
         if plan and not plan.failed:
             self.recent = plan
-            feed = {node.name: data for node, data in zip(route.inputs, payloads)}  # noqa: B905
-            results = plan.run(feed, limits)
+            results = plan.run(dict(zip(route.input_names, payloads, strict=True)), limits)
             if results is not None:
                 return results
         self.recent = None
-        if plan and plan.failed and signature:
-            self._plans.pop(signature, None)
+        if signature and plan and plan.failed:
+            self._plans.drop(signature)
         outputs, elapsed = route.run(payloads, limits, targets)
         if plan and plan.failed:  # only the prediction was at fault
             route.predictable = False
-        elif (
-            signature and not plan and (elapsed < _CHEAP_TO_REPEAT_NANOSECONDS or self.model.steady)
-        ):
-            self._consider(signature, payloads, outputs)
+        elif signature and not plan and (elapsed < _CHEAP_NANOSECONDS or self.model.steady):
+            self._plans.consider(signature, payloads, outputs)
         return results_of(route.positions, outputs)
-
-    def _consider(self, signature: Signature, inputs: list[Any], outputs: list[Payload]) -> None:
-        if len(self._sightings) >= _MOST_SIGNATURES:
-            self._sightings.clear()
-        seen = self._sightings[signature] = self._sightings.get(signature, 0) + 1
-        if seen < _SIGHTINGS or (self._crowded() and seen < _SIGHTINGS_WHEN_CROWDED):
-            return
-        self._sightings.pop(signature, None)
-        plan = Plan(signature[0], inputs, outputs)
-        if plan.heavy:
-            self._drop_heavy_plan()
-        for oldest in list(self._plans)[: 1 - _MOST_PLANS]:
-            self._plans.pop(oldest, None)
-        self._plans[signature] = plan
-
-    def _crowded(self) -> bool:
-        plans = list(self._plans.values())
-        return len(plans) >= _MOST_PLANS or any(plan.heavy for plan in plans)
-
-    def _drop_heavy_plan(self) -> None:
-        """Only one plan at a time may hold large outputs."""
-        self._plans = {key: plan for key, plan in self._plans.copy().items() if not plan.heavy}
-        self.recent = None
 
 
 def _is_empty(data: object) -> bool:
     return data is None or (
         isinstance(data, ValueOwner) and not data.closed and data._use() is None
     )
-
-
-def _signature(route: Route, payloads: list[Payload]) -> Signature | None:
-    """None if the inputs are not all arrays, so that no plan can serve them."""
-    signature: list[object] = [route]
-    for payload in payloads:
-        if type(payload) is not np.ndarray:
-            return None
-        signature.append(payload.shape)
-    return tuple(signature)
 
 
 def _targets(route: Route, out: object) -> dict[int, Target]:
@@ -160,8 +115,7 @@ def _targets(route: Route, out: object) -> dict[int, Target]:
             raise InvalidArgumentError(f"out: {unknown_name('output', name, route.positions)}")
         position = route.positions[name]
         targets[position] = naming.convert_target(data, route.outputs[position])
-    for (first, one), (second, other) in itertools.combinations(targets.items(), 2):
-        if overlap(one, other):
-            names = f"{route.outputs[first].name!r} and {route.outputs[second].name!r}"
-            raise InvalidArgumentError(f"the buffers for outputs {names} overlap")
+    if clash := Footprint(targets.values()).clash():
+        names = " and ".join(repr(list(out)[index]) for index in clash)
+        raise InvalidArgumentError(f"the buffers for outputs {names} overlap")
     return targets

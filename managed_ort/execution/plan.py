@@ -116,9 +116,7 @@ class Plan:
                 output = DisposableNamedOnnxValue()
                 output._name = name
                 if made is None:
-                    output._held = self.route.collect(
-                        fixed.call, len(outputs), self._inputs, elapsed
-                    )
+                    output._held = self.route.collect(fixed.call, len(outputs), elapsed)
                 else:
                     output._held = made if fixed is leasing else made.copy()
                 outputs.append(output)
@@ -140,7 +138,7 @@ class Plan:
         """Lend a large input to this run, if it can be used as it lies."""
         flags, slot = array.flags, self._large[name]
         if usable := flags.c_contiguous and flags.aligned:
-            self._inputs[slot] = array
+            self._inputs[slot] = array  # alive until the run ends, whatever happens to the feed
             fixed.call.wrap(slot, array, element_type_of(array.dtype))
         return usable
 

@@ -1,6 +1,7 @@
 """A route: one choice of inputs and outputs, and the general way to run it with any values."""
 
 import functools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from managed_ort._native.memory import SMALL_BYTES
 from managed_ort.environment.devices import CPU_PROVIDER, Device
 from managed_ort.errors import InvalidArgumentError, OnnxRuntimeError, listing
 from managed_ort.execution import guard, naming
+from managed_ort.execution.footprint import Footprint
 from managed_ort.execution.limits import Limits
 from managed_ort.execution.naming import Target
 from managed_ort.loading.loader import Model
@@ -23,7 +25,6 @@ from managed_ort.values.payload import (
     adopt,
     adopt_tensor,
     device_of,
-    overlap,
     summary,
 )
 
@@ -54,11 +55,11 @@ class Route:
         self._zipped_maps = not model.options.custom_op_libraries and not any(
             node.contained for node in self.inputs
         )
-        self._input_names = frozenset(inputs)
+        self.input_names = dict.fromkeys(inputs)
         self._idle: list[Call] = []
 
     def new_call(self) -> Call:
-        return Call(self.model.session, [node.name for node in self.inputs], list(self.positions))
+        return Call(self.model.session, list(self.input_names), list(self.positions))
 
     def convert(self, feed: Mapping[str, Any]) -> list[Payload]:
         payloads = []
@@ -84,7 +85,7 @@ class Route:
             call = self.new_call()
         try:
             if targets:
-                payloads = [_apart_from(targets, payload) for payload in payloads]
+                payloads = _apart_from(targets, payloads)
             for slot, payload in enumerate(payloads):
                 _fill(call, slot, payload)
             invoke = self._aim(call, targets) if targets else call.run
@@ -95,29 +96,27 @@ class Route:
             outputs = []
             for position in range(len(self.outputs)):
                 if targets and position in targets:
-                    outputs.append(self._deliver(call, position, targets[position], payloads))
+                    outputs.append(self._deliver(call, position, targets[position]))
                 else:
-                    outputs.append(self.collect(call, position, payloads, elapsed))
+                    outputs.append(self.collect(call, position, elapsed))
         finally:
             call.clear()
         self._idle.append(call)
         return outputs, elapsed
 
-    def collect(
-        self, call: Call, position: int, inputs: Sequence[Payload], elapsed: int = 0
-    ) -> Payload:
+    def collect(self, call: Call, position: int, elapsed: int = 0) -> Payload:
         """Take an output that the engine allocated, in a form that shares nothing with inputs."""
-        slot, dtype = len(inputs) + position, self._output_dtypes[position]
-        if dtype is not None:
-            copy_up_to = SMALL_BYTES + min(elapsed // _NANOSECONDS_PER_BYTE, _MOST_COPIED_BYTES)
-            return call.take_array(slot, dtype, copy_up_to, inputs)
-        node, handle = self.outputs[position], call.take(slot)
+        slot, node = len(self.inputs) + position, self.outputs[position]
+        aliased = node.name in self.input_names  # an operator's output is never its input
+        if (dtype := self._output_dtypes[position]) is not None:
+            cheap = SMALL_BYTES + min(elapsed // _NANOSECONDS_PER_BYTE, _MOST_COPIED_BYTES)
+            return call.take_array(slot, dtype, math.inf if aliased else cheap)
+        handle = call.take(slot)
         if node.value_type is OnnxValueType.TENSOR:
             return adopt_tensor(handle)
-        if node.value_type is OnnxValueType.OPTIONAL:  # which may be an input that was passed on
+        if node.value_type is OnnxValueType.OPTIONAL:
             output = adopt(handle)
-            aliased = isinstance(output, np.ndarray) and any(overlap(output, x) for x in inputs)
-            return device_memory.copy_to(output, None) if aliased else output
+            return output.copy() if aliased and isinstance(output, np.ndarray) else output
         container = NativeValue(handle, node.value_type)
         container.same_keys = self._zipped_maps
         return container
@@ -129,7 +128,7 @@ class Route:
         contradicts the declared shape, even when that is wrong.
         """
         node = self.outputs[position]
-        if node.name in self._input_names:
+        if node.name in self.input_names:
             return False
         if isinstance(target, Device):
             return self._reaches(target)
@@ -150,16 +149,16 @@ class Route:
                 _fill(call, len(self.inputs) + position, target)
         return functools.partial(call.run_bound, places) if places else call.run
 
-    def _deliver(self, call: Call, position: int, target: Target, inputs: list[Payload]) -> Payload:
+    def _deliver(self, call: Call, position: int, target: Target) -> Payload:
         filled = self.can_fill(position, target)
         if isinstance(target, Device):
             if not filled:
-                return device_memory.copy_to(self.collect(call, position, inputs), target)
+                return device_memory.copy_to(self.collect(call, position), target)
             # The memory belongs to the session's provider.
-            handle = call.take(len(inputs) + position, "device_value", self.model.session)
+            handle = call.take(len(self.inputs) + position, "device_value", self.model.session)
             return device_memory.on_device(handle, target)
         if not filled:
-            output = self.collect(call, position, inputs)
+            output = self.collect(call, position)
             if output is None or output.shape != target.shape:
                 cause = f"it is {summary(target)}, not {summary(output)}"
                 raise InvalidArgumentError(self._wrong_buffer([position], cause))
@@ -203,11 +202,10 @@ def _fill(call: Call, slot: int, payload: Payload) -> None:
         call.lend(slot, payload.handle)
 
 
-def _apart_from(targets: Mapping[int, Target], payload: Payload) -> Payload:
-    """The input, or a copy if the engine would overwrite it while it still reads it."""
-    if any(overlap(payload, target) for target in targets.values()):
-        return device_memory.copy_to(payload, device_of(payload))
-    return payload
+def _apart_from(targets: Mapping[int, Target], inputs: list[Payload]) -> list[Payload]:
+    """The inputs, with a copy of each that the engine would overwrite while it still reads it."""
+    written = Footprint(targets.values())
+    return [device_memory.copy_to(x, device_of(x)) if written.touches(x) else x for x in inputs]
 
 
 def _fits(shape: tuple[int, ...] | None, node: NodeMetadata) -> bool:

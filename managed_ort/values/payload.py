@@ -92,12 +92,6 @@ def device_of(payload: Payload) -> Device | None:
     return payload.device if isinstance(payload, NativeValue) else None
 
 
-def overlap(first: object, second: object) -> bool:
-    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
-        return np.may_share_memory(first, second)  # exact, since both are contiguous
-    return first is second and isinstance(first, NativeValue)
-
-
 def summary(payload: Payload) -> str:
     """What a payload is, for messages: `float32[2, 3]`, `map`."""
     if payload is None:

@@ -203,6 +203,14 @@ def test_out_may_be_an_input(session):
     }
 
 
+def test_out_may_overlap_part_of_an_input(session):
+    memory = floats(0, 5, 7, 0, 0)
+    results = session.run(
+        FEED | {"a": memory[1:3]}, out={"sum": memory[:2], "difference": memory[2:4]}
+    )
+    assert read(results) == {"sum": [6, 9], "difference": [4, 5]}
+
+
 @pytest.mark.parametrize(
     ("out", "cause"),
     [

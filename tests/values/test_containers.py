@@ -120,6 +120,17 @@ def wrapping(*nodes, **constants):
     return models.build(nodes, [models.tensor("x")], [models.tensor("y")], constants)
 
 
+def looping(times):
+    go, carried = models.tensor("go", TensorProto.BOOL, []), models.tensor("v")
+    body = helper.make_graph(
+        [node("Identity", ["v"], ["w"])],
+        "body",
+        [models.tensor("i", INT64, []), go, carried],
+        [go, models.tensor("w")],
+    )
+    return wrapping(node("Loop", ["n", "", "x"], ["y"], body=body), n=np.array(times))
+
+
 # Each model hands on its input, and says whether that is a sequence.
 HANDING_ON = {
     "tensor": (models.pass_through(tensor_type()), False),
@@ -134,8 +145,19 @@ HANDING_ON = {
     ),
     "if": (
         wrapping(
+            node("Size", ["x"], ["n"]),
+            node("Cast", ["n"], ["c"], to=TensorProto.BOOL),  # or the optimiser removes the branch
             node("If", ["c"], ["y"], then_branch=branch("a"), else_branch=branch("b")),
-            c=np.array(True),
+        ),
+        False,
+    ),
+    "empty loop": (looping(0), False),
+    "loop": (looping(2), False),
+    "wrapped": (
+        models.build(
+            [node("Optional", ["x"], ["y"])],
+            [models.tensor("x")],
+            [helper.make_value_info("y", OPTIONAL(tensor_type()))],
         ),
         False,
     ),
@@ -164,7 +186,9 @@ def test_no_result_aliases_an_input(open_model, name, size):
     assert [np.unique(output.to_python()).tolist() for output in kept] == [[n] for n in range(WARM)]
 
 
-@pytest.mark.parametrize("name", ["tensor", "identity", "dropout", "reshape", "unwrapped", "if"])
+@pytest.mark.parametrize(
+    "name", ["tensor", "identity", "dropout", "reshape", "unwrapped", "if", "empty loop", "loop"]
+)
 def test_a_handed_on_input_fills_its_buffer(open_model, name):
     session, out = open_model(HANDING_ON[name][0]), floats(0, 0)
     result = session.run({"x": floats(1, 2)}, out={session.output_names[0]: out})[0]
