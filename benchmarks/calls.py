@@ -140,7 +140,7 @@ def classifier():
 
 
 def other_calls():
-    """Calls that no plan serves, on models so small that ctypes' cost for each C call shows."""
+    """Less common calls, on models so small that ctypes' cost for each C call shows."""
     model, feed = relu()
     with both(model, 1) as (ours, theirs), ours.create_io_binding() as binding:
         yield race("run, 320 KB tensor", None, *runners(ours, theirs, relu((5000, 16))[1]))

@@ -38,7 +38,10 @@ class InferenceSession(SessionUser[Engine]):
 
     def __new__(cls, model: object = None, options: object = None, **others: object) -> Self:
         if others:  # such as the official binding's `providers`
-            raise InvalidTypeError(f"unknown {listing(others)}; settings go in a SessionOptions")
+            raise InvalidTypeError(
+                f"unknown argument {listing(others)}. "
+                "Settings go in InferenceSession(model, SessionOptions(...))"
+            )
         return super().__new__(cls)
 
     def __init__(self, model: ModelLike, options: SessionOptions | None = None) -> None:

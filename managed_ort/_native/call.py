@@ -34,6 +34,7 @@ class Call:
         self._lent: dict[int, Handle] = {}
         self._owned = dict(enumerate(self._slots))  # every slot that is not lent
         self._run, self._release_value = untyped.Run, untyped.ReleaseValue
+        self._bindings: list[Handle] = []
         self._reader = Reader()
         # ctypes passes these as they are, where it would convert anything else on every call.
         self._session_argument = PTR.from_param(session.address)
@@ -64,8 +65,14 @@ class Call:
 
         It is valid while this call and `options` live.
         """
-        arguments = (self._session_argument, PTR.from_param(options.address), *self._arguments)
-        return bind("Run", blocks=False, typed=False), arguments
+        leading = (self._session_argument, PTR.from_param(options.address))
+        if self._owned:
+            return bind("Run", blocks=False, typed=False), (*leading, *self._arguments)
+        # With every slot fixed, a binding spares the runtime copying the names on each run.
+        self._bindings.append(binding := self._bound({}))
+        binding.exempt()
+        run = bind("RunWithBinding", blocks=False, typed=False)
+        return run, (*leading, PTR.from_param(binding.address))
 
     def _bound(self, places: Mapping[int, int]) -> Handle:
         """The slots as an OrtIoBinding. `places` has an OrtMemoryInfo for empty output slots."""

@@ -62,7 +62,7 @@ class Handle:
         return self
 
     def exempt(self) -> None:
-        """Leave a handle that serves the whole process out of `live_handles`."""
+        """Leave a handle that the library makes for itself, at any time, out of `live_handles`."""
         self._tally.__callback__(self._tally)
 
 

@@ -61,6 +61,20 @@ def test_a_failed_run_carries_nothing(open_model):
         assert step.inputs["state_in"].tolist() == [10, 20]
 
 
+def test_a_warm_step_survives_a_failure(open_model):
+    ends = [tensor("at", INT64)], [tensor("y")]
+    model = models.build([node("Gather", ["w", "at"], ["y"])], *ends, {"w": floats(4, 5)})
+    with open_model(model).prepare({"at": [0]}) as step:
+        for turn in range(4 * WARM):
+            step.inputs["at"] = [turn % 2]
+            step.run()
+            assert step.outputs["y"] == 4 + turn % 2
+            if turn % WARM == WARM - 1:
+                step.inputs["at"] = [9]
+                with pytest.raises(InvalidArgumentError, match="out of data bounds"):
+                    step.run()
+
+
 def test_an_output_whose_shape_changes_is_named(open_model):
     ends = [tensor("x", INT64)], [tensor("y", shape=None)]
     session = open_model(models.build([node("ConstantOfShape", ["x"], ["y"])], *ends))
