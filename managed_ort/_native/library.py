@@ -11,7 +11,7 @@ from managed_ort.errors import LibraryError
 
 API_VERSION = 24
 _PATH_VARIABLE = "MANAGED_ORT_LIBRARY"
-_FILE_PATTERNS = ("libonnxruntime.so*", "libonnxruntime*.dylib", "onnxruntime.dll")
+_FILE_PATTERNS = ("libonnxruntime.so*", "libonnxruntime.*dylib", "onnxruntime.dll")
 _REMEDY = (
     f"Run `pip install --force-reinstall 'onnxruntime>=1.{API_VERSION}'`, "
     f"or point {_PATH_VARIABLE} at the runtime's shared library."
