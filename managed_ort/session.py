@@ -229,4 +229,6 @@ class InferenceSession(SessionUser[Engine]):
         source = read_source(self._path, options)
         if not self._version.still_holds(source):
             raise ForkError(f"{source} has changed since the parent opened it; open it again")
-        return Engine(loader.load(source, options))
+        loaded = loader.load(source, options)
+        self._providers = loaded.providers  # a device of the parent's may have been skipped
+        return Engine(loaded)

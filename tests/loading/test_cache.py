@@ -134,7 +134,7 @@ def test_a_folder_that_cannot_be_written_costs_only_speed(model, caplog):
 
 
 @linux_only
-@pytest.mark.parametrize("room", [0, 100, 10_000, 20_000])
+@pytest.mark.parametrize("room", [0, 100, 10_000, 20_000, 32_000])
 @isolated
 def test_a_full_disk_costs_only_speed(model, folder, room):
     import resource
@@ -143,8 +143,9 @@ def test_a_full_disk_costs_only_speed(model, folder, room):
     resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
     assert factor_of(model, folder) == 2
     resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
-    assert factor_of(model, folder) == 2
-    assert len(list(folder.iterdir())) == 1
+    with InferenceSession(model, SessionOptions(cache_dir=folder)):  # now there is room
+        assert f"{folder}/ort-" in Path("/proc/self/maps").read_text()
+    assert (factor_of(model, folder), len(list(folder.iterdir()))) == (2, 1)
 
 
 def race(model, folder):

@@ -44,8 +44,8 @@ def webgpu_environment():
 
 def on_webgpu(test):
     @functools.wraps(test)
-    def launch():
-        in_subprocess(test, env=webgpu_environment())
+    def launch(**fixtures):
+        in_subprocess(test, env=webgpu_environment(), **fixtures)
 
     return launch
 
@@ -178,16 +178,20 @@ def test_choosing_it_by_device_record_or_kind():
 
 
 @on_webgpu
-def test_a_forked_child_is_told_to_spawn():
+def test_a_forked_child_is_told_to_spawn(tmp_path):
     from tests.execution.test_processes import in_fork
 
     def child():
         for attempt in lambda: x.to("cpu"), lambda: InferenceSession(MODEL, ONLY_WEBGPU):
             with pytest.raises((ForkError, ProviderUnavailableError), match="spawn"):
                 attempt()
-        InferenceSession(MODEL).close()
+        close_to(either.run({"x": X}).take(0), X @ W)
+        assert either.providers == (CPU,)
 
-    with InferenceSession(MODEL, ONLY_WEBGPU) as session:
+    path = tmp_path / "m.onnx"
+    path.write_bytes(MODEL)
+    either = InferenceSession(path, SessionOptions(providers=["webgpu", "cpu"]))
+    with either, InferenceSession(MODEL, ONLY_WEBGPU) as session:
         x = OrtValue.from_numpy(X).to("webgpu")
         in_fork(child)
         close_to(session.run({"x": x}).take(0), X @ W)
