@@ -1,13 +1,11 @@
 """One call of `Run`, with its arguments built once and reused."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import byref, sizeof
 from typing import Any
 
 import numpy as np
 
-from managed_ort._native import memory
 from managed_ort._native.api import allocator, api, host_memory, take_pointers
 from managed_ort._native.functions import bind, untyped
 from managed_ort._native.handles import Handle
@@ -104,11 +102,7 @@ class Call:
         return Handle(kind, keeps).take(self._slots[slot])
 
     def take_array(self, slot: int, dtype: np.dtype[Any], copy_up_to: float) -> Array:
-        """A host tensor as an array: a copy if it has at most that many bytes, else a view."""
-        _, shape, address = self._reader.read(self._slots[slot])
-        if math.prod(shape) * dtype.itemsize <= copy_up_to:
-            return memory.window(address, shape, dtype).copy()
-        return memory.view(address, shape, dtype, self.take(slot))
+        return self._reader.take_array(self._slots[slot], dtype, copy_up_to)
 
     def release(self) -> None:
         """Release the values that this call owns. If this is interrupted, drop the call."""

@@ -1,7 +1,6 @@
 """Whole sequences at once. The C API moves one element at a time, so these loops are bare."""
 
 import ctypes
-import math
 from collections.abc import Sequence
 from ctypes import byref, sizeof
 from typing import Any
@@ -40,11 +39,7 @@ def read_arrays(sequence: Handle, count: int, dtype: np.dtype[Any]) -> list[Arra
     for index in range(count):
         try:
             check(get(source, index, host, byref(member)))
-            _, shape, address = reader.read(member)
-            if math.prod(shape) * dtype.itemsize <= memory.SMALL_BYTES:
-                arrays.append(memory.window(address, shape, dtype).copy())
-            else:
-                arrays.append(memory.view(address, shape, dtype, Handle("value").take(member)))
+            arrays.append(reader.take_array(member, dtype, memory.SMALL_BYTES))
         finally:
             release(member)
             member.value = None

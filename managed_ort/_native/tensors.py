@@ -3,14 +3,18 @@
 import contextlib
 import ctypes
 import functools
+import math
 import struct
 from collections.abc import Callable
 from ctypes import byref
+from typing import Any
+
+import numpy as np
 
 from managed_ort._native.api import allocator, host_memory
 from managed_ort._native.functions import bind, check, error_of, raw, untyped
 from managed_ort._native.handles import Handle
-from managed_ort._native.memory import Array, Shape, pointer_to
+from managed_ort._native.memory import Array, Shape, pointer_to, view, window
 from managed_ort._native.table import I64, INT, PTR, SIZE
 from managed_ort.errors import InvalidTypeError, OnnxRuntimeError
 
@@ -97,6 +101,13 @@ class Reader:
         if status:
             raise error_of(status)
         return self._code.value, tuple(self._dimensions[: self._rank.value]), self._data.value or 0
+
+    def take_array(self, cell: PTR, dtype: np.dtype[Any], copy_up_to: float) -> Array:
+        """A host tensor as an array: a copy up to that size, else a view that empties the cell."""
+        _, shape, address = self.read(cell)
+        if math.prod(shape) * dtype.itemsize <= copy_up_to:
+            return window(address, shape, dtype).copy()
+        return view(address, shape, dtype, Handle("value").take(cell))
 
 
 _idle_readers: list[Reader] = []

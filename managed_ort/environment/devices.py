@@ -9,6 +9,7 @@ from managed_ort.environment.fields import NO_ENTRIES, Choice
 from managed_ort.errors import printable
 from managed_ort.metadata.frozen_map import FrozenMap
 
+PROVIDER_SUFFIX = "ExecutionProvider"
 CPU_PROVIDER = "CPUExecutionProvider"
 _SOFTWARE_IDS = {(0x1414, 0x8C), (0x1AE0, 0xC0DE)}  # Windows' basic renderer, SwiftShader
 _SOFTWARE_NAMES = ("swiftshader", "llvmpipe", "lavapipe", "basic render")
@@ -47,6 +48,11 @@ class Device:
 
     def __str__(self) -> str:
         return printable(f"{self.provider}:{self.index} ({self.vendor or 'unknown'} {self.type})")
+
+
+def short_name(provider: str) -> str:
+    """What every spelling of a provider's name has in common."""
+    return provider.lower().removesuffix(PROVIDER_SUFFIX.lower())
 
 
 def best_device(devices: Iterable[Device], kind: DeviceType) -> Device | None:

@@ -97,7 +97,7 @@ class _Task:
 async def run(
     engine: Engine, inputs: Any, output_names: Any, out: Any, options: object, timeout: object
 ) -> RunResults:
-    names = None if output_names is None else naming.names_of(output_names)
+    names = naming.names_of(output_names)
     feed, limits = naming.feed_of(inputs), engine.limits(options, timeout)
     # A run of microseconds holds up the loop for less time than handing it to a thread would.
     plan = engine.recent_for(names) if out is None else None

@@ -69,15 +69,15 @@ class IoBinding(SessionUser[_Bound]):
     def synchronize(self) -> None:
         """Wait for the devices that hold bound values, as after writing to one from outside."""
         engine, inputs, outputs = self._use()
-        session, providers = engine.model.session, engine.model.providers
+        model = engine.model
         with process.native_work():
-            native = api.CreateIoBinding(session, keeps=session)
+            native = api.CreateIoBinding(model.session, keeps=model.session)
             for name, value in inputs.copy().items():
-                if (place := device_of(value)) and place.provider in providers:
+                if (place := device_of(value)) and model.reaches(place):
                     api.BindInput(native, name, value.handle)
             for name, target in outputs.copy().items():
                 place = target if isinstance(target, Device) else device_of(target)
-                if place and place.provider in providers:
+                if place and model.reaches(place):
                     api.BindOutputToDevice(native, name, device_memory.memory_info(place))
             api.SynchronizeBoundInputs(native)
             api.SynchronizeBoundOutputs(native)

@@ -46,7 +46,7 @@ class Engine:
     def run(
         self, inputs: Any, output_names: Any, out: Any, options: object, timeout: object
     ) -> RunResults:
-        names = None if output_names is None else naming.names_of(output_names)
+        names = naming.names_of(output_names)
         feed = inputs if type(inputs) is dict else naming.feed_of(inputs)
         limits = None if options is None and timeout is None else self.limits(options, timeout)
         if out is None and (plan := self.recent_for(names)):

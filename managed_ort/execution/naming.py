@@ -43,7 +43,9 @@ def feed_of(inputs: object) -> dict[str, Any]:
     return feed
 
 
-def names_of(output_names: Any) -> tuple[str, ...]:
+def names_of(output_names: Any) -> Names:
+    if output_names is None:
+        return None
     if isinstance(output_names, str):
         return (output_names,)
     if not isinstance(output_names, dict):  # inputs, where the official binding takes them

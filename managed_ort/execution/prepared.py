@@ -129,9 +129,7 @@ class PreparedRun(SessionUser[_Step]):
     ) -> "PreparedRun":
         if not isinstance(carry, Mapping | None):
             raise InvalidTypeError(f"carry: expected a mapping of output to input, got {carry!r}")
-        job = engine.accept(
-            naming.feed_of(inputs), None if names is None else naming.names_of(names)
-        )
+        job = engine.accept(naming.feed_of(inputs), naming.names_of(names))
         return object.__new__(cls)._hold(_Step(engine, job, carry or {}))
 
     @property

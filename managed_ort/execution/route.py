@@ -67,7 +67,7 @@ class Route:
             data = feed[node.name]
             if not (type(data) is np.ndarray and data.dtype is dtype and data.flags.carray):
                 data = naming.convert_input(data, node)
-                if not self._reaches(device_of(data)):
+                if not self.model.reaches(device_of(data)):
                     data = device_memory.copy_to(data, None)
             payloads.append(data)
         return payloads
@@ -131,12 +131,8 @@ class Route:
         if node.name in self.input_names:
             return False
         if isinstance(target, Device):
-            return self._reaches(target)
-        return _fits(target.shape, node) and self._reaches(device_of(target))
-
-    def _reaches(self, device: Device | None) -> bool:
-        """A session would take the memory of a provider that it lacks for host memory."""
-        return device is None or device.provider in self.model.providers
+            return self.model.reaches(target)
+        return _fits(target.shape, node) and self.model.reaches(device_of(target))
 
     def _aim(self, call: Call, targets: Mapping[int, Target]) -> guard.Invoke:
         places = {}

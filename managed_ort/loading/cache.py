@@ -20,10 +20,10 @@ from managed_ort.environment.logs import LogLevel, logger
 from managed_ort.errors import OnnxRuntimeError, let_go
 from managed_ort.loading import cache_entry, fingerprints, providers
 from managed_ort.loading.files import data_files
-from managed_ort.loading.opening import Opened, open_and_describe, open_session
+from managed_ort.loading.opening import Opened, open_and_describe, open_saved
 from managed_ort.loading.source import Source
 from managed_ort.metadata.model import Description
-from managed_ort.options.session import GraphOptimization, SessionOptions
+from managed_ort.options.session import SessionOptions
 
 _ENTRY = re.compile(r"ort-[0-9a-f]{16}-[0-9a-f]{32}(?P<draft>\.\w+)?")
 _MOST_PER_PATH, _MOST_FROM_BYTES = 8, 32  # bytes have no name to tell versions from models
@@ -62,8 +62,7 @@ def load(source: Source, options: SessionOptions) -> tuple[Opened, Description]:
 def _open(
     entry: Path, manifest: cache_entry.Manifest, options: SessionOptions
 ) -> tuple[Opened, Description]:
-    as_is = attrs.evolve(options, graph_optimization=GraphOptimization.DISABLED)
-    opened = open_session(Source(entry / cache_entry.MODEL, None, entry), as_is)
+    opened = open_saved(entry / cache_entry.MODEL, options)
     if cache_entry.verify(entry).digests != manifest.digests:
         raise ValueError("it was replaced while it was being read")
     with contextlib.suppress(OSError):

@@ -8,7 +8,7 @@ from managed_ort.environment import fields
 from managed_ort.errors import InvalidArgumentError, InvalidModelError, OnnxRuntimeError, let_go
 from managed_ort.loading import loader
 from managed_ort.loading.files import external_files
-from managed_ort.loading.opening import open_session
+from managed_ort.loading.opening import open_saved, open_session
 from managed_ort.loading.source import MAX_BYTES, ModelLike, Source, read_source
 from managed_ort.options.session import GraphOptimization, SessionOptions, session_options
 
@@ -67,10 +67,7 @@ def _save(model: Source, options: SessionOptions, file: Path) -> None:
             **options.config,
         }
         open_session(model, attrs.evolve(options, config=config))
-    as_is = attrs.evolve(
-        options, graph_optimization=GraphOptimization.DISABLED, optimized_model_path=None
-    )
     try:
-        open_session(Source(file, None, file.parent), as_is)
+        open_saved(file, options)
     except OnnxRuntimeError as error:
         raise error._about("the provider cannot load what it compiled") from None

@@ -7,7 +7,7 @@ from managed_ort._native import library, memory
 from managed_ort._native.api import allocator, api, take_text
 from managed_ort._native.handles import Handle
 from managed_ort.environment import process
-from managed_ort.environment.devices import CPU_PROVIDER
+from managed_ort.environment.devices import CPU_PROVIDER, Device
 from managed_ort.errors import InvalidArgumentError, InvalidModelError, listing
 from managed_ort.loading import scan, shared_weights
 from managed_ort.loading.files import external_files, files_of
@@ -26,6 +26,10 @@ class Model(NamedTuple):
     options: SessionOptions
     # A run that was quick once will always be, and no other thread will need the GIL for it.
     steady: bool
+
+    def reaches(self, device: Device | None) -> bool:
+        """A session would take the memory of a provider that it lacks for host memory."""
+        return device is None or device.provider in self.providers
 
 
 def load(source: Source, options: SessionOptions) -> Model:

@@ -2,7 +2,10 @@
 
 import contextlib
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
+
+import attrs
 
 from managed_ort._native.api import api
 from managed_ort._native.handles import Handle
@@ -23,7 +26,7 @@ from managed_ort.loading.files import data_files, external_files
 from managed_ort.loading.providers import Candidate
 from managed_ort.loading.source import Source
 from managed_ort.metadata.model import Description
-from managed_ort.options.session import SessionOptions
+from managed_ort.options.session import GraphOptimization, SessionOptions
 from managed_ort.values import tiny_models
 
 _INVALID_PROTOBUF = 7
@@ -58,6 +61,14 @@ def open_session(source: Source, options: SessionOptions) -> Opened:
     raise ProviderUnavailableError(
         f"{'; '.join(skipped)}. To accept the CPU instead, end the list with 'cpu'."
     )
+
+
+def open_saved(file: Path, options: SessionOptions) -> Opened:
+    """Open a model that the runtime has already optimised, as it is."""
+    as_is = attrs.evolve(
+        options, graph_optimization=GraphOptimization.DISABLED, optimized_model_path=None
+    )
+    return open_session(Source(file, None, file.parent), as_is)
 
 
 def open_and_describe(source: Source, options: SessionOptions) -> tuple[Opened, Description]:

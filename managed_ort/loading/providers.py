@@ -8,7 +8,13 @@ import attrs
 from managed_ort._native.api import api, append_nnapi, pairs, read_pointers
 from managed_ort._native.handles import Handle
 from managed_ort.environment import fields, process
-from managed_ort.environment.devices import CPU_PROVIDER, Device, DeviceType, best_device
+from managed_ort.environment.devices import (
+    CPU_PROVIDER,
+    Device,
+    DeviceType,
+    best_device,
+    short_name,
+)
 from managed_ort.environment.env import OrtEnv
 from managed_ort.errors import ProviderUnavailableError
 from managed_ort.options import providers
@@ -59,12 +65,12 @@ def candidates(options: SessionOptions) -> tuple[list[Candidate], list[str]]:
 
 def _by_name(records: Sequence[providers.Provider]) -> tuple[list[Candidate], list[str]]:
     env, found, absent = OrtEnv.instance(), [], []
-    built_in = {providers.short_name(name): name for name in env._built_in}
+    built_in = {short_name(name): name for name in env._built_in}
     for record in records:
-        short, options = providers.short_name(record.name), record._native_options()
+        short, options = short_name(record.name), record._native_options()
         if short in built_in:
             found.append(Candidate(built_in[short], options))
-        elif offered := [d for d in env.devices if providers.short_name(d.provider) == short]:
+        elif offered := [d for d in env.devices if short_name(d.provider) == short]:
             best = best_device(offered, DeviceType.GPU) or best_device(offered, DeviceType.NPU)
             found.append(Candidate(offered[0].provider, options, [best or offered[0]]))
         else:

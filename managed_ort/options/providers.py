@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import attrs
 
 from managed_ort.environment import fields
-from managed_ort.environment.devices import CPU_PROVIDER
+from managed_ort.environment.devices import CPU_PROVIDER, PROVIDER_SUFFIX, short_name
 from managed_ort.environment.fields import (
     NO_ENTRIES,
     Options,
@@ -17,8 +17,6 @@ from managed_ort.environment.fields import (
     option,
 )
 from managed_ort.errors import InvalidArgumentError, unknown_name
-
-_SUFFIX = "ExecutionProvider"
 
 
 @attrs.frozen(kw_only=True, repr=False)
@@ -198,10 +196,6 @@ class NamedProvider(Provider):
     """The provider's name. Letter case and the `ExecutionProvider` ending do not matter."""
 
 
-def short_name(name: str) -> str:
-    return name.lower().removesuffix(_SUFFIX.lower())
-
-
 _RECORDS: dict[str, type[Provider]] = {
     short_name(record.name): record
     for record in (
@@ -218,11 +212,11 @@ def to_provider(value: Any) -> Provider:
     name, options = value if _is_pair(value) else (value, NO_ENTRIES)
     if record := _RECORDS.get(short_name(fields.text(name))):
         return record(options=options)
-    if name.lower().endswith(_SUFFIX.lower()):
+    if name.lower().endswith(PROVIDER_SUFFIX.lower()):
         return NamedProvider(name, options=options)
     # A bare unknown word is more likely a typo, which must not degrade to the CPU unnoticed.
     raise ValueError(
-        f"{unknown_name('provider', name, _RECORDS)}, or any full name that ends in {_SUFFIX!r}"
+        f"{unknown_name('provider', name, _RECORDS)}, or any full name that ends in {PROVIDER_SUFFIX!r}"
     )
 
 

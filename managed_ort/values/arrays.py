@@ -18,7 +18,7 @@ def as_array(data: Any, *, in_place: bool = False) -> Array | None:
     """`data` as an array, or None if it is none. With `in_place`, never a copy."""
     if type(data) is np.ndarray:
         return data
-    if isinstance(data, list | tuple):
+    if isinstance(data, list | tuple) or type(data) in (float, int, bool):
         return None
     if isinstance(data, np.ndarray):
         if np.any(getattr(data, "_mask", False)):

@@ -47,7 +47,7 @@ def convert(data: Any, node: NodeMetadata) -> Payload:
 def to_tensor(data: object, element_type: TensorElementType) -> Array | NativeValue:
     if element_type is TensorElementType.STRING:
         return strings.to_tensor(data)
-    array = None if type(data) in (float, int, bool, list) else as_array(data)
+    array = as_array(data)
     if array is None:
         array = literals.to_array(data, element_type)
     require_type(array, element_type)

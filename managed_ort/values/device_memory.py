@@ -7,7 +7,7 @@ from managed_ort._native.api import api
 from managed_ort._native.handles import Handle
 from managed_ort._native.memory import Array, Shape
 from managed_ort.environment import process
-from managed_ort.environment.devices import Device, DeviceType, best_device
+from managed_ort.environment.devices import Device, DeviceType, best_device, short_name
 from managed_ort.environment.env import OrtEnv
 from managed_ort.errors import InvalidTypeError, ProviderUnavailableError
 from managed_ort.metadata.element_types import TensorElementType
@@ -39,9 +39,9 @@ def place_named(wanted: DeviceLike) -> Device | None:
     elif wanted.upper() in DeviceType.__members__:
         found = best_device(devices, DeviceType(wanted))
     else:
-        name, _, index = wanted.lower().partition(":")
-        label = f"{name.removesuffix('executionprovider')}executionprovider:{index or 0}"
-        found = next((d for d in devices if f"{d.provider.lower()}:{d.index}" == label), None)
+        name, _, index = wanted.partition(":")
+        label = (short_name(name), index or "0")
+        found = next((d for d in devices if (short_name(d.provider), str(d.index)) == label), None)
     if found is None:
         there = ", ".join(["cpu", *map(str, devices)])
         raise ProviderUnavailableError(f"no memory on device {wanted!s}. There is: {there}")
