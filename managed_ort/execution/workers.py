@@ -1,6 +1,6 @@
 """The threads that run jobs for asyncio.
 
-The loop's default executor would serve, at three times the cost for each job, and long runs
+The loop's default executor would serve, but it does more work for each job, and long runs
 would hold up its other users, such as name lookups.
 """
 
