@@ -216,7 +216,8 @@ def to_provider(value: Any) -> Provider:
         return NamedProvider(name, options=options)
     # A bare unknown word is more likely a typo, which must not degrade to the CPU unnoticed.
     raise ValueError(
-        f"{unknown_name('provider', name, _RECORDS)}, or any full name that ends in {PROVIDER_SUFFIX!r}"
+        f"{unknown_name('provider', name, _RECORDS)}, "
+        f"or any full name that ends in {PROVIDER_SUFFIX!r}"
     )
 
 
