@@ -1,6 +1,6 @@
 """Eight threads of good runs, bad inputs, timeouts, cancellation and closing.
 
-The tests run a short one. The long one: `MALLOC_PERTURB_=165 python -m tests.soak`.
+The tests run a short one. The long one is `python -m tests.soak`; see docs/architecture.md.
 """
 
 import argparse
