@@ -4,11 +4,12 @@ import threading
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import attrs
 
 from managed_ort._native import memory
+from managed_ort._untyped import UserData
 from managed_ort.errors import ForkError, InvalidArgumentError, InvalidTypeError, let_go, listing
 from managed_ort.execution.binding import IoBinding
 from managed_ort.execution.dependents import SessionUser
@@ -97,7 +98,7 @@ class InferenceSession(SessionUser[Engine]):
         inputs: Inputs,
         output_names: OutputNames = None,
         *,
-        out: Mapping[str, Any] | None = None,
+        out: Mapping[str, UserData] | None = None,
         options: RunOptions | None = None,
         timeout: float | None = None,
     ) -> RunResults:
@@ -136,7 +137,7 @@ class InferenceSession(SessionUser[Engine]):
         inputs: Inputs,
         output_names: OutputNames = None,
         *,
-        out: Mapping[str, Any] | None = None,
+        out: Mapping[str, UserData] | None = None,
         options: RunOptions | None = None,
         timeout: float | None = None,
     ) -> RunResults:
@@ -193,7 +194,7 @@ class InferenceSession(SessionUser[Engine]):
         origin = repr(str(self._path)) if self._path else "from bytes"
         return f"<InferenceSession {origin}{', closed' * self.closed}>"
 
-    def __reduce_ex__(self, _: object) -> Any:
+    def __reduce_ex__(self, _: object) -> UserData:
         if self.closed:
             self._use()
         if self._path is None:
@@ -203,7 +204,7 @@ class InferenceSession(SessionUser[Engine]):
             )
         return type(self), (self._path, self._options)
 
-    def __del__(self, warn: Any = warnings.warn) -> None:  # modules may be gone at exit
+    def __del__(self, warn: UserData = warnings.warn) -> None:  # modules may be gone at exit
         if getattr(self, "_held", None):
             warn(f"unclosed {self!r}", ResourceWarning, source=self)
 

@@ -1,103 +1,222 @@
-"""The checked C API: Python values in, out-parameters returned, failures raised."""
+"""Every C function that we call: its slot in the OrtApi struct, its parameters and its result.
 
-import ctypes
-import functools
-import operator
-from collections.abc import Callable, Mapping
-from typing import Any
+This is how the rest of the package calls C. `api.SessionGetInputCount(session)` encodes its
+arguments, raises a failure, and returns what the function gave. tests/native/test_header.py checks
+each row against onnxruntime_c_api.h.
+"""
 
-from managed_ort._native import library
-from managed_ort._native.functions import Functions, check, raw
-from managed_ort._native.handles import Handle
-from managed_ort._native.table import CHARS, FUNCTIONS, I64, PTR, STATUS, U32, In, New, Out, decode
+from managed_ort._native.functions import (
+    BOOL,
+    CHARS,
+    I64,
+    INT,
+    NOTHING,
+    PAIRS,
+    PATH,
+    PTR,
+    PTRS,
+    SIZE,
+    STATIC_TEXT,
+    TEXT,
+    U32,
+    Function,
+    Out,
+    Returned,
+)
+from managed_ort._native.handles import Kind
 
+SUCCESS = Out[None]()
+ADDRESS = Out[int](PTR)
+COUNT = Out[int](SIZE)
+ENUM = Out[int](INT)
+ARRAY = Out[tuple[int, int]](PTR, SIZE)  # its address and its length
 
-def _checked(name: str) -> Callable[..., Any]:
-    function, row = getattr(raw, name), FUNCTIONS[name]
-    encoders = {at: kind.encode for at, kind in enumerate(row.parameters) if isinstance(kind, In)}
-    out_types = [kind.ctype for kind in row.parameters if isinstance(kind, Out)]  # always last
-    last = row.parameters[-1] if row.parameters else None
+# Releasing
+ReleaseThreadingOptions = Function(122, (PTR,), NOTHING)
+ReleaseSessionOptions = Function(100, (PTR,), NOTHING, blocks=True)
+ReleasePrepackedWeightsContainer = Function(167, (PTR,), NOTHING)
+ReleaseCUDAProviderOptions = Function(208, (PTR,), NOTHING)
+ReleaseTensorRTProviderOptions = Function(174, (PTR,), NOTHING)
+ReleaseSession = Function(95, (PTR,), NOTHING, blocks=True)
+ReleaseModelMetadata = Function(118, (PTR,), NOTHING)
+ReleaseTypeInfo = Function(98, (PTR,), NOTHING)
+ReleaseValue = Function(96, (PTR,), NOTHING)
+ReleaseRunOptions = Function(97, (PTR,), NOTHING)
+ReleaseIoBinding = Function(135, (PTR,), NOTHING, blocks=True)
+ReleaseKeyValuePairs = Function(300, (PTR,), NOTHING)
+ReleaseAllocator = Function(132, (PTR,), NOTHING)
 
-    def call(*arguments: Any, keeps: object = None) -> Any:
-        if encoders:
-            arguments = tuple(encoders.get(at, _same)(each) for at, each in enumerate(arguments))
-        if isinstance(last, New):
-            handle = Handle(last.kind, keeps)
-            check(function(*arguments, handle.receiver))
-            return handle
-        outs = list(map(operator.call, out_types))
-        result = function(*arguments, *map(ctypes.byref, outs))
-        if result and row.returns is STATUS:
-            check(result)
-        if len(outs) > 1:
-            return [out.value for out in outs]
-        value = outs[0].value if outs else result
-        return decode(value) if type(value) is bytes else value
+# Each kind of handle, by its name in `live_handles()`
+SESSION = Kind("session", ReleaseSession)
+VALUE = Kind("value", ReleaseValue)
+DEVICE_VALUE = Kind("device_value", ReleaseValue, blocks=True)  # freeing may wait for the device
+PLAN_VALUE = Kind("plan_value", ReleaseValue)
+IO_BINDING = Kind("io_binding", ReleaseIoBinding)
+RUN_OPTIONS = Kind("run_options", ReleaseRunOptions)
+SESSION_OPTIONS = Kind("session_options", ReleaseSessionOptions)
+THREADING_OPTIONS = Kind("threading_options", ReleaseThreadingOptions)
+CUDA_OPTIONS = Kind("cuda_options", ReleaseCUDAProviderOptions)
+TENSORRT_OPTIONS = Kind("tensorrt_options", ReleaseTensorRTProviderOptions)
+PREPACKED_WEIGHTS = Kind("prepacked_weights", ReleasePrepackedWeightsContainer)
+MODEL_METADATA = Kind("model_metadata", ReleaseModelMetadata)
+TYPE_INFO = Kind("type_info", ReleaseTypeInfo)
+KEY_VALUE_PAIRS = Kind(None, ReleaseKeyValuePairs)
+ALLOCATOR = Kind(None, ReleaseAllocator)
 
-    return call
+# Allocation
+GetAllocatorWithDefaultOptions = Function(78, (), ADDRESS)
+AllocatorFree = Function(76, (PTR, PTR), SUCCESS)
+CreateAllocator = Function(131, (PTR, PTR), ALLOCATOR)
+AllocatorAlloc = Function(75, (PTR, SIZE), ADDRESS)
+AllocatorGetStats = Function(319, (PTR,), KEY_VALUE_PAIRS)
+CreateCpuMemoryInfo = Function(69, (INT, INT), ADDRESS)
+GetKeyValuePairs = Function(298, (PTR,), Out[tuple[int, int, int]](PTR, PTR, SIZE, returns=None))
 
+# Environment
+CreateEnvWithCustomLogger = Function(4, (PTR, PTR, INT, TEXT), ADDRESS, blocks=True)
+CreateEnvWithCustomLoggerAndGlobalThreadPools = Function(
+    151, (PTR, PTR, INT, TEXT, PTR), ADDRESS, blocks=True
+)
+EnableTelemetryEvents = Function(5, (PTR,), SUCCESS)
+DisableTelemetryEvents = Function(6, (PTR,), SUCCESS)
+UpdateEnvWithCustomLogLevel = Function(226, (PTR, INT), SUCCESS)
+GetBuildInfoString = Function(254, (), STATIC_TEXT)
+GetAvailableProviders = Function(125, (), Out[tuple[int, int]](PTR, INT))
+ReleaseAvailableProviders = Function(126, (PTR, INT), SUCCESS)
+CreateThreadingOptions = Function(121, (), THREADING_OPTIONS)
+SetGlobalIntraOpNumThreads = Function(147, (PTR, INT), SUCCESS)
+SetGlobalInterOpNumThreads = Function(148, (PTR, INT), SUCCESS)
+SetGlobalSpinControl = Function(149, (PTR, INT), SUCCESS)
+SetGlobalDenormalAsZero = Function(155, (PTR,), SUCCESS)
 
-def _same(value: object) -> object:
-    return value
+# Devices
+RegisterExecutionProviderLibrary = Function(301, (PTR, TEXT, PATH), SUCCESS, blocks=True)
+GetEpDevices = Function(303, (PTR,), ARRAY, blocks=True)
+HardwareDevice_Type = Function(307, (PTR,), Returned[int](INT))
+HardwareDevice_VendorId = Function(308, (PTR,), Returned[int](U32))
+HardwareDevice_Vendor = Function(309, (PTR,), STATIC_TEXT)
+HardwareDevice_DeviceId = Function(310, (PTR,), Returned[int](U32))
+HardwareDevice_Metadata = Function(311, (PTR,), Returned[int](PTR))
+EpDevice_EpName = Function(312, (PTR,), STATIC_TEXT)
+EpDevice_EpVendor = Function(313, (PTR,), STATIC_TEXT)
+EpDevice_EpMetadata = Function(314, (PTR,), Returned[int](PTR))
+EpDevice_Device = Function(316, (PTR,), Returned[int](PTR))
+EpDevice_MemoryInfo = Function(374, (PTR, INT), Returned[int](PTR))
+GetSharedAllocator = Function(376, (PTR, PTR), ADDRESS, blocks=True)
+CopyTensors = Function(386, (PTR, PTRS, PTRS, PTR, SIZE), SUCCESS, blocks=True)
 
+# Session options
+CreateSessionOptions = Function(10, (), SESSION_OPTIONS)
+SetOptimizedModelFilePath = Function(11, (PTR, PATH), SUCCESS)
+SetSessionExecutionMode = Function(13, (PTR, INT), SUCCESS)
+EnableProfiling = Function(14, (PTR, PATH), SUCCESS)
+DisableMemPattern = Function(17, (PTR,), SUCCESS)
+DisableCpuMemArena = Function(19, (PTR,), SUCCESS)
+SetSessionLogId = Function(20, (PTR, TEXT), SUCCESS)
+SetSessionLogVerbosityLevel = Function(21, (PTR, INT), SUCCESS)
+SetSessionLogSeverityLevel = Function(22, (PTR, INT), SUCCESS)
+SetSessionGraphOptimizationLevel = Function(23, (PTR, INT), SUCCESS)
+SetIntraOpNumThreads = Function(24, (PTR, INT), SUCCESS)
+SetInterOpNumThreads = Function(25, (PTR, INT), SUCCESS)
+AddFreeDimensionOverride = Function(79, (PTR, TEXT, I64), SUCCESS)
+DisablePerSessionThreads = Function(120, (PTR,), SUCCESS)
+AddFreeDimensionOverrideByName = Function(124, (PTR, TEXT, I64), SUCCESS)
+AddSessionConfigEntry = Function(130, (PTR, TEXT, TEXT), SUCCESS)
+AddInitializer = Function(150, (PTR, TEXT, PTR), SUCCESS)
+RegisterCustomOpsLibrary_V2 = Function(228, (PTR, PATH), SUCCESS, blocks=True)
+SetDeterministicCompute = Function(273, (PTR, BOOL), SUCCESS)
+CreatePrepackedWeightsContainer = Function(166, (), PREPACKED_WEIGHTS)
 
-api = Functions(_checked)
+# Providers
+SessionOptionsAppendExecutionProvider = Function(216, (PTR, TEXT, *PAIRS), SUCCESS, blocks=True)
+SessionOptionsAppendExecutionProvider_V2 = Function(
+    304, (PTR, PTR, PTRS, SIZE, *PAIRS), SUCCESS, blocks=True
+)
+SessionOptionsSetEpSelectionPolicy = Function(305, (PTR, INT), SUCCESS)
+CreateCUDAProviderOptions = Function(205, (), CUDA_OPTIONS, blocks=True)
+UpdateCUDAProviderOptions = Function(206, (PTR, *PAIRS), SUCCESS, blocks=True)
+SessionOptionsAppendExecutionProvider_CUDA_V2 = Function(204, (PTR, PTR), SUCCESS, blocks=True)
+CreateTensorRTProviderOptions = Function(171, (), TENSORRT_OPTIONS, blocks=True)
+UpdateTensorRTProviderOptions = Function(172, (PTR, *PAIRS), SUCCESS, blocks=True)
+SessionOptionsAppendExecutionProvider_TensorRT_V2 = Function(170, (PTR, PTR), SUCCESS, blocks=True)
+Session_GetEpGraphAssignmentInfo = Function(407, (PTR,), ARRAY)
+EpAssignedSubgraph_GetEpName = Function(408, (PTR,), Out[str](CHARS))
 
+# Sessions
+CreateSession = Function(7, (PTR, PATH, PTR), SESSION, blocks=True)
+CreateSessionFromArray = Function(8, (PTR, PTR, SIZE, PTR), SESSION, blocks=True)
+CreateSessionWithPrepackedWeightsContainer = Function(
+    168, (PTR, PATH, PTR, PTR), SESSION, blocks=True
+)
+CreateSessionFromArrayWithPrepackedWeightsContainer = Function(
+    169, (PTR, PTR, SIZE, PTR, PTR), SESSION, blocks=True
+)
+SessionEndProfiling = Function(110, (PTR, PTR), ADDRESS, blocks=True)
 
-@functools.cache
-def allocator() -> object:
-    """The runtime's own host allocator, which lives as long as the process."""
-    return PTR.from_param(api.GetAllocatorWithDefaultOptions())
+# What a session says of its model
+SessionGetInputCount = Function(30, (PTR,), COUNT)
+SessionGetOutputCount = Function(31, (PTR,), COUNT)
+SessionGetOverridableInitializerCount = Function(32, (PTR,), COUNT)
+SessionGetInputTypeInfo = Function(33, (PTR, SIZE), TYPE_INFO)
+SessionGetOutputTypeInfo = Function(34, (PTR, SIZE), TYPE_INFO)
+SessionGetOverridableInitializerTypeInfo = Function(35, (PTR, SIZE), TYPE_INFO)
+SessionGetInputName = Function(36, (PTR, SIZE, PTR), ADDRESS)
+SessionGetOutputName = Function(37, (PTR, SIZE, PTR), ADDRESS)
+SessionGetOverridableInitializerName = Function(38, (PTR, SIZE, PTR), ADDRESS)
+SessionGetModelMetadata = Function(111, (PTR,), MODEL_METADATA)
+ModelMetadataGetProducerName = Function(112, (PTR, PTR), ADDRESS)
+ModelMetadataGetGraphName = Function(113, (PTR, PTR), ADDRESS)
+ModelMetadataGetDomain = Function(114, (PTR, PTR), ADDRESS)
+ModelMetadataGetDescription = Function(115, (PTR, PTR), ADDRESS)
+ModelMetadataGetGraphDescription = Function(158, (PTR, PTR), ADDRESS)
+ModelMetadataGetVersion = Function(117, (PTR,), Out[int](I64))
+ModelMetadataGetCustomMetadataMapKeys = Function(123, (PTR, PTR), Out[tuple[int, int]](PTR, I64))
+ModelMetadataLookupCustomMetadataMap = Function(116, (PTR, PTR, TEXT), ADDRESS)
 
+# Type descriptions. A cast is a borrowed view of its type_info.
+GetOnnxTypeFromTypeInfo = Function(56, (PTR,), ENUM)
+CastTypeInfoToTensorInfo = Function(55, (PTR,), ADDRESS)
+CastTypeInfoToMapTypeInfo = Function(103, (PTR,), ADDRESS)
+CastTypeInfoToSequenceTypeInfo = Function(104, (PTR,), ADDRESS)
+CastTypeInfoToOptionalTypeInfo = Function(250, (PTR,), ADDRESS)
+GetTensorElementType = Function(60, (PTR,), ENUM)
+TensorTypeAndShape_HasShape = Function(390, (PTR,), Returned[bool](BOOL))
+GetDimensionsCount = Function(61, (PTR,), COUNT)
+GetDimensions = Function(62, (PTR, PTR, SIZE), SUCCESS)
+GetSymbolicDimensions = Function(63, (PTR, PTR, SIZE), SUCCESS)
+GetMapKeyType = Function(105, (PTR,), ENUM)
+GetMapValueType = Function(106, (PTR,), TYPE_INFO)
+GetSequenceElementType = Function(107, (PTR,), TYPE_INFO)
+GetOptionalContainedTypeInfo = Function(251, (PTR,), TYPE_INFO)
 
-@functools.cache
-def host_memory() -> object:
-    """The OrtMemoryInfo of ordinary host memory, kept for the life of the process."""
-    return PTR.from_param(api.CreateCpuMemoryInfo(0, 0))
+# Values
+CreateTensorAsOrtValue = Function(48, (PTR, PTR, SIZE, INT, PTR), SUCCESS)
+CreateTensorWithDataAsOrtValue = Function(49, (PTR, PTR, SIZE, PTR, SIZE, INT, PTR), SUCCESS)
+GetTensorElementTypeAndShapeDataReference = Function(414, (PTR, PTR, PTR, PTR), SUCCESS)
+GetTensorMutableData = Function(51, (PTR, PTR), SUCCESS)
+FillStringTensor = Function(52, (PTR, PTR, SIZE), SUCCESS)
+GetResizedStringTensorElementBuffer = Function(252, (PTR, SIZE, SIZE), ADDRESS)
+GetStringTensorDataLength = Function(53, (PTR,), COUNT)
+GetStringTensorContent = Function(54, (PTR, PTR, SIZE, PTR, SIZE), SUCCESS)
+HasValue = Function(192, (PTR,), ENUM)
+GetValueType = Function(67, (PTR,), ENUM)
+GetValueCount = Function(81, (PTR,), COUNT)
+GetValue = Function(80, (PTR, INT, PTR), VALUE)
+CreateValue = Function(82, (PTRS, SIZE, INT), VALUE)
 
-
-def pairs(entries: Mapping[str, str]) -> tuple[list[str], list[str], int]:
-    """A mapping as the (keys, values, count) arguments that C functions take."""
-    return list(entries), list(entries.values()), len(entries)
-
-
-def read_pointers(address: int | None, count: int) -> list[int]:
-    return ctypes.cast(address or 0, ctypes.POINTER(PTR))[:count]
-
-
-def read_texts(address: int | None, count: int) -> list[str]:
-    return [decode(ctypes.string_at(text)) for text in read_pointers(address, count)]
-
-
-def read_key_values(key_value_pairs: int) -> dict[str, str]:
-    keys, values, count = api.GetKeyValuePairs(key_value_pairs)
-    return dict(zip(read_texts(keys, count), read_texts(values, count), strict=True))
-
-
-def take_pointers(address: int | None, count: int) -> list[int]:
-    """Read an array that was made with `allocator()`, and free it."""
-    pointers = read_pointers(address, count)
-    check(raw.AllocatorFree(allocator(), address))
-    return pointers
-
-
-def take_text(address: int | None) -> str:
-    """Read a string that was made with `allocator()`, and free it."""
-    text = decode(CHARS(address).value or b"")
-    check(raw.AllocatorFree(allocator(), address))
-    return text
-
-
-def read_dimensions(tensor_info: int) -> list[tuple[int, str]]:
-    """The size (-1 when free) and the name (or "") of each dimension in a description."""
-    rank = api.GetDimensionsCount(tensor_info)
-    sizes, names = (I64 * rank)(), (CHARS * rank)()
-    check(raw.GetDimensions(tensor_info, sizes, rank))
-    check(raw.GetSymbolicDimensions(tensor_info, names, rank))
-    return list(zip(sizes[:], map(decode, names[:]), strict=True))
-
-
-def append_nnapi(session_options: Handle, flags: int) -> None:
-    """NNAPI is not in the function table: builds that have it export this function."""
-    export = ("OrtSessionOptionsAppendExecutionProvider_Nnapi", library.load().exports)
-    check(ctypes.CFUNCTYPE(PTR, PTR, U32)(export)(session_options, flags))
+# Running
+Run = Function(9, (PTR, PTR, PTR, PTR, SIZE, PTR, SIZE, PTR), SUCCESS, blocks=True)
+CreateRunOptions = Function(39, (), RUN_OPTIONS)
+RunOptionsSetRunLogVerbosityLevel = Function(40, (PTR, INT), SUCCESS)
+RunOptionsSetRunLogSeverityLevel = Function(41, (PTR, INT), SUCCESS)
+RunOptionsSetRunTag = Function(42, (PTR, TEXT), SUCCESS)
+RunOptionsSetTerminate = Function(46, (PTR,), SUCCESS)
+AddRunConfigEntry = Function(165, (PTR, TEXT, TEXT), SUCCESS)
+CreateIoBinding = Function(134, (PTR,), IO_BINDING)
+BindInput = Function(136, (PTR, TEXT, PTR), SUCCESS, blocks=True)
+BindOutput = Function(137, (PTR, TEXT, PTR), SUCCESS)
+BindOutputToDevice = Function(138, (PTR, TEXT, PTR), SUCCESS)
+RunWithBinding = Function(133, (PTR, PTR, PTR), SUCCESS, blocks=True)
+GetBoundOutputValues = Function(140, (PTR, PTR), ARRAY)
+SynchronizeBoundInputs = Function(202, (PTR,), SUCCESS, blocks=True)
+SynchronizeBoundOutputs = Function(203, (PTR,), SUCCESS, blocks=True)

@@ -1,19 +1,16 @@
 """One call of `Run`, with its arguments built once and reused."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from ctypes import byref, sizeof
-from typing import Any
 
-import numpy as np
-
-from managed_ort._native.api import allocator, api, host_memory, take_pointers
-from managed_ort._native.functions import bind, untyped
-from managed_ort._native.handles import Handle
-from managed_ort._native.memory import Array
-from managed_ort._native.table import PTR, SIZE, text_array
+from managed_ort._native import api
+from managed_ort._native.functions import PTR, SIZE, text_array
+from managed_ort._native.handles import Handle, Kind
+from managed_ort._native.pointers import allocator, host_memory, take_pointers
 from managed_ort._native.tensors import Reader, wrap_into
+from managed_ort._untyped import Array, CFunction, DType
 
-QuickRun = tuple[Callable[..., int | None], tuple[object, ...]]
+QuickRun = tuple[CFunction, tuple[object, ...]]
 
 
 class Call:
@@ -31,11 +28,11 @@ class Call:
         self._receivers = [byref(slot) for slot in self._slots]
         self._lent: dict[int, Handle] = {}
         self._owned = dict(enumerate(self._slots))  # every slot that is not lent
-        self._run, self._release_value = untyped.Run, untyped.ReleaseValue
+        self._run, self._release_value = api.Run.bare, api.ReleaseValue.bare
         self._bindings: list[Handle] = []
         self._reader = Reader()
         # ctypes passes these as they are, where it would convert anything else on every call.
-        self._session_argument = PTR.from_param(session.address)
+        self._session_argument = PTR.from_param(session.value)
         self._arguments = (
             byref(text_array(inputs)),
             byref(slots),
@@ -48,7 +45,7 @@ class Call:
     def lend(self, slot: int, value: Handle) -> None:
         del self._owned[slot]
         self._lent[slot] = value
-        self._slots[slot].value = value.address
+        self._slots[slot].value = value.value
 
     def wrap(self, slot: int, array: Array, code: int) -> None:
         """Put a tensor over an array in a slot. The caller keeps the array until `release`."""
@@ -63,14 +60,14 @@ class Call:
 
         It is valid while this call and `options` live.
         """
-        leading = (self._session_argument, PTR.from_param(options.address))
+        leading = (self._session_argument, PTR.from_param(options.value))
         if self._owned:
-            return bind("Run", blocks=False, typed=False), (*leading, *self._arguments)
+            return api.Run.bare_keeping_gil, (*leading, *self._arguments)
         # With every slot fixed, a binding spares the runtime copying the names on each run.
         self._bindings.append(binding := self._bound({}))
-        binding.exempt()
-        run = bind("RunWithBinding", blocks=False, typed=False)
-        return run, (*leading, PTR.from_param(binding.address))
+        api.IO_BINDING.live.remove(binding)
+        run = api.RunWithBinding.bare_keeping_gil
+        return run, (*leading, PTR.from_param(binding.value))
 
     def _bound(self, places: Mapping[int, int]) -> Handle:
         """The slots as an OrtIoBinding. `places` has an OrtMemoryInfo for empty output slots."""
@@ -87,21 +84,21 @@ class Call:
     def run_bound(self, places: Mapping[int, int], options: Handle) -> int | None:
         """`run`, with some outputs left on a device, which only a binding can ask for."""
         binding = self._bound(places)
-        if status := untyped.RunWithBinding(self._session, options, binding):
+        if status := api.RunWithBinding.bare(self._session, options, binding):
             return int(status)
         values = take_pointers(*api.GetBoundOutputValues(binding, allocator()))
         for slot, value in zip(self._slots[len(self._inputs) :], values, strict=True):
             if slot:
-                untyped.ReleaseValue(PTR(value))
+                api.ReleaseValue.bare(PTR(value))
             else:
                 slot.value = value
         return None
 
-    def take(self, slot: int, kind: str = "value", keeps: object = None) -> Handle:
+    def take(self, slot: int, kind: Kind = api.VALUE, keeps: object = None) -> Handle:
         """Move the value that the engine made out of its slot."""
-        return Handle(kind, keeps).take(self._slots[slot])
+        return kind.take(self._slots[slot], keeps)
 
-    def take_array(self, slot: int, dtype: np.dtype[Any], copy_up_to: float) -> Array:
+    def take_array(self, slot: int, dtype: DType, copy_up_to: float) -> Array:
         return self._reader.take_array(self._slots[slot], dtype, copy_up_to)
 
     def release(self) -> None:

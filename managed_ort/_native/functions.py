@@ -1,12 +1,138 @@
-"""The table's functions as bare callables, and the one status check."""
+"""How a C function is declared and called, and the one status check."""
 
 import ctypes
-from collections.abc import Callable
-from typing import Any
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Generic, NamedTuple, TypeVar, cast
 
 from managed_ort import errors
 from managed_ort._native import library
-from managed_ort._native.table import FUNCTIONS, PTR, STATUS, decode
+from managed_ort._untyped import CData, CFunction
+
+T = TypeVar("T")
+
+PTR = ctypes.c_void_p
+INT = ctypes.c_int
+I64 = ctypes.c_int64
+U32 = ctypes.c_uint32
+SIZE = ctypes.c_size_t
+BOOL = ctypes.c_bool
+CHARS = ctypes.c_char_p
+STATUS = object()  # the function returns an OrtStatus*
+
+
+def encode(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def decode(text: bytes) -> str:
+    return text.decode(errors="surrogateescape")
+
+
+def text_array(texts: Iterable[str]) -> ctypes.Array[ctypes.c_char_p]:
+    encoded = [encode(text) for text in texts]
+    return (CHARS * len(encoded))(*encoded)
+
+
+class In(NamedTuple):
+    """A parameter whose Python value needs encoding."""
+
+    encode: Callable[[CData], object]
+
+
+TEXT = In(encode)
+TEXTS = In(text_array)
+PATH = In(os.fspath if sys.platform == "win32" else os.fsencode)  # wchar_t* on Windows
+PTRS = In(lambda items: (PTR * len(items))(*items))
+PAIRS = (TEXTS, TEXTS, SIZE)  # keys, values, count
+
+
+class Out(Generic[T]):
+    """A result that arrives through the last parameters, which point to these types."""
+
+    def __init__(self, *types: CData, returns: CData = STATUS) -> None:
+        self.types, self.returns = types, returns
+
+    def receive(self, function: CFunction, arguments: Sequence[object], keeps: object) -> T:
+        outs = [ctype() for ctype in self.types]
+        check(function(*arguments, *map(ctypes.byref, outs)))
+        values = [_plain(out.value) for out in outs]
+        return cast("T", values[0] if len(values) == 1 else tuple(values) or None)
+
+
+class Returned(Out[T]):
+    """A result that the function returns, in place of a status."""
+
+    def __init__(self, ctype: CData) -> None:
+        super().__init__(returns=ctype)
+
+    def receive(self, function: CFunction, arguments: Sequence[object], keeps: object) -> T:
+        result = function(*arguments)
+        return cast("T", self.returns and _plain(result))
+
+
+def _plain(value: object) -> object:
+    return decode(value) if type(value) is bytes else 0 if value is None else value
+
+
+NOTHING = Returned[None](None)
+STATIC_TEXT = Returned[str](CHARS)
+
+
+class Function(Generic[T]):
+    """One function of the OrtApi struct, which is looked up on first use.
+
+    One that `blocks` may run long, wait or log, so it releases the GIL. The others keep it:
+    getting it back from a busy thread takes hundreds of times as long as they do.
+    """
+
+    def __init__(
+        self, slot: int, parameters: tuple[object, ...], result: Out[T], *, blocks: bool = False
+    ) -> None:
+        self.slot, self.parameters, self.result, self.blocks = slot, parameters, result, blocks
+
+    def __call__(self, *arguments: object, keeps: object = None) -> T:
+        """Call it, and raise its failure. A new handle `keeps` what must outlive it."""
+        encoded = [
+            kind.encode(argument) if type(kind) is In else argument
+            for kind, argument in zip(self.parameters, arguments, strict=True)
+        ]
+        return self.result.receive(self._converting, encoded, keeps)
+
+    @functools.cached_property
+    def bare(self) -> CFunction:
+        """The function itself, for hot loops inside `_native`. It converts and checks nothing.
+
+        It takes only ctypes objects, bytes and C `int`s, and returns its status.
+        """
+        return self.look_up(blocks=self.blocks)
+
+    @functools.cached_property
+    def bare_keeping_gil(self) -> CFunction:
+        """`bare`, for a call that is known to be too brief to block."""
+        return self.look_up(blocks=False)
+
+    def look_up(self, *, blocks: bool) -> CFunction:
+        releases_gil = blocks or library.Settings.always_release_gil
+        prototype = ctypes.CFUNCTYPE if releases_gil else ctypes.PYFUNCTYPE
+        returns = PTR if self.result.returns is STATUS else self.result.returns
+        function: CFunction = prototype(returns)(library.load().functions[self.slot])
+        function.argtypes = None
+        return function
+
+    @functools.cached_property
+    def _converting(self) -> CFunction:
+        function = self.look_up(blocks=self.blocks)
+        given = [kind if isinstance(kind, type) else PTR for kind in self.parameters]
+        function.argtypes = given + [PTR] * len(self.result.types)
+        return function
+
+
+GetErrorCode = Function(1, (PTR,), Returned[int](INT))
+GetErrorMessage = Function(2, (PTR,), STATIC_TEXT)
+ReleaseStatus = Function(93, (PTR,), NOTHING)
 
 _ERRORS: dict[int, type[errors.OnnxRuntimeError]] = {
     2: errors.InvalidArgumentError,  # ORT_INVALID_ARGUMENT
@@ -17,45 +143,12 @@ _ERRORS: dict[int, type[errors.OnnxRuntimeError]] = {
 }
 
 
-class Functions:
-    """A namespace of C functions under their C names, each bound on first use."""
-
-    def __init__(self, bind: Callable[[str], Callable[..., Any]]) -> None:
-        self._bind = bind
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name not in FUNCTIONS:
-            raise AttributeError(name)
-        function = self.__dict__[name] = self._bind(name)
-        return function
-
-
-def bind(name: str, *, blocks: bool | None = None, typed: bool = True) -> Callable[..., Any]:
-    """Make a callable of a table row. It returns its status for the caller to check.
-
-    An untyped one is faster, but takes only ctypes objects, bytes and C `int`s.
-    """
-    row = FUNCTIONS[name]
-    address = library.load().functions[row.slot]
-    releases_gil = library.Settings.always_release_gil or (row.blocks if blocks is None else blocks)
-    prototype = ctypes.CFUNCTYPE if releases_gil else ctypes.PYFUNCTYPE
-    function = prototype(PTR if row.returns is STATUS else row.returns)(address)
-    function.argtypes = (
-        [kind if isinstance(kind, type) else PTR for kind in row.parameters] if typed else None  # type: ignore[assignment]
-    )
-    return function
-
-
-raw = Functions(bind)
-untyped = Functions(lambda name: bind(name, typed=False))
-
-
 def error_of(status: int) -> errors.OnnxRuntimeError:
     """Turn a failed OrtStatus into an exception, and release it."""
     try:
-        code, message = raw.GetErrorCode(status), decode(raw.GetErrorMessage(status))
+        code, message = GetErrorCode(status), GetErrorMessage(status)
     finally:
-        raw.ReleaseStatus(status)
+        ReleaseStatus(status)
     # The message may quote names from the model.
     error = _ERRORS.get(code, errors.OnnxRuntimeError)(errors.printable(" ".join(message.split())))
     error.code = code

@@ -7,90 +7,106 @@ must outlive it.
 
 import ctypes
 import functools
-import os
-import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from typing import Protocol
 
-from managed_ort._native.functions import bind
-from managed_ort._native.table import RELEASES
+from managed_ort._native.functions import PTR, Function, Out, check
+from managed_ort._untyped import CFunction
+from managed_ort._weak import WeakBag
 
 _hide_from_collector = ctypes.PYFUNCTYPE(None, ctypes.py_object)(
     ("PyObject_GC_UnTrack", ctypes.pythonapi)
 )
-_live: "dict[str, set[weakref.ref[Handle]]]" = {kind: set() for kind in RELEASES}
+_as_method = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(
+    ("PyInstanceMethod_New", ctypes.pythonapi)
+)
 
 
-class _Ticket(weakref.ref["Handle"]):
-    """A weak reference that ctypes reads as the pointer.
+class Handle(PTR):
+    """A pointer to one native object. It starts as NULL, for a C function to fill in.
 
-    The C release function is its callback. No Python code runs in a release, so Ctrl-C can
-    neither cut it short nor be swallowed by it, as it would be by a `__del__`.
+    Each `Kind` has a subclass that releases the object. This class itself releases nothing.
     """
 
-    __slots__ = ("_as_parameter_",)
-    _as_parameter_: ctypes.c_void_p
+    __slots__ = ("keeps",)
+    __hash__ = object.__hash__
+    keeps: object  # dropped only after the release
+
+    def disown(self) -> None:
+        """Never release the object."""
+        self.__class__ = Handle
 
 
-class Handle:
-    """One native object. It starts as NULL, for a C function to fill in through `receiver`."""
+class Kind(Out[Handle]):
+    """One kind of native object. As a function's result, it is a new handle of that kind."""
 
-    __slots__ = ("__weakref__", "_as_parameter_", "_tally", "_ticket", "keeps")
+    def __init__(self, name: str | None, release: Function[None], *, blocks: bool = False) -> None:
+        """A kind with no name is left out of `live_handles`."""
+        super().__init__(PTR)
+        self.name, self._release, self._blocks = name, release, blocks or release.blocks
+        self.live = WeakBag[Handle]()
+        _kinds.append(self)
 
-    def __init__(self, kind: str, keeps: object = None) -> None:
+    @functools.cached_property
+    def owning(self) -> type[Handle]:
+        """The handle class whose `__del__` is the C release function itself.
+
+        No Python code runs in a release, so Ctrl-C can neither cut it short nor be swallowed.
+        """
+        release = _as_method(self._release.look_up(blocks=self._blocks))
+        return type("Handle", (Handle,), {"__slots__": (), "__del__": release})
+
+    def new(self, keeps: object = None) -> Handle:
+        handle = self.uncounted(self.owning())
+        handle.keeps = keeps
+        self.live.add(handle)
+        return handle
+
+    def take(self, cell: PTR, keeps: object = None) -> Handle:
+        """Move a pointer out of a cell, into a new handle."""
+        handle = self.new(keeps)
+        # Python handles signals only at calls and loops, so exactly one of them has it.
+        handle.value, cell.value = cell.value, None
+        return handle
+
+    def uncounted(self, handle: Handle) -> Handle:
         # The cycle collector finalises in no order, and before a user's `__del__` has had its
         # turn with the object. Out of its sight, reference counts alone decide.
-        _hide_from_collector(self)
-        self.keeps = keeps  # dropped only after the release
-        ticket = _Ticket(self, _release_function(kind))
-        self._as_parameter_ = ticket._as_parameter_ = ctypes.c_void_p()
-        self._ticket: _Ticket | None = ticket
-        self._tally = weakref.ref(self, _live[kind].discard)
-        _live[kind].add(self._tally)
+        _hide_from_collector(handle)
+        return handle
 
-    @property
-    def address(self) -> int | None:
-        return self._as_parameter_.value
-
-    @property
-    def receiver(self) -> object:
-        return ctypes.byref(self._as_parameter_)
-
-    def take(self, cell: ctypes.c_void_p) -> "Handle":
-        """Move a bare pointer in. An interrupt in between would leak it, never free it twice."""
-        cell.value, self._as_parameter_.value = None, cell.value
-        return self
-
-    def exempt(self) -> None:
-        """Leave a handle that the library makes for itself, at any time, out of `live_handles`."""
-        self._tally.__callback__(self._tally)
+    def receive(self, function: CFunction, arguments: Sequence[object], keeps: object) -> Handle:
+        handle = self.new(keeps)
+        check(function(*arguments, ctypes.byref(handle)))
+        return handle
 
 
-@functools.cache
-def _release_function(kind: str) -> Callable[..., Any]:
-    # Freeing device memory may wait for the device.
-    return bind(RELEASES[kind], blocks=True if kind == "device_value" else None)
+class Reserve(Protocol):
+    """Something that keeps tensors for itself, and lends them to results."""
+
+    def unlent(self) -> int:
+        """How many of them no result is using."""
 
 
-def _alive(kind: str) -> list[Handle]:
-    handles = [tally() for tally in _live[kind].copy()]
-    return [handle for handle in handles if handle and handle.address]
+_kinds: list[Kind] = []
+reserves = WeakBag[Reserve]()
 
 
 def live_handles() -> dict[str, int]:
     """Map each kind of native handle to the number now alive, for leak tests.
 
-    `plan_value` counts the buffers that open sessions and prepared runs keep for themselves.
+    `plan_value` counts the tensors that open sessions, bindings and prepared runs keep for
+    themselves. A result's tensor is a `value` for as long as anything views it.
     """
-    return {kind: len(_alive(kind)) for kind in _live}
+    counts = {kind.name: sum(map(bool, kind.live.members())) for kind in _kinds if kind.name}
+    unlent = sum(reserve.unlent() for reserve in reserves.members())
+    counts["value"] -= unlent
+    counts["plan_value"] += unlent
+    return counts
 
 
-def _abandon_inherited() -> None:
-    """Never release a parent's objects: that would join threads which the child lacks."""
-    for kind in _live:
-        for handle in _alive(kind):
-            handle._ticket = None
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_abandon_inherited)
+def disown_all() -> None:
+    """For a forked child: releasing a parent's objects would join threads that it lacks."""
+    for kind in _kinds:
+        for handle in kind.live.members():
+            handle.disown()

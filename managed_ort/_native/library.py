@@ -5,8 +5,9 @@ import functools
 import importlib.util
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from managed_ort._untyped import CData
 from managed_ort.errors import LibraryError
 
 API_VERSION = 24
@@ -32,7 +33,7 @@ class Library(NamedTuple):
     path: Path
     version: str
     exports: ctypes.CDLL
-    functions: Any  # the OrtApi struct, as an array of addresses
+    functions: CData  # the OrtApi struct, as an array of addresses
 
     @property
     def release(self) -> tuple[int, ...]:

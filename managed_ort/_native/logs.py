@@ -4,7 +4,7 @@ import collections
 import ctypes
 import functools
 
-from managed_ort._native.table import CHARS, INT, PTR
+from managed_ort._native.functions import CHARS, INT, PTR
 
 Record = tuple[None, int, bytes, bytes, bytes, bytes]  # -, severity, category, id, place, message
 records: collections.deque[Record] = collections.deque(maxlen=100_000)

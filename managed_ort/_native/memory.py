@@ -2,12 +2,11 @@
 
 import ctypes
 import sys
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from managed_ort._untyped import Array, DType
+
 Shape = tuple[int, ...]
 SMALL_BYTES = 64 * 1024  # copying this much costs less than a handle and a view
 
@@ -39,7 +38,7 @@ def address_of(array: Array) -> int:
 
 
 def view(
-    address: int, shape: Shape, dtype: np.dtype[Any], keeps: object, *, writable: bool = True
+    address: int, shape: Shape, dtype: DType, keeps: object, *, writable: bool = True
 ) -> Array:
     """View native memory. The array, and every array made from it, keeps `keeps` alive."""
     if not address:  # an empty tensor has no memory
@@ -52,7 +51,7 @@ def view(
     return array if named else array.view(dtype)
 
 
-def window(address: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
+def window(address: int, shape: Shape, dtype: DType) -> Array:
     """An array over native memory that keeps nothing alive: copy through it, and drop it."""
     return np.ndarray(shape, dtype, _ADDRESS_SPACE, address and address - 1)
 

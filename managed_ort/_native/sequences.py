@@ -3,39 +3,37 @@
 import ctypes
 from collections.abc import Sequence
 from ctypes import byref, sizeof
-from typing import Any
 
 import numpy as np
 
-from managed_ort._native import memory, tensors
-from managed_ort._native.api import allocator
-from managed_ort._native.functions import check, error_of, raw, untyped
+from managed_ort._native import api, memory, tensors
+from managed_ort._native.functions import PTR, check, error_of
 from managed_ort._native.handles import Handle
-from managed_ort._native.memory import Array
-from managed_ort._native.table import PTR
+from managed_ort._native.pointers import allocator
+from managed_ort._untyped import Array, DType
 
 _SEQUENCE = 2  # ONNX_TYPE_SEQUENCE
 
 
 def copy_arrays(arrays: Sequence[Array], code: int) -> Handle:
     """A sequence of tensors that hold copies of the arrays, in memory of the runtime's own."""
-    members, data, sequence = (PTR * len(arrays))(), PTR(), Handle("value")
+    members, data, sequence = (PTR * len(arrays))(), PTR(), None
     try:
         for index, array in enumerate(arrays):
             tensors.allocate_into(byref(members, index * sizeof(PTR)), array.shape, code)
-            check(raw.GetTensorMutableData(members[index], byref(data)))
+            api.GetTensorMutableData(members[index], byref(data))
             if array.size:
                 memory.window(data.value or 0, array.shape, array.dtype)[...] = array
-        check(raw.CreateValue(members, len(arrays), _SEQUENCE, sequence.receiver))
+        sequence = api.CreateValue(members, len(arrays), _SEQUENCE)
     finally:
-        any(map(raw.ReleaseValue, members))
+        any(map(api.ReleaseValue, members))
     return sequence
 
 
-def read_arrays(sequence: Handle, count: int, dtype: np.dtype[Any]) -> list[Array]:
+def read_arrays(sequence: Handle, count: int, dtype: DType) -> list[Array]:
     """Copies of the numeric tensors in a sequence."""
-    get, release, reader = untyped.GetValue, untyped.ReleaseValue, tensors.Reader()
-    source, host, member, arrays = sequence._as_parameter_, allocator(), PTR(), []
+    get, release, reader = api.GetValue.bare, api.ReleaseValue.bare, tensors.Reader()
+    source, host, member, arrays = sequence, allocator(), PTR(), []
     for index in range(count):
         try:
             check(get(source, index, host, byref(member)))
@@ -51,8 +49,8 @@ def read_map_values(sequence: Handle, rows: int, width: int) -> Array:
 
     Five calls a row is the least that the API allows, so the loop does nothing else.
     """
-    get, get_data, release = untyped.GetValue, untyped.GetTensorMutableData, untyped.ReleaseValue
-    source, host = PTR.from_param(sequence.address), allocator()
+    get, get_data, release = api.GetValue.bare, api.GetTensorMutableData.bare, api.ReleaseValue.bare
+    source, host = PTR.from_param(sequence.value), allocator()
     row, values, data = PTR(), PTR(), ctypes.POINTER(ctypes.c_char)()
     row_out, values_out, data_out = byref(row), byref(values), byref(data)
     one_row, chunks = slice(4 * width), bytearray()

@@ -4,17 +4,17 @@ import ctypes
 
 import numpy as np
 
-from managed_ort._native.api import api
-from managed_ort._native.functions import check, raw
+from managed_ort._native import api
+from managed_ort._native.functions import CHARS
 from managed_ort._native.handles import Handle
-from managed_ort._native.memory import Array, address_of, pointer_to
-from managed_ort._native.table import CHARS
+from managed_ort._native.memory import address_of, pointer_to
+from managed_ort._untyped import Array
 
 
 def fill(tensor: Handle, strings: list[bytes]) -> None:
     pointers = (CHARS * len(strings))()
     pointers[:] = strings  # type: ignore[assignment]
-    check(raw.FillStringTensor(tensor, pointers, len(strings)))
+    api.FillStringTensor(tensor, pointers, len(strings))
     for index, string in enumerate(strings):
         if 0 in string:  # where FillStringTensor stopped
             buffer = api.GetResizedStringTensorElementBuffer(tensor, index, len(string))
@@ -29,7 +29,7 @@ def fill_joined(tensor: Handle, joined: bytes, count: int) -> bool:
         return False
     starts = np.full(count, address_of(characters), np.intp)
     starts[1:] += separators + 1
-    check(raw.FillStringTensor(tensor, pointer_to(starts), count))  # bytes end in NUL too
+    api.FillStringTensor(tensor, pointer_to(starts), count)  # bytes end in NUL too
     return True
 
 
@@ -37,8 +37,6 @@ def read(tensor: Handle, count: int) -> tuple[Array, Array]:
     """The bytes of all strings end to end, and the `count + 1` offsets that bound them."""
     size = api.GetStringTensorDataLength(tensor)
     characters, bounds = np.empty(size, np.uint8), np.empty(count + 1, np.intp)
-    check(
-        raw.GetStringTensorContent(tensor, pointer_to(characters), size, pointer_to(bounds), count)
-    )
+    api.GetStringTensorContent(tensor, pointer_to(characters), size, pointer_to(bounds), count)
     bounds[count] = size
     return characters, bounds

@@ -9,7 +9,6 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from managed_ort import (
     OnnxRuntimeError,
     OnnxValueType,
 )
+from managed_ort._untyped import UserData
 from managed_ort.cli.input_files import read_inputs
 from managed_ort.cli.sessions import open_session
 from managed_ort.errors import printable, unknown_name
@@ -87,8 +87,8 @@ def bench(arguments: argparse.Namespace) -> None:
 
 
 def _generate(
-    session: InferenceSession, sizes: dict[str, int], given: dict[str, Any]
-) -> dict[str, Any]:
+    session: InferenceSession, sizes: dict[str, int], given: dict[str, UserData]
+) -> dict[str, UserData]:
     nodes = session.input_metadata.values()
     known = {size for node in nodes for size in node.shape or () if isinstance(size, str)}
     if unknown := sizes.keys() - known:
@@ -106,7 +106,7 @@ def _generate(
     }
 
 
-def _example(node: NodeMetadata, sizes: dict[str, int]) -> Any:
+def _example(node: NodeMetadata, sizes: dict[str, int]) -> UserData:
     if node.value_type is not OnnxValueType.TENSOR or node.shape is None or node.dtype is None:
         raise InvalidArgumentError(f"cannot generate {node}; give it with --input")
     shape = [size if isinstance(size, int) else sizes.get(size or "", 1) for size in node.shape]
@@ -118,7 +118,7 @@ def _example(node: NodeMetadata, sizes: dict[str, int]) -> Any:
 
 
 def _measure(
-    session: InferenceSession, feed: dict[str, Any], budget: float
+    session: InferenceSession, feed: dict[str, UserData], budget: float
 ) -> "array.array[float]":
     latencies, clock, progress = array.array("d"), time.perf_counter, sys.stderr.isatty()
     began = shown = now = clock()
@@ -139,7 +139,7 @@ def _measure(
     return latencies[_WARM_UP_RUNS:] if len(latencies) > 4 * _WARM_UP_RUNS else latencies
 
 
-def _profile(arguments: argparse.Namespace, feed: dict[str, Any], runs: int) -> None:
+def _profile(arguments: argparse.Namespace, feed: dict[str, UserData], runs: int) -> None:
     """In a session of its own, since profiling slows every run."""
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -161,6 +161,6 @@ def _profile(arguments: argparse.Namespace, feed: dict[str, Any], runs: int) -> 
         print(f"  {share:6.1%}  {_duration(microseconds / runs / 1e6):>9}  {printable(operator)}")
 
 
-def _duration(value: Any) -> str:
+def _duration(value: UserData) -> str:
     scale, unit = (1, "s") if value >= 1 else (1e3, "ms") if value >= 1e-3 else (1e6, "us")
     return f"{value * scale:.4g} {unit}"

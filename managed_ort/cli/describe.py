@@ -4,11 +4,11 @@ import argparse
 import enum
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import attrs
 
 from managed_ort import OrtEnv
+from managed_ort._untyped import Reflected
 from managed_ort.cli.sessions import open_session
 from managed_ort.errors import printable
 
@@ -16,7 +16,7 @@ from managed_ort.errors import printable
 def inspect(arguments: argparse.Namespace) -> None:
     """Show a model's inputs, outputs, overridable initializers and metadata."""
     with open_session(arguments, graph_optimization="disabled") as session:  # it loads faster
-        sections: dict[str, Any] = {
+        sections: dict[str, Reflected] = {
             "inputs": list(session.input_metadata.values()),
             "outputs": list(session.output_metadata.values()),
             "overridable_initializers": list(session.overridable_initializer_metadata.values()),
@@ -49,7 +49,7 @@ def _show(sections: Mapping[str, object], as_json: bool) -> None:
             print(f"{title.replace('_', ' ').capitalize()}:", *lines, sep="\n  ")
 
 
-def _plain(value: Any) -> object:
+def _plain(value: Reflected) -> object:
     if attrs.has(type(value)):
         value = attrs.asdict(value, recurse=False)
     if isinstance(value, Mapping):

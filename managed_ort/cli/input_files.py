@@ -5,18 +5,18 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from managed_ort import InferenceSession, InvalidArgumentError, NodeMetadata, TensorElementType
+from managed_ort._untyped import UserData
 
 _NUMPY_MAGIC = (b"\x93NUMPY", b"PK")
 
 
-def read_inputs(specifications: Iterable[str], session: InferenceSession) -> dict[str, Any]:
+def read_inputs(specifications: Iterable[str], session: InferenceSession) -> dict[str, UserData]:
     nodes = {**session.input_metadata, **session.overridable_initializer_metadata}
-    pairs: list[tuple[str, Any]] = []
+    pairs: list[tuple[str, UserData]] = []
     for specification in specifications:
         name, file = _split(specification, nodes)
         data = _read(Path(os.path.expanduser(file)))
@@ -40,7 +40,7 @@ def _split(specification: str, names: Iterable[str]) -> tuple[str | None, str]:
     return (name, file) if equals and not Path(specification).exists() else (None, specification)
 
 
-def _read(file: Path) -> Any:
+def _read(file: Path) -> UserData:
     contents = file.read_bytes()  # once, so that a pipe will do
     try:
         if not contents.startswith(_NUMPY_MAGIC):
@@ -56,7 +56,7 @@ def _read(file: Path) -> Any:
         ) from None
 
 
-def _unique(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+def _unique(pairs: Iterable[tuple[UserData, UserData]]) -> dict[UserData, UserData]:
     found = {}
     for name, data in pairs:
         if name in found:
@@ -65,7 +65,7 @@ def _unique(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     return found
 
 
-def _with_keys(data: Any, node: NodeMetadata | None) -> Any:
+def _with_keys(data: UserData, node: NodeMetadata | None) -> UserData:
     """JSON spells every key as a string, even where the model wants integers."""
     if node is None or node.contained is None:
         return data

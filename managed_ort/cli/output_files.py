@@ -5,12 +5,11 @@ import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from managed_ort import InvalidArgumentError
+from managed_ort._untyped import Array, UserData
 
 
 def destination(spelled: str, model: str) -> Path:
@@ -23,7 +22,7 @@ def destination(spelled: str, model: str) -> Path:
     return path
 
 
-def write(path: Path, outputs: Mapping[str, Any]) -> None:
+def write(path: Path, outputs: Mapping[str, UserData]) -> None:
     """The file is replaced only once the new one is whole."""
     arrays = [pair for name, value in outputs.items() for pair in _flatten(name, value)]
     names = [name for name, _ in arrays]
@@ -42,7 +41,7 @@ def write(path: Path, outputs: Mapping[str, Any]) -> None:
         draft.replace(path)
 
 
-def storable(array: NDArray[Any]) -> NDArray[Any]:
+def storable(array: Array) -> Array:
     """The same values in a type that numpy itself has."""
     if array.dtype == object:
         if any(text.endswith("\0") for text in array.flat):
@@ -53,7 +52,7 @@ def storable(array: NDArray[Any]) -> NDArray[Any]:
     return array.astype(np.int8 if "int" in array.dtype.name else np.float32)
 
 
-def _flatten(name: str, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:
+def _flatten(name: str, value: UserData) -> Iterator[tuple[str, Array]]:
     if isinstance(value, np.ndarray):
         yield name, storable(value)
     elif isinstance(value, dict):

@@ -2,10 +2,10 @@
 
 import argparse
 import reprlib
-from typing import Any
 
 import numpy as np
 
+from managed_ort._untyped import UserData
 from managed_ort.cli import output_files
 from managed_ort.cli.input_files import read_inputs
 from managed_ort.cli.sessions import open_session
@@ -31,7 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
         print(printable(f"{name}: {_summary(value)}"))
 
 
-def _summary(value: Any) -> str:
+def _summary(value: UserData) -> str:
     if isinstance(value, list):
         return f"sequence of {len(value)}" + (f", first {_summary(value[0])}" if value else "")
     if not isinstance(value, np.ndarray):

@@ -1,9 +1,9 @@
 """The flags that say how a model is opened."""
 
 import argparse
-from typing import Any
 
 from managed_ort import InferenceSession, SessionOptions
+from managed_ort._untyped import UserData
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=int, metavar="N", help="intra-op threads")
 
 
-def open_session(arguments: argparse.Namespace, **more: Any) -> InferenceSession:
+def open_session(arguments: argparse.Namespace, **more: UserData) -> InferenceSession:
     options = SessionOptions(
         providers=arguments.provider,
         device=arguments.device,

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 
 import attrs
 
-from managed_ort._native.api import api, read_key_values, read_pointers
+from managed_ort._native import api
+from managed_ort._native.pointers import read_key_values, read_pointers
 from managed_ort.environment.fields import NO_ENTRIES, Choice
 from managed_ort.errors import printable
 from managed_ort.metadata.frozen_map import FrozenMap

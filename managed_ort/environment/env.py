@@ -6,9 +6,9 @@ import threading
 from pathlib import Path
 from typing import ClassVar, NoReturn
 
-from managed_ort._native import library
-from managed_ort._native.api import api, read_texts
+from managed_ort._native import api, library
 from managed_ort._native.logs import callback
+from managed_ort._native.pointers import read_texts
 from managed_ort.environment import fields, process
 from managed_ort.environment.devices import CPU_PROVIDER, Device, read_devices
 from managed_ort.environment.logs import LogLevel, logger

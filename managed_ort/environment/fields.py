@@ -5,15 +5,18 @@ import operator
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import attrs
 
+from managed_ort._untyped import UserData
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError, unknown_name
 from managed_ort.metadata.frozen_map import FrozenMap
 
 T = TypeVar("T")
-Check = Callable[[Any], T]  # returns the normal form of a value, or raises TypeError or ValueError
+Check = Callable[
+    [UserData], T
+]  # returns the normal form of a value, or raises TypeError or ValueError
 StrPath = str | os.PathLike[str]
 _INT_MAX = 2**31 - 1
 
@@ -23,7 +26,7 @@ class Options:
 
     __slots__ = ()
 
-    def __new__(cls, *_: Any, **given: Any) -> Self:
+    def __new__(cls, *_: UserData, **given: UserData) -> Self:
         for name in given:
             if name not in attrs.fields_dict(cls):  # type: ignore[arg-type]
                 valid = attrs.fields_dict(cls)  # type: ignore[arg-type]
@@ -65,10 +68,12 @@ def checked(name: str, check: Check[T], value: object) -> T:
         raise InvalidArgumentError(f"{name}: {error}") from None
 
 
-def option(check: Check[object], default: object = None, eq: Any = True, **metadata: object) -> Any:
+def option(
+    check: Check[object], default: object = None, eq: UserData = True, **metadata: object
+) -> UserData:
     """An attrs field that is checked and normalised when the object is made."""
 
-    def convert(value: object, field: "attrs.Attribute[Any]") -> object:
+    def convert(value: object, field: "attrs.Attribute[UserData]") -> object:
         return value if value is default else checked(field.name, check, value)
 
     converter = attrs.Converter(convert, takes_field=True)
@@ -82,7 +87,7 @@ def flag(value: object) -> bool:
 
 
 def integer(least: int = 0, most: int = _INT_MAX) -> Check[int]:
-    def check(value: Any) -> int:
+    def check(value: UserData) -> int:
         if isinstance(value, bool) or not hasattr(value, "__index__"):
             raise TypeError(f"expected an integer, got {value!r}")
         if not least <= value <= most:
@@ -110,7 +115,7 @@ def one_of(*valid: str) -> Check[str]:
     return check
 
 
-def path(value: Any) -> Path:
+def path(value: UserData) -> Path:
     """An absolute path, so that it means the same after a `chdir` or in another process."""
     if not (spelled := text(os.fsdecode(value))):
         raise ValueError("the path is empty")
@@ -142,4 +147,4 @@ def tuple_of(check: Check[T]) -> Check[tuple[T, ...]]:
     return lambda value: tuple(map(check, value if isinstance(value, list | tuple) else [value]))
 
 
-NO_ENTRIES: FrozenMap[Any] = FrozenMap()
+NO_ENTRIES: FrozenMap[UserData] = FrozenMap()

@@ -3,8 +3,8 @@
 import contextlib
 import logging
 
+from managed_ort._native.functions import decode
 from managed_ort._native.logs import records
-from managed_ort._native.table import decode
 from managed_ort.environment.fields import Choice
 from managed_ort.errors import OnnxRuntimeError, printable
 

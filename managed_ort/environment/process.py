@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
+from managed_ort._native import handles
 from managed_ort._native.logs import records
 from managed_ort.environment import logs
 from managed_ort.errors import ForkError
@@ -77,6 +78,7 @@ def _wait_for_loads() -> None:
 def _reset_in_child() -> None:
     global main_thread, _fork_gate
     main_thread, _fork_gate = threading.get_ident(), threading.RLock()
+    handles.disown_all()
     in_flight.clear()
     records.clear()
 

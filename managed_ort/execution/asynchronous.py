@@ -7,8 +7,8 @@ import asyncio
 import collections
 import contextlib
 import weakref
-from typing import Any
 
+from managed_ort._untyped import UserData
 from managed_ort.errors import RunCancelledError, let_go
 from managed_ort.execution import guard, naming, workers
 from managed_ort.execution.engine import Engine, Job
@@ -51,7 +51,7 @@ class _Task:
         self._token = CancellationToken()
         limits = Limits(limits.options, limits.deadline, (*limits.tokens, self._token))
         self._unclaimed = [(engine, job, limits)]  # whoever pops this decides whether it runs
-        self._outcome: list[Any] = []  # results, or an exception
+        self._outcome: list[UserData] = []  # results, or an exception
         loop = asyncio.get_running_loop()
         self._doorbell = _doorbells.get(loop) or _doorbells.setdefault(loop, _Doorbell())
         self._done: asyncio.Future[None] = loop.create_future()
@@ -95,7 +95,12 @@ class _Task:
 
 
 async def run(
-    engine: Engine, inputs: Any, output_names: Any, out: Any, options: object, timeout: object
+    engine: Engine,
+    inputs: UserData,
+    output_names: UserData,
+    out: UserData,
+    options: object,
+    timeout: object,
 ) -> RunResults:
     names = naming.names_of(output_names)
     feed, limits = naming.feed_of(inputs), engine.limits(options, timeout)

@@ -1,8 +1,9 @@
 """IoBinding: inputs and outputs that stay bound from run to run, on any device."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from managed_ort._native.api import api
+from managed_ort._native import api
+from managed_ort._untyped import UserData
 from managed_ort.environment import process
 from managed_ort.environment.devices import Device
 from managed_ort.errors import InvalidArgumentError, let_go
@@ -19,7 +20,7 @@ from managed_ort.values.results import RunResults
 
 class _Bound(NamedTuple):
     engine: Engine
-    inputs: dict[str, Any]
+    inputs: dict[str, UserData]
     outputs: dict[str, naming.Target | None]
 
 

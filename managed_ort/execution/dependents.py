@@ -1,8 +1,9 @@
 """Owners that use a native session, whose threads a forked child does not have."""
 
 import weakref
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
+from managed_ort._untyped import UserData
 from managed_ort.environment import process
 from managed_ort.errors import ForkError, InvalidTypeError
 from managed_ort.values.owner import Ended, Owner
@@ -11,7 +12,7 @@ T = TypeVar("T")
 _INHERITED = Ended(
     "was made before a fork; make another from the session in this process", ForkError
 )
-_open: "weakref.WeakSet[SessionUser[Any]]" = weakref.WeakSet()
+_open: "weakref.WeakSet[SessionUser[UserData]]" = weakref.WeakSet()
 
 
 class SessionUser(Owner[T]):

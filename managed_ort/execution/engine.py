@@ -1,10 +1,10 @@
 """The engine of one open session: it sends each run down a plan or the general path."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import attrs
 
+from managed_ort._untyped import UserData
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError, unknown_name
 from managed_ort.execution import naming
 from managed_ort.execution.footprint import Footprint
@@ -44,7 +44,12 @@ class Engine:
         self.recent: Plan | None = None
 
     def run(
-        self, inputs: Any, output_names: Any, out: Any, options: object, timeout: object
+        self,
+        inputs: UserData,
+        output_names: UserData,
+        out: UserData,
+        options: object,
+        timeout: object,
     ) -> RunResults:
         names = naming.names_of(output_names)
         feed = inputs if type(inputs) is dict else naming.feed_of(inputs)
@@ -66,7 +71,7 @@ class Engine:
             options = attrs.evolve(options, shrink_arena=self.model.options.cpu_arena)
         return limits_of(options, timeout)
 
-    def accept(self, feed: dict[str, Any], names: Names, out: Any = None) -> Job:
+    def accept(self, feed: dict[str, UserData], names: Names, out: UserData = None) -> Job:
         if self._optional:  # the C API's way to pass an empty optional is to leave it out
             empty = [name for name in self._optional if name in feed and _is_empty(feed[name])]
             feed = {name: data for name, data in feed.items() if name not in empty}

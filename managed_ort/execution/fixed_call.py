@@ -3,11 +3,11 @@
 import functools
 from collections.abc import Sequence
 
-from managed_ort._native import tensors
+from managed_ort._native import api, tensors
 from managed_ort._native.call import QuickRun
 from managed_ort._native.functions import error_of
 from managed_ort._native.handles import Handle
-from managed_ort._native.memory import Array
+from managed_ort._untyped import Array
 from managed_ort.execution import guard
 from managed_ort.execution.limits import Limits, Switch
 from managed_ort.execution.route import Route
@@ -31,7 +31,7 @@ class FixedCall:
         for slot, array in enumerate([*inputs, *outputs]):
             if array is not None:
                 self.call.lend(
-                    slot, tensors.wrap(array, element_type_of(array.dtype), "plan_value")
+                    slot, tensors.wrap(array, element_type_of(array.dtype), api.PLAN_VALUE)
                 )
         # Set once a steady model has run quickly. Such a run keeps the GIL, so it is over before
         # a signal, a fork or the exit can happen, and needs no guard.
@@ -55,5 +55,5 @@ def _quick_options() -> Handle:
     """Quick runs do not log, which earlier runs have done, and have no device to wait for."""
     config = {"disable_synchronize_execution_providers": True}
     handle: Handle = Switch(RunOptions(log_level="fatal", config=config)).handle
-    handle.exempt()
+    api.RUN_OPTIONS.live.remove(handle)
     return handle

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from signal import SIGINT, getsignal, set_wakeup_fd
 from threading import get_ident
 
+from managed_ort._native import api
 from managed_ort._native.functions import error_of
 from managed_ort._native.handles import Handle
 from managed_ort._native.logs import records
@@ -39,7 +40,7 @@ def _shared_switch(on_main: bool) -> Switch:
     switch = _shared.get(on_main)
     if switch is None or switch.reason:
         switch = _shared[on_main] = Switch()
-        switch.handle.exempt()
+        api.RUN_OPTIONS.live.remove(switch.handle)
     return switch
 
 

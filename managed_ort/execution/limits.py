@@ -4,7 +4,7 @@ import numbers
 import time
 from typing import NamedTuple
 
-from managed_ort._native.api import api
+from managed_ort._native import api
 from managed_ort.errors import (
     InvalidArgumentError,
     InvalidTypeError,

@@ -2,9 +2,9 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from managed_ort._native.memory import Array
+from managed_ort._untyped import Array, UserData
 from managed_ort.environment.devices import Device
 from managed_ort.errors import (
     InvalidArgumentError,
@@ -21,12 +21,12 @@ from managed_ort.values.payload import NativeValue, Payload
 
 T = TypeVar("T")
 Target = Array | NativeValue | Device  # a buffer to fill, or a device to leave the output on
-Inputs = Mapping[str, Any] | Iterable[NamedOnnxValue | DisposableNamedOnnxValue]
+Inputs = Mapping[str, UserData] | Iterable[NamedOnnxValue | DisposableNamedOnnxValue]
 Names = tuple[str, ...] | None
 OutputNames = str | Iterable[str] | None
 
 
-def feed_of(inputs: object) -> dict[str, Any]:
+def feed_of(inputs: object) -> dict[str, UserData]:
     """Inputs as a dict by name."""
     if isinstance(inputs, dict | Mapping):
         return dict(inputs)
@@ -43,7 +43,7 @@ def feed_of(inputs: object) -> dict[str, Any]:
     return feed
 
 
-def names_of(output_names: Any) -> Names:
+def names_of(output_names: UserData) -> Names:
     if output_names is None:
         return None
     if isinstance(output_names, str):
@@ -110,7 +110,7 @@ def _to_target(data: object, node: NodeMetadata) -> Target:
     return data
 
 
-def _naming(kind: str, node: NodeMetadata, action: Callable[..., T], *arguments: object) -> T:
+def _naming(kind: str, node: NodeMetadata, action: Callable[..., T], *arguments: object) -> T:  # type: ignore[explicit-any]
     """Call `action(*arguments, node)`, and put the node's name in what it raises."""
     try:
         return action(*arguments, node)

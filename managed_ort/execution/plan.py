@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from sys import getrefcount
-from typing import Any
 
 from numpy import ndarray
 
 from managed_ort._native import memory
 from managed_ort._native.functions import error_of
-from managed_ort._native.memory import Array
+from managed_ort._untyped import Array, UserData
 from managed_ort.errors import OnnxRuntimeError, let_go
 from managed_ort.execution.fixed_call import FixedCall
 from managed_ort.execution.limits import Limits
@@ -68,7 +67,7 @@ class Plan:
     def quick(self) -> bool:
         return bool(self._leasing.quick or self._copying.quick)
 
-    def run(self, feed: dict[str, Any], limits: Limits | None) -> RunResults | None:
+    def run(self, feed: dict[str, UserData], limits: Limits | None) -> RunResults | None:
         """The results, or None if the feed does not fit, the plan is busy or the engine failed.
 
         The quick case of `FixedCall.fire`, and `results_of`, are written out here: their calls
@@ -88,7 +87,7 @@ class Plan:
             if len(feed) != len(expected):
                 return None
             for name, dtype, shape, buffer, tiny in expected:
-                array: Any = feed.get(name)
+                array: UserData = feed.get(name)
                 if type(array) is not ndarray and not (
                     isinstance(array, ValueOwner) and type(array := array._held) is ndarray
                 ):

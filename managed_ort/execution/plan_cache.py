@@ -1,9 +1,8 @@
 """Which shapes get a plan, within bounds."""
 
-from typing import Any
-
 import numpy as np
 
+from managed_ort._untyped import UserData
 from managed_ort.execution.plan import Plan
 from managed_ort.execution.route import Route
 from managed_ort.values.payload import Payload
@@ -13,7 +12,7 @@ _MOST_SIGNATURES = 256
 # A plan costs about five runs to make, so one that may displace another must earn its place.
 _SIGHTINGS, _SIGHTINGS_WHEN_CROWDED = 2, 16
 
-Signature = tuple[Any, ...]  # a route, then the shape of each input
+Signature = tuple[UserData, ...]  # a route, then the shape of each input
 
 
 class PlanCache:
@@ -35,7 +34,9 @@ class PlanCache:
             signature += (None,)  # threads that run side by side get one each
         return signature, plan
 
-    def consider(self, signature: Signature, inputs: list[Any], outputs: list[Payload]) -> None:
+    def consider(
+        self, signature: Signature, inputs: list[UserData], outputs: list[Payload]
+    ) -> None:
         """Note a run that had no plan, and make one if it keeps coming."""
         if len(self._sightings) >= _MOST_SIGNATURES:
             self._sightings.clear()

@@ -3,12 +3,10 @@
 import itertools
 import operator
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from managed_ort._native.memory import Array
+from managed_ort._untyped import Array, UserData
 from managed_ort.errors import (
     InvalidArgumentError,
     InvalidTypeError,
@@ -30,7 +28,7 @@ from managed_ort.values.payload import Payload, summary
 _WHOLE = itertools.repeat(...)
 
 
-class Buffers(Mapping[str, NDArray[Any]]):
+class Buffers(Mapping[str, Array]):
     """Views of fixed buffers by name. Assigning to a name copies the data into its buffer."""
 
     def __init__(self, kind: str, nodes: list[NodeMetadata], arrays: list[Array]) -> None:
@@ -38,13 +36,13 @@ class Buffers(Mapping[str, NDArray[Any]]):
         self._nodes = {node.name: node for node in nodes}
         self._arrays = dict(zip(self._nodes, arrays, strict=True))
 
-    def __getitem__(self, name: str) -> NDArray[Any]:
+    def __getitem__(self, name: str) -> Array:
         try:
             return self._arrays[name].view()
         except KeyError:
             raise KeyError(unknown_name(self._kind, name, self._arrays)) from None
 
-    def __setitem__(self, name: str, data: Any) -> None:
+    def __setitem__(self, name: str, data: UserData) -> None:
         buffer = self[name]
         if type(data) is not np.ndarray or data.dtype is not buffer.dtype:
             data = naming.convert_input(data, self._nodes[name])
@@ -138,7 +136,7 @@ class PreparedRun(SessionUser[_Step]):
         return self._use().input_buffers
 
     @property
-    def outputs(self) -> Mapping[str, NDArray[Any]]:
+    def outputs(self) -> Mapping[str, Array]:
         """The output buffers, which each run overwrites."""
         return self._use().output_buffers
 

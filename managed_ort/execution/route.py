@@ -3,12 +3,13 @@
 import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
+from managed_ort._native import api
 from managed_ort._native.call import Call
 from managed_ort._native.memory import SMALL_BYTES
+from managed_ort._untyped import DType, UserData
 from managed_ort.environment.devices import CPU_PROVIDER, Device
 from managed_ort.errors import InvalidArgumentError, OnnxRuntimeError, listing
 from managed_ort.execution import guard, naming
@@ -61,7 +62,7 @@ class Route:
     def new_call(self) -> Call:
         return Call(self.model.session, list(self.input_names), list(self.positions))
 
-    def convert(self, feed: Mapping[str, Any]) -> list[Payload]:
+    def convert(self, feed: Mapping[str, UserData]) -> list[Payload]:
         payloads = []
         for node, dtype in self._typed_inputs:
             data = feed[node.name]
@@ -151,7 +152,7 @@ class Route:
             if not filled:
                 return device_memory.copy_to(self.collect(call, position), target)
             # The memory belongs to the session's provider.
-            handle = call.take(len(self.inputs) + position, "device_value", self.model.session)
+            handle = call.take(len(self.inputs) + position, api.DEVICE_VALUE, self.model.session)
             return device_memory.on_device(handle, target)
         if not filled:
             output = self.collect(call, position)
@@ -186,7 +187,7 @@ class Route:
         return explained
 
 
-def _viewed_dtype(node: NodeMetadata) -> np.dtype[Any] | None:
+def _viewed_dtype(node: NodeMetadata) -> DType | None:
     tensor = node.value_type is OnnxValueType.TENSOR
     return node.dtype if tensor and node.element_type and node.element_type._viewable else None
 

@@ -14,8 +14,7 @@ from pathlib import Path
 import attrs
 import numpy as np
 
-from managed_ort._native import library
-from managed_ort._native.api import api
+from managed_ort._native import api, library
 from managed_ort.environment.logs import LogLevel, logger
 from managed_ort.errors import OnnxRuntimeError, let_go
 from managed_ort.loading import cache_entry, fingerprints, providers

@@ -7,10 +7,11 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import attrs
 
+from managed_ort._untyped import Reflected
 from managed_ort.loading import fingerprints
 from managed_ort.loading.fingerprints import Fingerprint
 from managed_ort.metadata.element_types import TensorElementType
@@ -85,12 +86,12 @@ def _checksum(body: bytes) -> bytes:
     return hashlib.sha256(b"%d %b" % (FORMAT, body)).hexdigest().encode()
 
 
-def _plain(value: Any) -> dict[str, Any]:
+def _plain(value: Reflected) -> dict[str, Reflected]:
     return dict(value) if isinstance(value, FrozenMap) else attrs.asdict(value, recurse=False)
 
 
-def _node(fields: dict[str, Any]) -> NodeMetadata:
-    readers: dict[str, Any] = {
+def _node(fields: dict[str, Reflected]) -> NodeMetadata:
+    readers: dict[str, Reflected] = {
         "name": str,
         "value_type": OnnxValueType,
         "element_type": TensorElementType,

@@ -1,7 +1,8 @@
 """Copying what a native session says of its model into plain data."""
 
-from managed_ort._native.api import allocator, api, read_dimensions, take_pointers, take_text
+from managed_ort._native import api
 from managed_ort._native.handles import Handle
+from managed_ort._native.pointers import allocator, read_dimensions, take_pointers, take_text
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.metadata.frozen_map import FrozenMap
 from managed_ort.metadata.model import Description, ModelMetadata

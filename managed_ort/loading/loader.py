@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from managed_ort._native import library, memory
-from managed_ort._native.api import allocator, api, take_text
+from managed_ort._native import api, library, memory
 from managed_ort._native.handles import Handle
+from managed_ort._native.pointers import allocator, take_text
 from managed_ort.environment import process
 from managed_ort.environment.devices import CPU_PROVIDER, Device
 from managed_ort.errors import InvalidArgumentError, InvalidModelError, listing

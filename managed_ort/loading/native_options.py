@@ -3,8 +3,7 @@
 import enum
 import os
 
-from managed_ort._native import library
-from managed_ort._native.api import api
+from managed_ort._native import api, library
 from managed_ort._native.handles import Handle
 from managed_ort.environment.env import OrtEnv
 from managed_ort.environment.threads import default_thread_count

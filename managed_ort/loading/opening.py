@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import attrs
 
-from managed_ort._native.api import api
+from managed_ort._native import api
 from managed_ort._native.handles import Handle
 from managed_ort.environment import process
 from managed_ort.environment.devices import CPU_PROVIDER

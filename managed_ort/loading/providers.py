@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import attrs
 
-from managed_ort._native.api import api, append_nnapi, pairs, read_pointers
+from managed_ort._native import api
 from managed_ort._native.handles import Handle
+from managed_ort._native.pointers import append_nnapi, pairs, read_pointers
 from managed_ort.environment import fields, process
 from managed_ort.environment.devices import (
     CPU_PROVIDER,

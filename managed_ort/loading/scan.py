@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from managed_ort._native.table import decode
+from managed_ort._native.functions import decode
 from managed_ort.errors import InvalidModelError
 from managed_ort.loading.source import Contents
 

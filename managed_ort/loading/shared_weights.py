@@ -3,13 +3,13 @@
 import contextlib
 import weakref
 from collections.abc import Mapping
-from typing import Any
 
 import attrs
 
-from managed_ort._native.api import api
+from managed_ort._native import api
 from managed_ort._native.handles import Handle
 from managed_ort._native.memory import address_of
+from managed_ort._untyped import UserData
 from managed_ort.environment.logs import logger
 from managed_ort.errors import InvalidArgumentError, listing, unknown_name
 from managed_ort.loading import scan
@@ -33,7 +33,7 @@ def reconcile(options: SessionOptions, source: Source) -> SessionOptions:
     """
     if source.ort_format:
         raise InvalidArgumentError("shared_initializers need a model in the ONNX format")
-    arrays: Mapping[str, Any] = options.shared_initializers
+    arrays: Mapping[str, UserData] = options.shared_initializers
     with source.contents() as model:
         known = scan.initializers(model)
         for name, array in arrays.items():
@@ -66,7 +66,7 @@ def _holds(model: Contents, stored: scan.Stored, source: Source, data: bytes) ->
     return False
 
 
-def add(native: Handle, arrays: Mapping[str, Any]) -> tuple[Handle, list[Handle]]:
+def add(native: Handle, arrays: Mapping[str, UserData]) -> tuple[Handle, list[Handle]]:
     """Add arrays to an OrtSessionOptions. The session must keep the container and the tensors."""
     tensors = [handle_of(array) for array in arrays.values()]
     for name, tensor in zip(arrays, tensors, strict=True):

@@ -5,8 +5,9 @@ import mmap
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
+from managed_ort._untyped import UserData
 from managed_ort.environment import fields
 from managed_ort.errors import (
     InvalidArgumentError,
@@ -87,7 +88,7 @@ def _opened(path: Path) -> IO[bytes]:
         ) from None
 
 
-def _bytes_of(model: Any) -> bytes:
+def _bytes_of(model: UserData) -> bytes:
     if isinstance(model, bytes):
         return model
     with contextlib.suppress(TypeError), memoryview(model) as buffer:

@@ -3,10 +3,11 @@
 import enum
 import functools
 import importlib
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from managed_ort._untyped import DType, UserData
 from managed_ort.errors import InvalidTypeError
 
 
@@ -62,15 +63,13 @@ class TensorElementType(enum.IntEnum):
         return cls.UNDEFINED if isinstance(value, int) else None  # a later runtime's type
 
     @functools.cached_property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> DType:
         """The numpy dtype: `object` for strings, and one from `ml_dtypes` where numpy has none."""
         if self is TensorElementType.UNDEFINED:
             raise InvalidTypeError("this element type is unknown to managed_ort")
         if self < TensorElementType.BFLOAT16:
             return np.dtype(self._dtype_name)
-        dtype: np.dtype[Any] = np.dtype(
-            getattr(importlib.import_module("ml_dtypes"), self._dtype_name)
-        )
+        dtype: DType = np.dtype(getattr(importlib.import_module("ml_dtypes"), self._dtype_name))
         return dtype
 
     def __str__(self) -> str:
@@ -87,14 +86,14 @@ _BY_DTYPE_NAME = {member._dtype_name: member for member in TensorElementType}
 
 
 @functools.lru_cache(maxsize=128)
-def element_type_of(dtype: np.dtype[Any]) -> TensorElementType:
+def element_type_of(dtype: DType) -> TensorElementType:
     """The element type that arrays of a dtype hold, in either byte order."""
     if dtype.kind in "OUST":
         return TensorElementType.STRING
     return _BY_DTYPE_NAME.get(dtype.name, TensorElementType.UNDEFINED)
 
 
-def element_type_named(dtype: Any) -> TensorElementType:
+def element_type_named(dtype: UserData) -> TensorElementType:
     """The element type that a user means by a dtype, a scalar type or a type's name."""
     if isinstance(dtype, TensorElementType):
         return dtype

@@ -1,11 +1,10 @@
 """The description of one input, output or initializer."""
 
 import enum
-from typing import Any
 
 import attrs
-import numpy as np
 
+from managed_ort._untyped import DType
 from managed_ort.errors import printable
 from managed_ort.metadata.element_types import TensorElementType
 
@@ -46,7 +45,7 @@ class NodeMetadata:
     """A sequence's elements, a map's values, or what an optional holds."""
 
     @property
-    def dtype(self) -> np.dtype[Any] | None:
+    def dtype(self) -> DType | None:
         """The numpy dtype of a tensor's elements; None for other kinds."""
         return self.element_type.dtype if self.element_type else None
 

@@ -1,10 +1,11 @@
 """Execution providers: their names, and a typed record of options for each common one."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import attrs
 
+from managed_ort._untyped import UserData
 from managed_ort.environment import fields
 from managed_ort.environment.devices import CPU_PROVIDER, PROVIDER_SUFFIX, short_name
 from managed_ort.environment.fields import (
@@ -205,7 +206,7 @@ _RECORDS: dict[str, type[Provider]] = {
 } | {"trt": TensorRTProvider, "directml": DirectMLProvider}
 
 
-def to_provider(value: Any) -> Provider:
+def to_provider(value: UserData) -> Provider:
     """A record from a record, a name, or the official binding's `(name, options)` pair."""
     if isinstance(value, Provider) and type(value) is not Provider:
         return value
@@ -221,7 +222,7 @@ def to_provider(value: Any) -> Provider:
     )
 
 
-def to_providers(value: Any) -> tuple[Provider, ...]:
+def to_providers(value: UserData) -> tuple[Provider, ...]:
     providers = fields.tuple_of(to_provider)([value] if _is_pair(value) else value)
     names = [short_name(provider.name) for provider in providers]
     if not names or len(set(names)) < len(names):

@@ -1,10 +1,11 @@
 """Options for one run."""
 
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import attrs
 
+from managed_ort._untyped import Reflected
 from managed_ort.environment import fields
 from managed_ort.environment.fields import NO_ENTRIES, Options, option
 from managed_ort.environment.logs import LogLevel
@@ -64,9 +65,9 @@ class RunOptions(Options):
     def __deepcopy__(self, _: object) -> "RunOptions":
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Reflected, ...]:
         return _restore, (attrs.asdict(self, recurse=False) | {"cancellation": None},)
 
 
-def _restore(state: dict[str, Any]) -> RunOptions:
+def _restore(state: dict[str, Reflected]) -> RunOptions:
     return RunOptions(**state)

@@ -1,8 +1,8 @@
 """Choosing devices by kind."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
+from managed_ort._untyped import UserData
 from managed_ort.environment import fields
 from managed_ort.environment.devices import CPU_PROVIDER, Device, DeviceType, best_device
 from managed_ort.errors import unknown_name
@@ -47,7 +47,7 @@ def select_devices(devices: Sequence[Device], wanted: Wish | Sequence[Wish]) -> 
     return list(dict.fromkeys(filter(None, [*chosen, *companions])))
 
 
-def to_request(value: Any) -> DeviceRequest:
+def to_request(value: UserData) -> DeviceRequest:
     if callable(value) or isinstance(value, DevicePolicy):
         return value  # type: ignore[no-any-return]
     if isinstance(value, str) and value.upper() not in DeviceType.__members__:

@@ -1,13 +1,13 @@
 """Options for opening a session."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Self
 
 import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from managed_ort._native.memory import Array
+from managed_ort._untyped import Array, UserData
 from managed_ort.environment import fields
 from managed_ort.environment.fields import NO_ENTRIES, Choice, Options, StrPath, flag, option
 from managed_ort.environment.logs import LogLevel
@@ -146,14 +146,14 @@ class SessionOptions(Options):
             raise InvalidArgumentError("external_data_dir needs allow_external_data=True")
 
     @classmethod
-    def hardened(cls, **changes: Any) -> Self:
+    def hardened(cls, **changes: UserData) -> Self:
         """Options for a model from a less trusted source. They narrow exposure, and are no sandbox.
 
         ONNX format only, no graph optimisation, no compilation, no external files, one thread,
         and no CPU fallback when a device or provider is named. Keywords set or override fields.
         """
         named = bool(changes.get("device") or changes.get("providers"))
-        narrow: dict[str, Any] = {
+        narrow: dict[str, UserData] = {
             "allow_ort_format": False,
             "graph_optimization": GraphOptimization.DISABLED,
             "allow_compilation": False,

@@ -2,11 +2,11 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from managed_ort._native.memory import Array, Shape
+from managed_ort._native.memory import Shape
+from managed_ort._untyped import Array, UserData
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError, OnnxRuntimeError
 from managed_ort.metadata.element_types import TensorElementType, element_type_of
 from managed_ort.values import dlpack
@@ -14,7 +14,7 @@ from managed_ort.values import dlpack
 _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
 
 
-def as_array(data: Any, *, in_place: bool = False) -> Array | None:
+def as_array(data: UserData, *, in_place: bool = False) -> Array | None:
     """`data` as an array, or None if it is none. With `in_place`, never a copy."""
     if type(data) is np.ndarray:
         return data
@@ -44,7 +44,7 @@ def as_array(data: Any, *, in_place: bool = False) -> Array | None:
         return np.asarray(buffer)
 
 
-def from_lists(data: Any, dtype: type | None = None) -> Array:
+def from_lists(data: UserData, dtype: type | None = None) -> Array:
     try:
         return np.array(data, dtype)
     except (RuntimeError, TypeError, ValueError) as error:

@@ -1,11 +1,10 @@
 """What every owner of a value can do with it."""
 
-from typing import Any
-
 import numpy as np
 from numpy import ndarray
 from numpy.typing import DTypeLike, NDArray
 
+from managed_ort._untyped import Array, UserData
 from managed_ort.errors import InvalidArgumentError
 from managed_ort.values import dlpack, reading
 from managed_ort.values.owner import MOVED, Owner
@@ -31,7 +30,7 @@ class ReadableValue(ValueOwner):
 
     __slots__ = ()
 
-    def numpy(self) -> NDArray[Any]:
+    def numpy(self) -> Array:
         """The tensor as an array, which stays valid after any `close`.
 
         It is a view, except that strings (an object array of `str`) and packed 4-bit and 2-bit
@@ -40,7 +39,7 @@ class ReadableValue(ValueOwner):
         held = self._held
         return held.view() if type(held) is ndarray else reading.to_numpy(self._use())
 
-    def to_python(self) -> Any:
+    def to_python(self) -> UserData:
         """An array for a tensor, a list for a sequence, a dict for a map, None for an empty one."""
         return reading.to_python(self._use())
 
@@ -48,25 +47,25 @@ class ReadableValue(ValueOwner):
         """A string tensor as an object array of `bytes`, for text that is not UTF-8."""
         return reading.to_bytes(self._use())
 
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         payload = self._use()
         if copy is False and not isinstance(payload, np.ndarray):
             raise InvalidArgumentError(f"{summary(payload)} cannot be read without a copy")
         return np.asarray(reading.to_numpy(payload), dtype=dtype, copy=copy)
 
-    def __dlpack__(self, **request: Any) -> Any:
+    def __dlpack__(self, **request: UserData) -> UserData:
         return dlpack.to_capsule(self._exportable(), request)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._exportable().__dlpack_device__()
 
-    def _exportable(self) -> NDArray[Any]:
+    def _exportable(self) -> Array:
         payload = self._use()
         if not isinstance(payload, np.ndarray):
             raise BufferError(f"DLPack export needs a numeric host tensor, not {summary(payload)}")
         return payload
 
 
-def held_by(data: object) -> Any:
+def held_by(data: object) -> UserData:
     """An owner's payload, or any other data as it is."""
     return data._use() if isinstance(data, ValueOwner) else data

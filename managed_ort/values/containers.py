@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from managed_ort._native import sequences
-from managed_ort._native.api import api
+from managed_ort._native import api, sequences
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError, OnnxRuntimeError
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.metadata.node import OnnxValueType

@@ -1,11 +1,10 @@
 """The one path from a user's data to a payload, for `run`, `prepare`, bindings and `OrtValue`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
-from managed_ort._native.memory import Array
+from managed_ort._untyped import Array, UserData
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError, OnnxRuntimeError
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
@@ -20,7 +19,7 @@ from managed_ort.values.payload import (
 )
 
 
-def convert(data: Any, node: NodeMetadata) -> Payload:
+def convert(data: UserData, node: NodeMetadata) -> Payload:
     """`data` as the value that `node` declares, sharing its memory where it can."""
     data = held_by(data)
     kind, contained = node.value_type, node.contained
@@ -56,7 +55,9 @@ def to_tensor(data: object, element_type: TensorElementType) -> Array | NativeVa
     return np.array(array, element_type.dtype, order="C") if obstacle_to_sharing(array) else array
 
 
-def to_map(data: Mapping[Any, Any], keys: TensorElementType, values: TensorElementType) -> Payload:
+def to_map(
+    data: Mapping[UserData, UserData], keys: TensorElementType, values: TensorElementType
+) -> Payload:
     if len(
         {key.encode(errors="surrogatepass") if isinstance(key, str) else key for key in data}
     ) < len(data):

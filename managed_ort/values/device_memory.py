@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from managed_ort._native import tensors
-from managed_ort._native.api import api
+from managed_ort._native import api, tensors
 from managed_ort._native.handles import Handle
-from managed_ort._native.memory import Array, Shape
+from managed_ort._native.memory import Shape
+from managed_ort._untyped import Array
 from managed_ort.environment import process
 from managed_ort.environment.devices import Device, DeviceType, best_device, short_name
 from managed_ort.environment.env import OrtEnv
@@ -65,7 +65,7 @@ def allocate(
         allocator = api.GetSharedAllocator(OrtEnv.instance()._address, memory_info(place))
         if not allocator:
             raise ProviderUnavailableError(f"{place} has no allocator")
-        return on_device(tensors.allocate(shape, element_type, "device_value", allocator), place)
+        return on_device(tensors.allocate(shape, element_type, api.DEVICE_VALUE, allocator), place)
 
 
 def on_device(handle: Handle, place: Device) -> NativeValue:

@@ -1,12 +1,11 @@
 """DLPack in and out. numpy does it, with bfloat16 and float8 dressed as unsigned integers."""
 
 import sys
-from typing import Any
 
 import numpy as np
 
 from managed_ort._native.dlpack import recode
-from managed_ort._native.memory import Array
+from managed_ort._untyped import Array, Reflected
 from managed_ort.metadata.element_types import TensorElementType, element_type_of
 
 _UNSIGNED = 1  # kDLUInt
@@ -17,11 +16,11 @@ _DISGUISES = dict.fromkeys(_EXTRA_TYPES, _UNSIGNED)
 class _Disguise:
     """Stands between a producer and numpy, and remembers the element type that it hid."""
 
-    def __init__(self, producer: Any) -> None:
+    def __init__(self, producer: Reflected) -> None:
         self._producer = producer
         self.hidden: TensorElementType | None = None
 
-    def __dlpack__(self, **request: Any) -> object:
+    def __dlpack__(self, **request: Reflected) -> object:
         capsule = self._producer.__dlpack__(**request)
         self.hidden = _EXTRA_TYPES.get(recode(capsule, _DISGUISES))
         return capsule
@@ -39,7 +38,7 @@ def to_array(producer: object) -> Array:
     return array.view(disguise.hidden.dtype) if disguise.hidden else array
 
 
-def _secure(tensor: Any, torch: Any) -> None:
+def _secure(tensor: Reflected, torch: Reflected) -> None:
     """Do for PyTorch what its own `numpy()` does, and its DLPack export does not."""
     if tensor.is_neg():
         raise BufferError("the tensor is a negated view; call resolve_neg() first")
@@ -47,7 +46,7 @@ def _secure(tensor: Any, torch: Any) -> None:
         tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).numpy()
 
 
-def to_capsule(array: Array, request: dict[str, Any]) -> object:
+def to_capsule(array: Array, request: dict[str, Reflected]) -> object:
     """Export an array. The capsule keeps its memory alive."""
     if code := element_type_of(array.dtype)._dlpack_code:
         capsule = array.view(f"u{array.itemsize}").__dlpack__(**request)

@@ -1,11 +1,10 @@
 """Python scalars and nested lists, which take the declared type unless that changes them."""
 
 import numbers
-from typing import Any
 
 import numpy as np
 
-from managed_ort._native.memory import Array
+from managed_ort._untyped import Array, DType, UserData
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.values.arrays import as_array, from_lists, index_text, require_type
@@ -14,7 +13,7 @@ _NUMBER = (numbers.Number, np.bool_)
 _FLOAT4_MAX = 6.0
 
 
-def to_array(data: Any, element_type: TensorElementType) -> Array:
+def to_array(data: UserData, element_type: TensorElementType) -> Array:
     given, dtype = from_lists(data), element_type.dtype
     _check_nested_arrays(data, given.ndim, element_type)
     if given.dtype is dtype:
@@ -33,7 +32,7 @@ def to_array(data: Any, element_type: TensorElementType) -> Array:
     return array
 
 
-def _check_nested_arrays(data: Any, rank: int, element_type: TensorElementType) -> None:
+def _check_nested_arrays(data: UserData, rank: int, element_type: TensorElementType) -> None:
     """An array in a list is still an array, and is not cast."""
     if rank < 2 or (rank == 2 and set(map(type, data)) == {list}):
         return
@@ -52,7 +51,7 @@ def _check_numbers(items: Array) -> None:
             raise InvalidTypeError(f"expected an array or real numbers, got {item!r:.60}{place}")
 
 
-def _to_integers(given: Array, dtype: np.dtype[Any]) -> tuple[Array, Array]:
+def _to_integers(given: Array, dtype: DType) -> tuple[Array, Array]:
     if given.dtype == object:
         given = np.fromiter(map(_exact, given.flat), object).reshape(given.shape)
         wide = np.dtype(np.uint64 if dtype == np.uint64 else np.int64)
@@ -70,7 +69,7 @@ def _exact(number: object) -> object:
     return number.item() if isinstance(number, np.generic) else number
 
 
-def _to_floats(given: Array, dtype: np.dtype[Any]) -> tuple[Array, Array | None]:
+def _to_floats(given: Array, dtype: DType) -> tuple[Array, Array | None]:
     try:
         wide = given.astype(np.float64, copy=False)
     except OverflowError:

@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, overload
+from typing import overload
 
 import attrs
 import numpy as np
 
+from managed_ort._untyped import UserData
 from managed_ort.metadata.node import OnnxValueType
 from managed_ort.values import reading
 from managed_ort.values.base import ReadableValue
@@ -22,7 +23,7 @@ class NamedOnnxValue:
 
     name: str
     """The name of the model's input."""
-    value: Any
+    value: UserData
     """Anything that `run` accepts for that input."""
 
 
@@ -54,9 +55,11 @@ class DisposableNamedOnnxValue(ReadableValue):
         elements._name = self._name
         return elements
 
-    def as_map(self) -> dict[Any, Any]:
+    def as_map(self) -> dict[UserData, UserData]:
         """A map, copied into a dict."""
-        items: dict[Any, Any] = reading.to_python(reading.require(self._use(), OnnxValueType.MAP))
+        items: dict[UserData, UserData] = reading.to_python(
+            reading.require(self._use(), OnnxValueType.MAP)
+        )
         return items
 
     def __repr__(self) -> str:
@@ -72,8 +75,8 @@ class _Elements(NativeOrtValueCollectionOwner, Sequence[DisposableNamedOnnxValue
     @overload
     def __getitem__(self, index: int) -> DisposableNamedOnnxValue: ...
     @overload
-    def __getitem__(self, index: slice) -> list[DisposableNamedOnnxValue]: ...
-    def __getitem__(self, index: int | slice) -> object:
+    def __getitem__(self, index: "slice[int | None]") -> list[DisposableNamedOnnxValue]: ...
+    def __getitem__(self, index: "int | slice[int | None]") -> object:
         at = range(len(self))[index]
         if isinstance(at, range):
             return [self[position] for position in at]

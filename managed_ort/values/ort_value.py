@@ -3,11 +3,11 @@
 import numbers
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from managed_ort._untyped import UserData
 from managed_ort.environment import fields
 from managed_ort.environment.devices import Device
 from managed_ort.environment.env import OrtEnv
@@ -90,7 +90,9 @@ class OrtValue(ReadableValue):
 
     @classmethod
     def map(
-        cls, mapping: Mapping[Any, Any], dtype: DTypeLike | TensorElementType | None = None
+        cls,
+        mapping: Mapping[UserData, UserData],
+        dtype: DTypeLike | TensorElementType | None = None,
     ) -> "OrtValue":
         """A map with `int` or `str` keys, copied from a mapping.
 

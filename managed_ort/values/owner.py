@@ -6,8 +6,9 @@ memory goes when the last reference to it does, so a view or a call in flight is
 """
 
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, NoReturn, Self, TypeVar
+from typing import Generic, NamedTuple, NoReturn, Self, TypeVar
 
+from managed_ort._untyped import Held
 from managed_ort.errors import (
     InvalidArgumentError,
     InvalidTypeError,
@@ -36,15 +37,15 @@ MOVED = Ended("was moved to another owner; use that one")
 class Loan(NamedTuple):
     """Access to what another owner holds, or to the `part` of it, for as long as it does."""
 
-    lender: "Owner[Any]"
-    part: Callable[[Any], Any] | None = None
+    lender: "Owner[Held]"
+    part: Callable[[Held], Held] | None = None
 
 
 class Owner(Generic[T]):
     """Something with `close()`, `closed` and `with`."""
 
     __slots__ = ("_held",)
-    _held: Any
+    _held: Held
 
     def close(self) -> None:
         """End this object's access. Memory is released once nothing else uses it."""
@@ -76,13 +77,13 @@ class Owner(Generic[T]):
         return owner
 
     @classmethod
-    def _lent_by(cls, lender: "Owner[T]", part: Callable[[Any], T] | None = None) -> Self:
+    def _lent_by(cls, lender: "Owner[T]", part: Callable[[Held], T] | None = None) -> Self:
         lender._use()
         return cls._holding(Loan(lender, part))
 
     def _use(self) -> T:
         """What this object holds. The caller's reference keeps it alive through any `close`."""
-        held: Any = self._held
+        held: Held = self._held
         if type(held) is Ended:
             raise held.error(f"this {type(self).__name__} {held.reason}")
         if type(held) is Loan:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from managed_ort._native import memory, tensors
-from managed_ort._native.memory import Array
+from managed_ort._untyped import Array
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.values.payload import NativeValue
 

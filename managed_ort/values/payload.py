@@ -6,10 +6,11 @@ Everything else is a `NativeValue`.
 
 import numpy as np
 
-from managed_ort._native import memory, tensors
-from managed_ort._native.api import allocator, api
+from managed_ort._native import api, memory, tensors
 from managed_ort._native.handles import Handle
-from managed_ort._native.memory import Array, Shape
+from managed_ort._native.memory import Shape
+from managed_ort._native.pointers import allocator
+from managed_ort._untyped import Array
 from managed_ort.environment.devices import Device
 from managed_ort.metadata.element_types import TensorElementType, element_type_of
 from managed_ort.metadata.node import OnnxValueType

@@ -1,12 +1,11 @@
 """From payloads to Python data."""
 
 import itertools
-from typing import Any
 
 import numpy as np
 
 from managed_ort._native import sequences
-from managed_ort._native.memory import Array
+from managed_ort._untyped import Array, UserData
 from managed_ort.errors import InvalidTypeError
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.metadata.node import OnnxValueType
@@ -48,7 +47,7 @@ def to_bytes(payload: Payload) -> Array:
     return strings.to_bytes(payload)
 
 
-def to_python(payload: Payload) -> Any:
+def to_python(payload: Payload) -> UserData:
     if payload is None:
         return None
     if value_type_of(payload) is OnnxValueType.TENSOR:

@@ -1,8 +1,9 @@
 """RunResults: the outputs of one run."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self, overload
+from typing import Self, overload
 
+from managed_ort._untyped import UserData
 from managed_ort.errors import unknown_name
 from managed_ort.values.named import DisposableNamedOnnxValue
 from managed_ort.values.ort_value import OrtValue
@@ -17,7 +18,7 @@ class RunResults(Owner[list[DisposableNamedOnnxValue]], Sequence[DisposableNamed
     """
 
     __slots__ = ("_positions",)
-    _positions: Mapping[Any, int]  # by name, in order
+    _positions: Mapping[UserData, int]  # by name, in order
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -38,8 +39,8 @@ class RunResults(Owner[list[DisposableNamedOnnxValue]], Sequence[DisposableNamed
     @overload
     def __getitem__(self, key: int | str) -> DisposableNamedOnnxValue: ...
     @overload
-    def __getitem__(self, key: slice) -> list[DisposableNamedOnnxValue]: ...
-    def __getitem__(self, key: int | str | slice) -> object:
+    def __getitem__(self, key: "slice[int | None]") -> list[DisposableNamedOnnxValue]: ...
+    def __getitem__(self, key: "int | str | slice[int | None]") -> object:
         outputs = self._held or self._use()
         if not isinstance(key, str):
             return outputs[key]

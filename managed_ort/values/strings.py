@@ -3,13 +3,13 @@
 import contextlib
 import itertools
 import math
-from typing import Any
 
 import numpy as np
 
 from managed_ort._native import strings, tensors
 from managed_ort._native.handles import Handle
-from managed_ort._native.memory import Array, Shape
+from managed_ort._native.memory import Shape
+from managed_ort._untyped import Array, UserData
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.values.arrays import as_array, from_lists, index_text, require_type
@@ -26,7 +26,7 @@ def to_tensor(data: object) -> NativeValue:
     if array is None:
         array = from_lists(data, object)  # a `U` array would drop trailing NULs
     require_type(array, _STRING)
-    items: list[Any] = array.reshape(-1).tolist()
+    items: list[UserData] = array.reshape(-1).tolist()
     tensor = tensors.allocate(array.shape, _STRING)
     if not _fill_joined(tensor, items):
         try:
@@ -37,7 +37,7 @@ def to_tensor(data: object) -> NativeValue:
     return NativeValue(tensor, element_type=_STRING, shape=array.shape)
 
 
-def _fill_joined(tensor: Handle, items: list[Any]) -> bool:
+def _fill_joined(tensor: Handle, items: list[UserData]) -> bool:
     try:
         return len(items) >= _MANY and strings.fill_joined(
             tensor, "\0".join(items).encode(), len(items)

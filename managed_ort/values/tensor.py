@@ -1,11 +1,12 @@
 """OrtValueTensor: a numeric host tensor whose element type is known to type checkers."""
 
-from typing import Any, Generic, TypeVar, cast
+from typing import Generic, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from managed_ort._native.memory import Array, address_of
+from managed_ort._native.memory import address_of
+from managed_ort._untyped import Array, UserData
 from managed_ort.errors import InvalidTypeError
 from managed_ort.metadata.element_types import (
     TensorElementType,
@@ -17,7 +18,7 @@ from managed_ort.values.ort_value import OrtValue, offered_by
 from managed_ort.values.owner import Owner
 from managed_ort.values.payload import Payload, summary
 
-Scalar = TypeVar("Scalar", bound=np.generic)
+Scalar = TypeVar("Scalar", bound="np.generic[object]")
 
 
 class Pin(Owner[Array]):
@@ -77,7 +78,7 @@ class OrtValueTensor(ReadableValue, Generic[Scalar]):
         """A view of the tensor, which keeps its memory alive."""
         return self._array().view()
 
-    def span(self) -> "memoryview[Any]":
+    def span(self) -> "memoryview[UserData]":
         """A flat view that keeps the memory alive. bfloat16 and float8 show as unsigned bits."""
         flat = self._array().reshape(-1)
         return (flat.view(f"u{flat.itemsize}") if self.element_type._dlpack_code else flat).data

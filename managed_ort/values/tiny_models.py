@@ -2,7 +2,7 @@
 
 import functools
 
-from managed_ort._native.api import api
+from managed_ort._native import api
 from managed_ort._native.call import Call
 from managed_ort._native.functions import check
 from managed_ort._native.handles import Handle
@@ -42,5 +42,5 @@ def empty_sequence(element_type: TensorElementType) -> Handle:
         call = Call(api.CreateSessionFromArray(env._address, model, len(model), options), [], ["y"])
         check(call.run(api.CreateRunOptions()))
     sequence = call.take(0)
-    sequence.exempt()
+    api.VALUE.live.remove(sequence)
     return sequence

@@ -14,10 +14,15 @@ from managed_ort import (
     OnnxValueType,
     TensorElementType,
 )
-from managed_ort._native import table
+from managed_ort._native import api, functions
 from tests.support import needs_path
 
-SCALARS = {"size_t": table.SIZE, "int64_t": table.I64, "uint32_t": table.U32, "bool": table.BOOL}
+SCALARS = {
+    "size_t": functions.SIZE,
+    "int64_t": functions.I64,
+    "uint32_t": functions.U32,
+    "bool": functions.BOOL,
+}
 
 
 @pytest.fixture(scope="module")
@@ -44,24 +49,28 @@ def declarations(header):
 
 def ctype_of(declaration):
     if re.search(r"\*|\[|Function", declaration):
-        return table.PTR
-    return SCALARS.get(declaration.split()[0], table.INT)
+        return functions.PTR
+    return SCALARS.get(declaration.split()[0], functions.INT)
 
 
 def test_every_function_has_its_slot_and_signature(header):
     members = list(declarations(header))
-    for name, row in table.FUNCTIONS.items():
+    rows = vars(api) | vars(functions)
+    rows = {name: row for name, row in rows.items() if isinstance(row, functions.Function)}
+    assert len(rows) > 100
+    for name, row in rows.items():
         declared, returns, parameters = members[row.slot]
         assert declared == name
-        ours = [kind if isinstance(kind, type) else table.PTR for kind in row.parameters]
+        ours = [kind if isinstance(kind, type) else functions.PTR for kind in row.parameters]
+        ours += [functions.PTR] * len(row.result.types)
         assert ours == [ctype_of(parameter) for parameter in parameters], name
-        for kind, parameter in zip(row.parameters, parameters, strict=True):
-            assert (kind is table.PATH) == ("ORTCHAR_T" in parameter), name
-            if isinstance(kind, table.Out):
-                pointee = ctype_of(parameter.replace("*", " ", 1))
-                assert ctypes.sizeof(kind.ctype) == ctypes.sizeof(pointee), name
-        special = {"OrtStatus*": table.STATUS, "void": None, "char*": table.CHARS}
-        assert row.returns == special.get(returns.strip(), ctype_of(returns)), name
+        for kind, parameter in zip(row.parameters, parameters, strict=False):
+            assert (kind is functions.PATH) == ("ORTCHAR_T" in parameter), name
+        for out, parameter in zip(row.result.types, parameters[len(row.parameters) :], strict=True):
+            pointee = ctype_of(parameter.replace("*", " ", 1))
+            assert ctypes.sizeof(out) == ctypes.sizeof(pointee), name
+        special = {"OrtStatus*": functions.STATUS, "void": None, "char*": functions.CHARS}
+        assert row.result.returns == special.get(returns.strip(), ctype_of(returns)), name
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,29 @@
+"""A collection that does not keep its members alive."""
+
+from typing import Generic, TypeVar
+from weakref import ref
+
+T = TypeVar("T")
+
+
+class WeakBag(Generic[T]):
+    """Like `weakref.WeakSet`, but a member leaves through C code alone.
+
+    Python code that runs as an object dies would swallow a Ctrl-C. It is safe for many threads.
+    """
+
+    __slots__ = ("forget", "references")
+
+    def __init__(self) -> None:
+        self.references: set[ref[T]] = set()
+        self.forget = self.references.discard
+
+    def add(self, member: T) -> None:
+        self.references.add(ref(member, self.forget))
+
+    def remove(self, member: T) -> None:
+        self.forget(ref(member))
+
+    def members(self) -> list[T]:
+        alive = [reference() for reference in self.references.copy()]
+        return [member for member in alive if member is not None]
