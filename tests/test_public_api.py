@@ -65,3 +65,13 @@ def test_a_typed_program_passes_strict_checking(tmp_path):
     (tmp_path / "program.py").write_text(USER_PROGRAM)
     checker = ["-m", "mypy", "--strict", "--follow-imports=silent", "program.py"]
     assert "Success" in python(*checker, cwd=tmp_path, env={"MYPYPATH": str(ROOT)})
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["DisposableNamedOnnxValue", "IoBinding", "OrtValue", "Pin", "PreparedRun", "RunResults"],
+)
+def test_a_class_with_no_constructor_says_where_its_objects_come_from(name):
+    for arguments in (), ([1],):
+        with pytest.raises(managed_ort.InvalidTypeError, match=r"et one from \w"):
+            getattr(managed_ort, name)(*arguments)

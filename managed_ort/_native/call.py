@@ -99,7 +99,8 @@ class Call:
         return kind.take(self._slots[slot], keeps)
 
     def take_array(self, slot: int, dtype: DType, copy_up_to: float) -> Array:
-        return self._reader.take_array(self._slots[slot], dtype, copy_up_to)
+        array = self._reader.take_view(self._slots[slot], dtype)
+        return array.copy() if array.nbytes <= copy_up_to else array
 
     def release(self) -> None:
         """Release the values that this call owns. If this is interrupted, drop the call."""

@@ -1,62 +1,79 @@
-"""Between addresses and numpy arrays."""
+"""Between addresses and numpy arrays, and giving memory back to the system."""
 
 import ctypes
+import mmap
 import sys
+from collections.abc import Sequence
 
 import numpy as np
 
 from managed_ort._untyped import Array, DType
 
 Shape = tuple[int, ...]
-SMALL_BYTES = 64 * 1024  # copying this much costs less than a handle and a view
+# For a C function that only checks a buffer's size, when the buffer is known to fit.
+ANY_SIZE = ctypes.c_size_t.from_param(sys.maxsize)
 
-# An ndarray's data pointer follows its object header, which is what numpy's PyArray_DATA
-# macro compiles to. Reading it there is eight times faster than `array.ctypes.data`.
-_DATA_OFFSET = object.__basicsize__
-_pointer_at = ctypes.c_void_p.from_address
-# All memory as one buffer. It starts at 1, since numpy ignores a buffer at NULL.
-_ADDRESS_SPACE = memoryview((ctypes.c_char * sys.maxsize).from_address(1))
+# An ndarray's object header is followed by its data pointer, its rank and a pointer to its
+# dimensions, which is what numpy's PyArray_DATA and PyArray_DIMS macros compile to. Reading them
+# there is eight times faster than `array.ctypes`.
+DATA_OFFSET = object.__basicsize__
+DIMENSIONS_OFFSET = DATA_OFFSET + 2 * ctypes.sizeof(ctypes.c_void_p)
+pointer_at = ctypes.c_void_p.from_address
+NOWHERE = 256  # an empty tensor may have no memory, but numpy ignores a buffer at NULL
 
 
-class _Memory:
-    """The base of a view: it tells numpy where the memory is, and keeps it alive."""
+class Block(ctypes.Array[ctypes.c_ubyte]):
+    """The base of a view: a buffer at an address, which keeps the memory's owner alive.
 
-    __slots__ = ("__array_interface__", "_keeps")
+    A class for each size would be slow to make, so this one is longer than any tensor, and
+    the array over it has the true size.
+    """
 
-    def __init__(self, interface: dict[str, object], keeps: object) -> None:
-        self.__array_interface__ = interface
-        self._keeps = keeps
+    __slots__ = ("keeps",)
+    keeps: object
+    _type_, _length_ = ctypes.c_ubyte, 2**56
+    __getitem__ = __setitem__ = __iter__ = None  # type: ignore[assignment]
 
 
 def pointer_to(array: Array) -> ctypes.c_void_p:
     """An array's data pointer, valid as long as the array is."""
-    return _pointer_at(id(array) + _DATA_OFFSET)
+    return pointer_at(id(array) + DATA_OFFSET)
 
 
 def address_of(array: Array) -> int:
-    return pointer_to(array).value or 0
+    return pointer_at(id(array) + DATA_OFFSET).value or 0
 
 
 def view(
-    address: int, shape: Shape, dtype: DType, keeps: object, *, writable: bool = True
+    address: int | None, shape: Sequence[int], dtype: DType, keeps: object, writable: bool = True
 ) -> Array:
     """View native memory. The array, and every array made from it, keeps `keeps` alive."""
-    if not address:  # an empty tensor has no memory
-        return np.empty(shape, dtype)
-    # The interface cannot name ml_dtypes' types, and an opaque `V` type crashes numpy 2.1.
-    named = dtype.isbuiltin == 1
-    typestr = dtype.str if named else f"=u{dtype.itemsize}"
-    interface = {"version": 3, "data": (address, not writable), "shape": shape, "typestr": typestr}
-    array = np.asarray(_Memory(interface, keeps))
-    return array if named else array.view(dtype)
+    block = Block.from_address(address or NOWHERE)
+    block.keeps = keeps
+    if writable:
+        return np.ndarray(shape, dtype, block)  # type: ignore[arg-type]
+    # An array that was only flagged as read-only could be flagged as writable again.
+    size = int(np.prod(shape))
+    return np.frombuffer(memoryview(block).toreadonly(), dtype, size).reshape(shape)
 
 
-def window(address: int, shape: Shape, dtype: DType) -> Array:
-    """An array over native memory that keeps nothing alive: copy through it, and drop it."""
-    return np.ndarray(shape, dtype, _ADDRESS_SPACE, address and address - 1)
+def discard_pages(address: int, size: int) -> None:
+    """Let the system take back the whole pages in a block of ours, whose contents are lost."""
+    start = address + -address % mmap.PAGESIZE
+    length = (address + size - start) // mmap.PAGESIZE * mmap.PAGESIZE
+    pages = ctypes.c_void_p(start), ctypes.c_size_t(max(length, 0))
+    if sys.platform == "win32":
+        ctypes.WinDLL("kernel32").DiscardVirtualMemory(*pages)
+    else:
+        advice = mmap.MADV_DONTNEED if sys.platform == "linux" else mmap.MADV_FREE
+        _C_LIBRARY.madvise(*pages, advice)
 
 
 def trim_heap() -> None:
     """Give freed pages back to the system, which glibc does not do by itself."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+    if sys.platform == "linux" and (trim := getattr(_C_LIBRARY, "malloc_trim", None)):
         trim(0)
+
+
+if sys.platform != "win32":
+    _C_LIBRARY = ctypes.CDLL(None)

@@ -17,30 +17,26 @@ _SEQUENCE = 2  # ONNX_TYPE_SEQUENCE
 
 def copy_arrays(arrays: Sequence[Array], code: int) -> Handle:
     """A sequence of tensors that hold copies of the arrays, in memory of the runtime's own."""
-    members, data, sequence = (PTR * len(arrays))(), PTR(), None
+    members, data = (PTR * len(arrays))(), PTR()
     try:
         for index, array in enumerate(arrays):
             tensors.allocate_into(byref(members, index * sizeof(PTR)), array.shape, code)
-            api.GetTensorMutableData(members[index], byref(data))
-            if array.size:
-                memory.window(data.value or 0, array.shape, array.dtype)[...] = array
-        sequence = api.CreateValue(members, len(arrays), _SEQUENCE)
+            check(api.GetTensorMutableData.bare(PTR(members[index]), byref(data)))
+            memory.view(data.value, array.shape, array.dtype, None)[...] = array
+        return api.CreateValue(members, len(arrays), _SEQUENCE)
     finally:
-        any(map(api.ReleaseValue, members))
-    return sequence
+        any(map(api.ReleaseValue.bare, map(PTR, members)))
 
 
 def read_arrays(sequence: Handle, count: int, dtype: DType) -> list[Array]:
     """Copies of the numeric tensors in a sequence."""
-    get, release, reader = api.GetValue.bare, api.ReleaseValue.bare, tensors.Reader()
-    source, host, member, arrays = sequence, allocator(), PTR(), []
+    get, reader, host = api.GetValue.bare, tensors.Reader(), allocator()
+    member, arrays = api.VALUE.new(), []
+    receiver = byref(member)
     for index in range(count):
-        try:
-            check(get(source, index, host, byref(member)))
-            arrays.append(reader.take_array(member, dtype, memory.SMALL_BYTES))
-        finally:
-            release(member)
-            member.value = None
+        if status := get(sequence, index, host, receiver):
+            raise error_of(status)
+        arrays.append(reader.take_view(member, dtype))
     return arrays
 
 

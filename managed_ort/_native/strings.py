@@ -1,20 +1,24 @@
 """String tensors, moved in bulk instead of one call for each string."""
 
 import ctypes
+from ctypes import byref
 
 import numpy as np
 
 from managed_ort._native import api
-from managed_ort._native.functions import CHARS
+from managed_ort._native.functions import CHARS, SIZE, error_of
 from managed_ort._native.handles import Handle
-from managed_ort._native.memory import address_of, pointer_to
-from managed_ort._untyped import Array
+from managed_ort._native.memory import ANY_SIZE, address_of, pointer_to
+
+_OFFSET_BYTES = ctypes.sizeof(SIZE)
 
 
 def fill(tensor: Handle, strings: list[bytes]) -> None:
-    pointers = (CHARS * len(strings))()
+    count = len(strings)
+    pointers = (CHARS * count)()
     pointers[:] = strings  # type: ignore[assignment]
-    api.FillStringTensor(tensor, pointers, len(strings))
+    if status := api.FillStringTensor.bare(tensor, pointers, SIZE(count)):
+        raise error_of(status)
     for index, string in enumerate(strings):
         if 0 in string:  # where FillStringTensor stopped
             buffer = api.GetResizedStringTensorElementBuffer(tensor, index, len(string))
@@ -33,10 +37,13 @@ def fill_joined(tensor: Handle, joined: bytes, count: int) -> bool:
     return True
 
 
-def read(tensor: Handle, count: int) -> tuple[Array, Array]:
-    """The bytes of all strings end to end, and the `count + 1` offsets that bound them."""
-    size = api.GetStringTensorDataLength(tensor)
-    characters, bounds = np.empty(size, np.uint8), np.empty(count + 1, np.intp)
-    api.GetStringTensorContent(tensor, pointer_to(characters), size, pointer_to(bounds), count)
-    bounds[count] = size
-    return characters, bounds
+def read(tensor: Handle, count: int) -> tuple[bytes, "memoryview[int]"]:
+    """The bytes of all strings end to end, and the offset at which each starts."""
+    size = SIZE()
+    status = api.GetStringTensorDataLength.bare(tensor, byref(size))
+    # C may fill a `bytes` that nothing else has seen yet, which is the cheapest buffer to make.
+    characters, starts = bytes(size.value), bytes(count * _OFFSET_BYTES)
+    read_into = api.GetStringTensorContent.bare
+    if status := status or read_into(tensor, characters, ANY_SIZE, starts, SIZE(count)):
+        raise error_of(status)
+    return characters, memoryview(starts).cast("q")

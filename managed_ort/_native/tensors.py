@@ -3,20 +3,31 @@
 import contextlib
 import ctypes
 import functools
-import math
 import struct
 from ctypes import byref
+from weakref import ref
+
+from numpy import ndarray
 
 from managed_ort._native import api
 from managed_ort._native.functions import I64, INT, PTR, SIZE, check, error_of
 from managed_ort._native.handles import Handle, Kind
-from managed_ort._native.memory import Shape, pointer_to, view, window
+from managed_ort._native.memory import (
+    ANY_SIZE,
+    DATA_OFFSET,
+    DIMENSIONS_OFFSET,
+    NOWHERE,
+    Block,
+    Shape,
+    pointer_at,
+)
 from managed_ort._native.pointers import allocator, host_memory
-from managed_ort._untyped import Array, CFunction, DType
+from managed_ort._untyped import Array, DType
 from managed_ort.errors import InvalidTypeError, OnnxRuntimeError
 
 _RENUMBERED = (24, 25, 26)
-_Dimensions = ctypes.POINTER(I64)
+_RANKS = [SIZE.from_param(rank) for rank in range(65)]  # as ready arguments; numpy has no more
+_block_at = Block.from_address
 
 
 def allocate(shape: Shape, code: int, kind: Kind = api.VALUE, device: int | None = None) -> Handle:
@@ -30,18 +41,12 @@ def allocate_into(receiver: object, shape: Shape, code: int, device: int | None 
     create, source = api.CreateTensorAsOrtValue.bare, allocator()
     if device:  # which may wait
         create, source = api.CreateTensorAsOrtValue.look_up(blocks=True), PTR(device)
-    pack, rank = _dimensions(len(shape))
-    check(create(source, pack(*shape), rank, _creating(code), receiver))
-
-
-@functools.lru_cache(maxsize=256)
-def _dimensions(rank: int) -> tuple[CFunction, object]:
-    """A packer of `rank` int64 sizes, and `rank` as a ready argument."""
-    return struct.Struct(f"{rank}q").pack, SIZE.from_param(rank)
+    dimensions = struct.pack(f"{len(shape)}q", *shape)
+    check(create(source, dimensions, _RANKS[len(shape)], creation_code(code), receiver))
 
 
 @functools.cache
-def _creating(code: int) -> int:
+def creation_code(code: int) -> int:
     """The number that creates a type. Some releases take the file format's for the last three."""
     if code not in _RENUMBERED:
         return int(code)
@@ -57,18 +62,16 @@ def _creating(code: int) -> int:
 
 def wrap_into(receiver: object, array: Array, code: int) -> None:
     """Make a tensor over a contiguous array's memory. The caller keeps the array alive."""
-    shape = array.shape
-    pack, rank = _dimensions(len(shape))
-    status = api.CreateTensorWithDataAsOrtValue.bare(
+    header = id(array)
+    if status := api.CreateTensorWithDataAsOrtValue.bare(
         host_memory(),
-        pointer_to(array),
-        SIZE(array.nbytes),
-        pack(*shape),
-        rank,
-        _creating(code),
+        pointer_at(header + DATA_OFFSET),
+        ANY_SIZE,
+        pointer_at(header + DIMENSIONS_OFFSET),
+        _RANKS[array.ndim],
+        creation_code(code),
         receiver,
-    )
-    if status:
+    ):
         raise error_of(status)
 
 
@@ -82,29 +85,41 @@ def wrap(array: Array, code: int, kind: Kind = api.VALUE) -> Handle:
 class Reader:
     """Reads what tensors hold, through out-parameters that are made once. One thread at a time."""
 
-    __slots__ = ("_code", "_data", "_data_out", "_dimensions", "_layout_outs", "_rank")
-
     def __init__(self) -> None:
-        self._code, self._dimensions, self._rank, self._data = INT(), _Dimensions(), SIZE(), PTR()
-        self._layout_outs = byref(self._code), byref(self._dimensions), byref(self._rank)
+        self._code, self._rank, self._data = INT(), SIZE(), PTR()
+        self._dimensions = ctypes.POINTER(I64)()
+        self._outs = byref(self._code), byref(self._dimensions), byref(self._rank)
         self._data_out = byref(self._data)
+        self._get_layout = api.GetTensorElementTypeAndShapeDataReference.bare
+        self._get_data = api.GetTensorMutableData.bare
+        self._new_value, self._values = api.VALUE.owning, api.VALUE.live
 
-    def read(self, tensor: object) -> tuple[int, Shape, int]:
-        """A tensor's element type, shape and address. `tensor` is a c_void_p."""
-        code, dimensions, rank = self._layout_outs
-        status = api.GetTensorElementTypeAndShapeDataReference.bare(
-            tensor, code, dimensions, rank
-        ) or api.GetTensorMutableData.bare(tensor, self._data_out)
-        if status:
+    def read(self, tensor: PTR) -> tuple[int, Shape, int]:
+        """A tensor's element type, shape and address."""
+        if status := self._get_layout(tensor, *self._outs) or self._get_data(
+            tensor, self._data_out
+        ):
             raise error_of(status)
         return self._code.value, tuple(self._dimensions[: self._rank.value]), self._data.value or 0
 
-    def take_array(self, cell: PTR, dtype: DType, copy_up_to: float) -> Array:
-        """A host tensor as an array: a copy up to that size, else a view that empties the cell."""
-        _, shape, address = self.read(cell)
-        if math.prod(shape) * dtype.itemsize <= copy_up_to:
-            return window(address, shape, dtype).copy()
-        return view(address, shape, dtype, api.VALUE.take(cell))
+    def take_view(self, cell: PTR, dtype: DType, keeps: object = None) -> Array:
+        """Move a numeric host tensor out of a cell, into an array that views it.
+
+        Every result of the general path comes through here, so `read`, `Kind.take` and
+        `memory.view` are written out: their calls would double its cost. The cycle collector
+        cannot see through an array, so this handle needs no hiding from it.
+        """
+        code, dimensions, rank = self._outs
+        if status := self._get_layout(cell, code, dimensions, rank) or self._get_data(
+            cell, self._data_out
+        ):
+            raise error_of(status)
+        block = _block_at(self._data.value or NOWHERE)
+        block.keeps = tensor = self._new_value()
+        tensor.keeps = keeps
+        tensor.value, cell.value = cell.value, None
+        self._values.references.add(ref(tensor, self._values.forget))
+        return ndarray(self._dimensions[: self._rank.value], dtype, block)  # type: ignore[arg-type]
 
 
 _idle_readers: list[Reader] = []

@@ -17,10 +17,10 @@ from managed_ort.metadata.model import Description
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
 from managed_ort.values import conversion, device_memory
 from managed_ort.values.named import DisposableNamedOnnxValue, NamedOnnxValue
-from managed_ort.values.payload import NativeValue, Payload
+from managed_ort.values.payload import NativeTensor, Payload
 
 T = TypeVar("T")
-Target = Array | NativeValue | Device  # a buffer to fill, or a device to leave the output on
+Target = Array | NativeTensor | Device  # a buffer to fill, or a device to leave the output on
 Inputs = Mapping[str, UserData] | Iterable[NamedOnnxValue | DisposableNamedOnnxValue]
 Names = tuple[str, ...] | None
 OutputNames = str | Iterable[str] | None

@@ -107,12 +107,12 @@ class Plan:
                 function, arguments = quick
                 if status := function(*arguments):
                     raise error_of(status)
-            results = RunResults()
+            results = object.__new__(RunResults)
             outputs: list[DisposableNamedOnnxValue]
             results._positions = fixed.positions
             results._held = outputs = []
             for name, made in fixed.outputs:
-                output = DisposableNamedOnnxValue()
+                output = object.__new__(DisposableNamedOnnxValue)
                 output._name = name
                 if made is None:
                     output._held = self.route.collect(fixed.call, len(outputs), elapsed)
@@ -153,7 +153,7 @@ def _small_copies(arrays: Sequence[Array | None]) -> list[Array | None]:
     copies: list[Array | None] = []
     room = _MOST_COPIED_BYTES
     for array in arrays:
-        if array is not None and array.nbytes <= min(room, memory.SMALL_BYTES):
+        if array is not None and array.nbytes <= min(room, 65536):
             room -= array.nbytes
             copies.append(array.copy())
         else:

@@ -8,7 +8,6 @@ import numpy as np
 
 from managed_ort._native import api
 from managed_ort._native.call import Call
-from managed_ort._native.memory import SMALL_BYTES
 from managed_ort._untyped import DType, UserData
 from managed_ort.environment.devices import CPU_PROVIDER, Device
 from managed_ort.errors import InvalidArgumentError, OnnxRuntimeError, listing
@@ -20,11 +19,10 @@ from managed_ort.loading.loader import Model
 from managed_ort.metadata.element_types import element_type_of
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
 from managed_ort.values import device_memory
+from managed_ort.values.containers import MapValue, SequenceValue, adopt
+from managed_ort.values.host_tensors import adopt_tensor
 from managed_ort.values.payload import (
-    NativeValue,
     Payload,
-    adopt,
-    adopt_tensor,
     device_of,
     summary,
 )
@@ -110,7 +108,7 @@ class Route:
         slot, node = len(self.inputs) + position, self.outputs[position]
         aliased = node.name in self.input_names  # an operator's output is never its input
         if (dtype := self._output_dtypes[position]) is not None:
-            cheap = SMALL_BYTES + min(elapsed // _NANOSECONDS_PER_BYTE, _MOST_COPIED_BYTES)
+            cheap = 65536 + min(elapsed // _NANOSECONDS_PER_BYTE, _MOST_COPIED_BYTES)
             return call.take_array(slot, dtype, math.inf if aliased else cheap)
         handle = call.take(slot)
         if node.value_type is OnnxValueType.TENSOR:
@@ -118,9 +116,9 @@ class Route:
         if node.value_type is OnnxValueType.OPTIONAL:
             output = adopt(handle)
             return output.copy() if aliased and isinstance(output, np.ndarray) else output
-        container = NativeValue(handle, node.value_type)
-        container.same_keys = self._zipped_maps
-        return container
+        if node.value_type is OnnxValueType.MAP:
+            return MapValue(handle)
+        return SequenceValue(handle, self._zipped_maps)
 
     def can_fill(self, position: int, target: Target) -> bool:
         """Whether the engine can write an output in place. If not, it is copied there.
@@ -153,13 +151,13 @@ class Route:
                 return device_memory.copy_to(self.collect(call, position), target)
             # The memory belongs to the session's provider.
             handle = call.take(len(self.inputs) + position, api.DEVICE_VALUE, self.model.session)
-            return device_memory.on_device(handle, target)
+            return device_memory.DeviceTensor(handle, target)
         if not filled:
             output = self.collect(call, position)
             if output is None or output.shape != target.shape:
                 cause = f"it is {summary(target)}, not {summary(output)}"
                 raise InvalidArgumentError(self._wrong_buffer([position], cause))
-            device_memory.copy_into(target, output)
+            device_memory.copy_into(target, output)  # type: ignore[arg-type]
         return target.view() if isinstance(target, np.ndarray) else target
 
     def _wrong_buffer(self, positions: Iterable[int], cause: object) -> str:

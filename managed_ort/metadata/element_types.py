@@ -93,6 +93,13 @@ def element_type_of(dtype: DType) -> TensorElementType:
     return _BY_DTYPE_NAME.get(dtype.name, TensorElementType.UNDEFINED)
 
 
+@functools.lru_cache(maxsize=128)
+def shareable_type(dtype: DType) -> TensorElementType | None:
+    """`element_type_of`, if the runtime lays its elements out as this dtype does."""
+    element_type = element_type_of(dtype)
+    return element_type if element_type._viewable and dtype.isnative else None
+
+
 def element_type_named(dtype: UserData) -> TensorElementType:
     """The element type that a user means by a dtype, a scalar type or a type's name."""
     if isinstance(dtype, TensorElementType):

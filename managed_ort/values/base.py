@@ -5,10 +5,11 @@ from numpy import ndarray
 from numpy.typing import DTypeLike, NDArray
 
 from managed_ort._untyped import Array, UserData
-from managed_ort.errors import InvalidArgumentError
-from managed_ort.values import dlpack, reading
+from managed_ort.errors import InvalidArgumentError, InvalidTypeError
+from managed_ort.values import dlpack
 from managed_ort.values.owner import MOVED, Owner
-from managed_ort.values.payload import Payload, summary
+from managed_ort.values.payload import Payload, summary, to_numpy, to_python
+from managed_ort.values.strings import StringTensor
 
 
 class ValueOwner(Owner[Payload]):
@@ -37,21 +38,24 @@ class ReadableValue(ValueOwner):
         types are copied.
         """
         held = self._held
-        return held.view() if type(held) is ndarray else reading.to_numpy(self._use())
+        return held.view() if type(held) is ndarray else to_numpy(self._use())
 
     def to_python(self) -> UserData:
         """An array for a tensor, a list for a sequence, a dict for a map, None for an empty one."""
-        return reading.to_python(self._use())
+        return to_python(self._use())
 
     def to_bytes(self) -> NDArray[np.object_]:
         """A string tensor as an object array of `bytes`, for text that is not UTF-8."""
-        return reading.to_bytes(self._use())
+        payload = self._use()
+        if not isinstance(payload, StringTensor):
+            raise InvalidTypeError(f"expected a string tensor, got {summary(payload)}")
+        return payload.to_bytes()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         payload = self._use()
         if copy is False and not isinstance(payload, np.ndarray):
             raise InvalidArgumentError(f"{summary(payload)} cannot be read without a copy")
-        return np.asarray(reading.to_numpy(payload), dtype=dtype, copy=copy)
+        return np.asarray(to_numpy(payload), dtype=dtype, copy=copy)
 
     def __dlpack__(self, **request: UserData) -> UserData:
         return dlpack.to_capsule(self._exportable(), request)

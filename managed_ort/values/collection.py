@@ -5,10 +5,10 @@ from typing import Protocol
 
 from managed_ort.environment.logs import logger
 from managed_ort.errors import InvalidTypeError
-from managed_ort.metadata.node import OnnxValueType
-from managed_ort.values import reading
 from managed_ort.values.base import ValueOwner
+from managed_ort.values.containers import MapValue, SequenceValue
 from managed_ort.values.ort_value import OrtValue, offered_by
+from managed_ort.values.payload import NativeValue, require
 
 
 class Closable(Protocol):
@@ -24,7 +24,7 @@ class NativeOrtValueCollectionOwner(ValueOwner):
     _children: list[Closable] | tuple[()] = ()
 
     def __init__(self, value: OrtValue, disposables: Iterable[Closable] = ()) -> None:
-        container = reading.require(offered_by(value), OnnxValueType.SEQUENCE, OnnxValueType.MAP)
+        container: NativeValue = require(offered_by(value), SequenceValue, MapValue)
         children = list(disposables)
         for index, child in enumerate(children):
             if not callable(getattr(child, "close", None)):

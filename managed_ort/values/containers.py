@@ -1,71 +1,135 @@
-"""Building sequences and maps, within what the C API can represent."""
+"""Sequences and maps, within what the C API can represent. It copies every part that it reads."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
 from managed_ort._native import api, sequences
+from managed_ort._native.handles import Handle
+from managed_ort._native.pointers import allocator
+from managed_ort._untyped import UserData
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError, OnnxRuntimeError
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.metadata.node import OnnxValueType
 from managed_ort.values import tiny_models
+from managed_ort.values.host_tensors import adopt_tensor
 from managed_ort.values.payload import (
     NativeValue,
     Payload,
+    Tensor,
     element_type_in,
     handle_of,
     summary,
+    to_numpy,
+    to_python,
 )
+from managed_ort.values.strings import StringTensor
 
 _Type = TensorElementType
 _MAP_VALUE_TYPES = (_Type.STRING, _Type.INT64, _Type.FLOAT, _Type.DOUBLE)
 
 
-def sequence_of(members: Sequence[Payload], empty_type: _Type | None = None) -> NativeValue:
-    """A sequence of copies. An empty one needs its element type.
+class MapValue(NativeValue):
+    value_type = OnnxValueType.MAP
 
-    Operators pass a sequence's members on to their outputs. With copies that nobody can view,
-    an output can never change or dangle.
-    """
-    if not members:
-        if empty_type is None:
-            raise InvalidArgumentError(
-                "the C API cannot build an empty sequence of maps or of unknown type. "
-                "For a sequence of tensors, pass [] to run()."
-            )
-        return NativeValue(tiny_models.empty_sequence(empty_type), OnnxValueType.SEQUENCE)
-    element_type = element_type_in(members[0])
-    for index, member in enumerate(members):
-        if problem := _problem(member, element_type):
-            raise InvalidTypeError(f"element {index} is {summary(member)}, but {problem}")
-    if element_type and (arrays := [each for each in members if isinstance(each, np.ndarray)]):
-        return NativeValue(sequences.copy_arrays(arrays, element_type), OnnxValueType.SEQUENCE)
-    try:
-        return _create(members, OnnxValueType.SEQUENCE)  # strings and maps cannot be changed
-    except OnnxRuntimeError as error:  # all else was checked above
-        raise InvalidTypeError(
-            f"the maps of a sequence must have one key type, and float32 values: {error}"
-        ) from None
+    def __init__(self, handle: Handle) -> None:
+        self.handle = handle
+
+    @classmethod
+    def of(cls, keys: Tensor, values: Tensor) -> "MapValue":
+        if element_type_in(values) not in _MAP_VALUE_TYPES:
+            valid = ", ".join(map(str, _MAP_VALUE_TYPES))
+            raise InvalidTypeError(f"a map's values are {valid}, not {element_type_in(values)}")
+        if len(keys.shape) != 1 or len(values.shape) != 1:
+            raise InvalidTypeError("a map's keys and values must be single numbers or strings")
+        return cls(_create([keys, values], cls.value_type))
+
+    def to_python(self) -> dict[UserData, UserData]:
+        keys, values = (
+            to_numpy(adopt_tensor(api.GetValue(self.handle, part, allocator()))).tolist()
+            for part in (0, 1)
+        )
+        return dict(zip(keys, values, strict=True))
+
+
+class SequenceValue(NativeValue):
+    value_type = OnnxValueType.SEQUENCE
+
+    def __init__(self, handle: Handle, same_keys: bool = False) -> None:
+        self.handle = handle
+        self._same_keys = same_keys  # any maps in it are known to have the same keys
+        self._lent: dict[int, Payload] = {}
+
+    @classmethod
+    def of(cls, members: Sequence[Payload], empty_type: _Type | None = None) -> "SequenceValue":
+        """A sequence of copies. An empty one needs its element type.
+
+        Operators pass a sequence's members on to their outputs. With copies that nobody can
+        view, an output can never change or dangle.
+        """
+        if not members:
+            if empty_type is None:
+                raise InvalidArgumentError(
+                    "the C API cannot build an empty sequence of maps or of unknown type. "
+                    "For a sequence of tensors, pass [] to run()."
+                )
+            return cls(tiny_models.empty_sequence(empty_type))
+        element_type = element_type_in(members[0])
+        for index, member in enumerate(members):
+            if problem := _problem(member, element_type):
+                raise InvalidTypeError(f"element {index} is {summary(member)}, but {problem}")
+        if element_type and (arrays := [each for each in members if isinstance(each, np.ndarray)]):
+            return cls(sequences.copy_arrays(arrays, element_type))
+        try:
+            return cls(_create(members, cls.value_type))  # strings and maps cannot be changed
+        except OnnxRuntimeError as error:  # all else was checked above
+            raise InvalidTypeError(
+                f"the maps of a sequence must have one key type, and float32 values: {error}"
+            ) from None
+
+    def length(self) -> int:
+        return api.GetValueCount(self.handle)
+
+    def element(self, index: int) -> Payload:
+        return adopt(api.GetValue(self.handle, index, allocator()))
+
+    def lent_element(self, index: int) -> Payload:
+        """An element that is kept here, so that it is read once and released with the sequence."""
+        if index not in self._lent:
+            return self._lent.setdefault(index, self.element(index))
+        return self._lent[index]
+
+    def to_python(self) -> list[UserData]:
+        if not (length := self.length()):
+            return []
+        first = to_python(element := self.element(0))
+        if length > 1 and isinstance(element, np.ndarray):
+            return sequences.read_arrays(self.handle, length, element.dtype)
+        if length > 1 and self._same_keys and isinstance(element, MapValue) and first:
+            rows = sequences.read_map_values(self.handle, length, len(first)).tolist()
+            return list(map(dict, map(zip, itertools.repeat(tuple(first)), rows)))
+        return [first, *(to_python(self.element(index)) for index in range(1, length))]
+
+
+def adopt(handle: Handle) -> Payload:
+    """The payload for a host value of any kind."""
+    if not api.HasValue(handle):  # GetValueType crashes on an empty optional
+        return None
+    value_type = OnnxValueType(api.GetValueType(handle))
+    if value_type is OnnxValueType.TENSOR:
+        return adopt_tensor(handle)
+    return MapValue(handle) if value_type is OnnxValueType.MAP else SequenceValue(handle)
 
 
 def _problem(member: Payload, first_type: _Type | None) -> str | None:
-    if not isinstance(member, np.ndarray):
-        if member is None or member.value_type not in (OnnxValueType.TENSOR, OnnxValueType.MAP):
-            return "the C API builds sequences of tensors and of maps only"
-        if member.device or member.element_type not in (None, _Type.STRING):
-            return "the C API cannot read device or sub-byte tensors back from a sequence"
+    if member is None or isinstance(member, SequenceValue):
+        return "the C API builds sequences of tensors and of maps only"
+    if not isinstance(member, np.ndarray | StringTensor | MapValue):
+        return "the C API cannot read device or sub-byte tensors back from a sequence"
     return None if element_type_in(member) is first_type else "element 0 has another type"
 
 
-def map_of(keys: Payload, values: Payload) -> NativeValue:
-    if element_type_in(values) not in _MAP_VALUE_TYPES:
-        valid = ", ".join(map(str, _MAP_VALUE_TYPES))
-        raise InvalidTypeError(f"a map's values are {valid}, not {element_type_in(values)}")
-    if any(part is None or len(part.shape or ()) != 1 for part in (keys, values)):
-        raise InvalidTypeError("a map's keys and values must be single numbers or strings")
-    return _create([keys, values], OnnxValueType.MAP)
-
-
-def _create(parts: Sequence[Payload], value_type: OnnxValueType) -> NativeValue:
+def _create(parts: Sequence[Payload], value_type: OnnxValueType) -> Handle:
     handles = [handle_of(part) for part in parts if part is not None]
-    return NativeValue(api.CreateValue(handles, len(handles), value_type), value_type)
+    return api.CreateValue(handles, len(handles), value_type)

@@ -4,19 +4,24 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from managed_ort._untyped import Array, UserData
+from managed_ort._untyped import UserData
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError, OnnxRuntimeError
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
-from managed_ort.values import containers, literals, packing, strings
+from managed_ort.values import literals
 from managed_ort.values.arrays import as_array, obstacle_to_sharing, require_type
 from managed_ort.values.base import held_by
+from managed_ort.values.containers import MapValue, SequenceValue
+from managed_ort.values.packing import PackedTensor
 from managed_ort.values.payload import (
+    NativeTensor,
     NativeValue,
     Payload,
+    Tensor,
     element_type_in,
     summary,
 )
+from managed_ort.values.strings import StringTensor
 
 
 def convert(data: UserData, node: NodeMetadata) -> Payload:
@@ -34,7 +39,7 @@ def convert(data: UserData, node: NodeMetadata) -> Payload:
         return to_tensor(data, node.element_type)
     if kind is OnnxValueType.SEQUENCE and contained and _is_list(data):
         members = [_member(item, contained, index) for index, item in enumerate(data)]
-        return containers.sequence_of(members, contained.element_type)
+        return SequenceValue.of(members, contained.element_type)
     if kind is OnnxValueType.MAP and contained and isinstance(data, Mapping):
         assert node.key_type
         assert contained.element_type
@@ -43,15 +48,15 @@ def convert(data: UserData, node: NodeMetadata) -> Payload:
     raise _mismatch(node, "None" if data is None else f"a {type(data).__name__}")
 
 
-def to_tensor(data: object, element_type: TensorElementType) -> Array | NativeValue:
+def to_tensor(data: object, element_type: TensorElementType) -> Tensor:
     if element_type is TensorElementType.STRING:
-        return strings.to_tensor(data)
+        return StringTensor.of(data)
     array = as_array(data)
     if array is None:
         array = literals.to_array(data, element_type)
     require_type(array, element_type)
     if not element_type._viewable:
-        return packing.pack(array, element_type)
+        return PackedTensor.of(array, element_type)
     return np.array(array, element_type.dtype, order="C") if obstacle_to_sharing(array) else array
 
 
@@ -68,17 +73,17 @@ def to_map(
             parts.append(to_tensor(list(items), element_type))
         except OnnxRuntimeError as error:
             raise error._about(f"the map's {subject}") from None
-    return containers.map_of(*parts)
+    return MapValue.of(*parts)
 
 
-def to_target(data: object, node: NodeMetadata) -> Array | NativeValue:
+def to_target(data: object, node: NodeMetadata) -> Tensor:
     """A buffer that the engine can fill with the output that `node` declares."""
     if node.value_type is not OnnxValueType.TENSOR or not (
         node.element_type and node.element_type._viewable
     ):
         raise InvalidTypeError(f"only numeric tensors can be filled, and this is {node.type_name}")
     held = held_by(data)
-    target = held if isinstance(held, NativeValue) else as_array(held, in_place=True)
+    target = held if isinstance(held, NativeTensor) else as_array(held, in_place=True)
     if target is None:
         raise InvalidTypeError(f"expected an array or a tensor, got a {type(data).__name__}")
     if element_type_in(target) is not node.element_type:

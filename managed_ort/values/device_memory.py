@@ -11,10 +11,11 @@ from managed_ort.environment.devices import Device, DeviceType, best_device, sho
 from managed_ort.environment.env import OrtEnv
 from managed_ort.errors import InvalidTypeError, ProviderUnavailableError
 from managed_ort.metadata.element_types import TensorElementType
+from managed_ort.values.host_tensors import adopt_tensor
 from managed_ort.values.payload import (
-    NativeValue,
+    NativeTensor,
     Payload,
-    adopt_tensor,
+    Tensor,
     device_of,
     element_type_in,
     handle_of,
@@ -22,6 +23,16 @@ from managed_ort.values.payload import (
 )
 
 DeviceLike = Device | str | None
+
+
+class DeviceTensor(NativeTensor):
+    def __init__(self, handle: Handle, place: Device) -> None:
+        code, shape, _ = tensors.read(handle)
+        super().__init__(handle, TensorElementType(code), shape)
+        self.device = place
+
+    def to_numpy(self) -> Array:
+        raise InvalidTypeError(f"{summary(self)} is not host memory; copy it with .to('cpu')")
 
 
 def place_named(wanted: DeviceLike) -> Device | None:
@@ -53,9 +64,7 @@ def memory_info(device: Device) -> int:
     return api.EpDevice_MemoryInfo(OrtEnv.instance()._devices[device], 0) or 0
 
 
-def allocate(
-    shape: Shape, element_type: TensorElementType, place: Device | None
-) -> Array | NativeValue:
+def allocate(shape: Shape, element_type: TensorElementType, place: Device | None) -> Tensor:
     if place is None:
         return adopt_tensor(tensors.allocate(shape, element_type))
     if element_type is TensorElementType.STRING:
@@ -65,31 +74,28 @@ def allocate(
         allocator = api.GetSharedAllocator(OrtEnv.instance()._address, memory_info(place))
         if not allocator:
             raise ProviderUnavailableError(f"{place} has no allocator")
-        return on_device(tensors.allocate(shape, element_type, api.DEVICE_VALUE, allocator), place)
+        return DeviceTensor(
+            tensors.allocate(shape, element_type, api.DEVICE_VALUE, allocator), place
+        )
 
 
-def on_device(handle: Handle, place: Device) -> NativeValue:
-    code, shape, _ = tensors.read(handle)
-    return NativeValue(handle, element_type=TensorElementType(code), shape=shape, device=place)
-
-
-def copy_to(source: Payload, place: Device | None) -> Array | NativeValue:
+def copy_to(source: Payload, place: Device | None) -> Tensor:
     element_type = element_type_in(source)
-    if source is None or source.shape is None or not (element_type and element_type.bits):
+    if not (isinstance(source, np.ndarray | NativeTensor) and element_type and element_type.bits):
         raise InvalidTypeError(f"only numeric tensors can be copied, not {summary(source)}")
     target = allocate(source.shape, element_type, place)
     copy_into(target, source)
     return target
 
 
-def copy_into(target: Array | NativeValue, source: Array | NativeValue) -> None:
+def copy_into(target: Tensor, source: Tensor) -> None:
     """Copy between tensors of one type and shape."""
     here, there = device_of(source), device_of(target)
     if isinstance(target, np.ndarray) and isinstance(source, np.ndarray):
         target[...] = source
     elif here and there and here.provider != there.provider:
         copy_into(target, copy_to(source, None))
-    elif 0 not in (source.shape or ()):
+    elif 0 not in source.shape:
         if here or there:
             process.use_accelerator()
         with process.native_work():

@@ -7,13 +7,12 @@ from typing import overload
 import attrs
 import numpy as np
 
-from managed_ort._untyped import UserData
-from managed_ort.metadata.node import OnnxValueType
-from managed_ort.values import reading
+from managed_ort._untyped import DType, UserData
 from managed_ort.values.base import ReadableValue
 from managed_ort.values.collection import NativeOrtValueCollectionOwner
+from managed_ort.values.containers import MapValue, SequenceValue
 from managed_ort.values.ort_value import OrtValue
-from managed_ort.values.payload import NativeValue, Payload, element_of, length_of
+from managed_ort.values.payload import Payload, element_type_in, require, shape_of
 from managed_ort.values.tensor import OrtValueTensor, Scalar, typed_array
 
 
@@ -32,11 +31,23 @@ class DisposableNamedOnnxValue(ReadableValue):
 
     __slots__ = ("_name",)
     _name: str
+    _COMES_FROM = "the results of a run; an input is a NamedOnnxValue"
 
     @property
     def name(self) -> str:
         """The name of the model's output."""
         return self._name
+
+    @property
+    def shape(self) -> tuple[int, ...] | None:
+        """A tensor's shape; None for other kinds."""
+        return shape_of(self._use())
+
+    @property
+    def dtype(self) -> DType | None:
+        """The dtype of the array that `numpy()` gives for a tensor; None for other kinds."""
+        element_type = element_type_in(self._use())
+        return element_type.dtype if element_type else None
 
     @property
     def value(self) -> OrtValue:
@@ -50,17 +61,14 @@ class DisposableNamedOnnxValue(ReadableValue):
 
     def as_sequence(self) -> Sequence["DisposableNamedOnnxValue"]:
         """A sequence's elements, borrowed. Each is read when it is first used."""
-        reading.require(self._use(), OnnxValueType.SEQUENCE)
+        require(self._use(), SequenceValue)
         elements = _Elements._lent_by(self)
         elements._name = self._name
         return elements
 
     def as_map(self) -> dict[UserData, UserData]:
         """A map, copied into a dict."""
-        items: dict[UserData, UserData] = reading.to_python(
-            reading.require(self._use(), OnnxValueType.MAP)
-        )
-        return items
+        return require(self._use(), MapValue).to_python()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._name!r}: {self._summary()}>"
@@ -70,7 +78,7 @@ class _Elements(NativeOrtValueCollectionOwner, Sequence[DisposableNamedOnnxValue
     _name: str
 
     def __len__(self) -> int:
-        return length_of(reading.require(self._use(), OnnxValueType.SEQUENCE))
+        return require(self._use(), SequenceValue).length()
 
     @overload
     def __getitem__(self, index: int) -> DisposableNamedOnnxValue: ...
@@ -85,8 +93,5 @@ class _Elements(NativeOrtValueCollectionOwner, Sequence[DisposableNamedOnnxValue
         return element
 
 
-def _element(index: int, sequence: NativeValue) -> Payload:
-    """An element, kept with its sequence so that it is read once and released with it."""
-    if index not in sequence.lent_elements:
-        sequence.lent_elements[index] = element_of(sequence, index)
-    return sequence.lent_elements[index]
+def _element(index: int, sequence: SequenceValue) -> Payload:
+    return sequence.lent_element(index)

@@ -7,15 +7,17 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from managed_ort._native import memory, tensors
 from managed_ort._untyped import UserData
 from managed_ort.environment import fields
 from managed_ort.environment.devices import Device
 from managed_ort.environment.env import OrtEnv
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError
-from managed_ort.metadata.element_types import TensorElementType, element_type_named
+from managed_ort.metadata.element_types import TensorElementType, element_type_named, shareable_type
 from managed_ort.metadata.node import OnnxValueType
-from managed_ort.values import arrays, containers, conversion, device_memory, payload, reading
+from managed_ort.values import arrays, conversion, device_memory, payload
 from managed_ort.values.base import ReadableValue
+from managed_ort.values.containers import SequenceValue
 from managed_ort.values.device_memory import DeviceLike
 
 _MAX_BYTES = 2**56
@@ -29,9 +31,7 @@ class OrtValue(ReadableValue):
     """
 
     __slots__ = ()
-
-    def __init__(self) -> None:
-        raise InvalidTypeError("make an OrtValue with a class method, such as OrtValue.from_numpy")
+    _COMES_FROM = "a class method, such as OrtValue.from_numpy"
 
     @classmethod
     def from_numpy(cls, array: ArrayLike, *, copy: bool = False) -> "OrtValue":
@@ -43,13 +43,19 @@ class OrtValue(ReadableValue):
         source = arrays.as_array(array, in_place=not (copy or isinstance(array, np.generic)))
         if source is None:
             raise InvalidTypeError(f"expected an array, got a {type(array).__name__}")
-        element_type = element_type_named(source.dtype)
-        if not copy and (obstacle := arrays.obstacle_to_sharing(source)):
-            raise InvalidArgumentError(f"the array cannot be shared: {obstacle}. Pass copy=True")
-        if copy and element_type._viewable:
+        if copy:
+            element_type = element_type_named(source.dtype)
+            if not element_type._viewable:
+                return cls._holding(conversion.to_tensor(source, element_type))
             source = np.array(source, element_type.dtype, order="C")
-        tensor = payload.handle_of(conversion.to_tensor(source, element_type))
-        return cls._holding(payload.adopt_tensor(tensor, writable=source.flags.writeable))
+        dtype, flags = source.dtype, source.flags
+        code = shareable_type(dtype)
+        if not (code and flags.c_contiguous and flags.aligned):
+            element_type_named(dtype)  # which refuses a dtype that ONNX lacks
+            obstacle = arrays.obstacle_to_sharing(source)
+            raise InvalidArgumentError(f"the array cannot be shared: {obstacle}. Pass copy=True")
+        address, tensor = memory.address_of(source), tensors.wrap(source, code)
+        return cls._holding(memory.view(address, source.shape, code.dtype, tensor, flags.writeable))
 
     @classmethod
     def from_strings(cls, strings: object) -> "OrtValue":
@@ -83,7 +89,7 @@ class OrtValue(ReadableValue):
         The sequence holds copies, so it no longer shares memory with any array.
         """
         values = list(values)
-        sequence = containers.sequence_of([offered_by(value) for value in values])
+        sequence = SequenceValue.of([offered_by(value) for value in values])
         for value in values:
             value._give_up()
         return cls._holding(sequence)
@@ -121,8 +127,7 @@ class OrtValue(ReadableValue):
     @property
     def shape(self) -> tuple[int, ...] | None:
         """A tensor's shape; None for other kinds."""
-        held = self._use()
-        return None if held is None else held.shape
+        return payload.shape_of(self._use())
 
     @property
     def device(self) -> Device:
@@ -134,13 +139,13 @@ class OrtValue(ReadableValue):
         return self._holding(device_memory.copy_to(self._use(), device_memory.place_named(device)))
 
     def __len__(self) -> int:
-        return payload.length_of(reading.require(self._use(), OnnxValueType.SEQUENCE))
+        return payload.require(self._use(), SequenceValue).length()
 
     def __getitem__(self, index: int) -> "OrtValue":
         """A copy of a sequence's element, which you own."""
-        sequence = reading.require(self._use(), OnnxValueType.SEQUENCE)
-        position = range(payload.length_of(sequence))[operator.index(index)]
-        return self._holding(payload.element_of(sequence, position))
+        sequence = payload.require(self._use(), SequenceValue)
+        position = range(sequence.length())[operator.index(index)]
+        return self._holding(sequence.element(position))
 
     def __bool__(self) -> bool:
         return True  # not `len`, which only sequences have

@@ -6,7 +6,7 @@ memory goes when the last reference to it does, so a view or a call in flight is
 """
 
 from collections.abc import Callable
-from typing import Generic, NamedTuple, NoReturn, Self, TypeVar
+from typing import ClassVar, Generic, NamedTuple, NoReturn, Self, TypeVar
 
 from managed_ort._untyped import Held
 from managed_ort.errors import (
@@ -46,6 +46,12 @@ class Owner(Generic[T]):
 
     __slots__ = ("_held",)
     _held: Held
+    _COMES_FROM: ClassVar[str]  # for a subclass that has no constructor of its own
+
+    def __init__(self, *_: object, **__: object) -> None:
+        raise InvalidTypeError(
+            f"{type(self).__name__} has no public constructor. Get one from {self._COMES_FROM}"
+        )
 
     def close(self) -> None:
         """End this object's access. Memory is released once nothing else uses it."""

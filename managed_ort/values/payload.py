@@ -1,80 +1,82 @@
 """What a value's owner holds.
 
-A numeric host tensor is a contiguous numpy array, whose base keeps any native memory alive.
-Everything else is a `NativeValue`.
+A numeric host tensor is a contiguous numpy array, whose base keeps any native memory alive. An
+empty optional is None. Every other kind of value has a subclass of `NativeValue`.
 """
+
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
-from managed_ort._native import api, memory, tensors
-from managed_ort._native.handles import Handle
+from managed_ort._native import api, tensors
+from managed_ort._native.handles import Handle, Kind
 from managed_ort._native.memory import Shape
-from managed_ort._native.pointers import allocator
-from managed_ort._untyped import Array
+from managed_ort._untyped import Array, UserData
 from managed_ort.environment.devices import Device
+from managed_ort.errors import InvalidTypeError
 from managed_ort.metadata.element_types import TensorElementType, element_type_of
 from managed_ort.metadata.node import OnnxValueType
 
 
 class NativeValue:
-    """A value with no numpy layout: strings, packed numbers, a container, or device memory."""
+    """A value that numpy cannot view."""
 
-    def __init__(
-        self,
-        handle: Handle,
-        value_type: OnnxValueType = OnnxValueType.TENSOR,
-        element_type: TensorElementType | None = None,
-        shape: Shape | None = None,
-        device: Device | None = None,
-    ) -> None:
-        self.handle, self.value_type = handle, value_type
-        self.element_type, self.shape = element_type, shape
-        self.device = device  # None is the host
-        self.same_keys = False  # any maps in this sequence are known to have the same keys
-        self.lent_elements: dict[int, Payload] = {}
+    value_type: ClassVar[OnnxValueType]
+    handle: Handle
+    element_type: TensorElementType | None = None
+    shape: Shape | None = None
+    device: Device | None = None  # None is the host
+
+    def to_numpy(self) -> Array:
+        raise _not_a_tensor(self)
+
+    def to_python(self) -> UserData:
+        return self.to_numpy()
 
 
-Payload = Array | NativeValue | None  # None is an empty optional
+class NativeTensor(NativeValue):
+    """Strings, packed numbers, or a device's memory."""
+
+    value_type = OnnxValueType.TENSOR
+    element_type: TensorElementType
+    shape: Shape
+
+    def __init__(self, handle: Handle, element_type: TensorElementType, shape: Shape) -> None:
+        self.handle, self.element_type, self.shape = handle, element_type, shape
 
 
-def adopt(handle: Handle) -> Payload:
-    """The payload for a host value of any kind."""
-    if not api.HasValue(handle):  # GetValueType crashes on an empty optional
-        return None
-    value_type = OnnxValueType(api.GetValueType(handle))
-    return (
-        adopt_tensor(handle)
-        if value_type is OnnxValueType.TENSOR
-        else NativeValue(handle, value_type)
-    )
+Payload = Array | NativeValue | None
+Tensor = Array | NativeTensor
+V = TypeVar("V", bound=NativeValue)
 
 
-def adopt_tensor(handle: Handle, *, writable: bool = True) -> Array | NativeValue:
-    code, shape, address = tensors.read(handle)
-    element_type = TensorElementType(code)
-    if element_type._viewable:
-        return memory.view(address, shape, element_type.dtype, handle, writable=writable)
-    return NativeValue(handle, element_type=element_type, shape=shape)
-
-
-def handle_of(payload: Array | NativeValue) -> Handle:
+def handle_of(payload: Array | NativeValue, kind: Kind = api.VALUE) -> Handle:
+    """A payload as the C API takes it. An array gets a new tensor over its memory."""
     if isinstance(payload, NativeValue):
         return payload.handle
-    return tensors.wrap(payload, element_type_of(payload.dtype))
+    return tensors.wrap(payload, element_type_of(payload.dtype), kind)
 
 
-def copy_of_part(container: NativeValue, index: int) -> Handle:
-    """A copy of a sequence's element, or of a map's keys (0) or values (1)."""
-    part: Handle = api.GetValue(container.handle, index, allocator())
-    return part
+def to_numpy(payload: Payload) -> Array:
+    if isinstance(payload, np.ndarray):
+        return payload.view()  # a new object, so that setting its shape changes nothing of ours
+    if payload is None:
+        raise _not_a_tensor(payload)
+    return payload.to_numpy()
 
 
-def element_of(sequence: NativeValue, index: int) -> Payload:
-    return adopt(copy_of_part(sequence, index))
+def to_python(payload: Payload) -> UserData:
+    if isinstance(payload, np.ndarray):
+        return payload.view()
+    return None if payload is None else payload.to_python()
 
 
-def length_of(sequence: NativeValue) -> int:
-    return int(api.GetValueCount(sequence.handle))
+def require(payload: Payload, *kinds: type[V]) -> V:
+    """The payload, if it is one of these kinds of container."""
+    if not isinstance(payload, kinds):
+        wanted = " or ".join(str(kind.value_type) for kind in kinds)
+        raise InvalidTypeError(f"expected a {wanted}, got {summary(payload)}")
+    return payload
 
 
 def value_type_of(payload: Payload) -> OnnxValueType:
@@ -89,7 +91,11 @@ def element_type_in(payload: Payload) -> TensorElementType | None:
     return None if payload is None else payload.element_type
 
 
-def device_of(payload: Payload) -> Device | None:
+def shape_of(payload: Payload) -> Shape | None:
+    return None if payload is None else payload.shape
+
+
+def device_of(payload: object) -> Device | None:
     return payload.device if isinstance(payload, NativeValue) else None
 
 
@@ -101,3 +107,7 @@ def summary(payload: Payload) -> str:
         return str(value_type_of(payload))
     place = f" on {device}" if (device := device_of(payload)) else ""
     return f"{element_type_in(payload)}{list(payload.shape)}{place}"
+
+
+def _not_a_tensor(payload: Payload) -> InvalidTypeError:
+    return InvalidTypeError(f"{summary(payload)} is not a tensor; read it with to_python()")

@@ -10,6 +10,8 @@ from managed_ort.values.ort_value import OrtValue
 from managed_ort.values.owner import CLOSED, Owner
 from managed_ort.values.payload import Payload
 
+_new = object.__new__
+
 
 class RunResults(Owner[list[DisposableNamedOnnxValue]], Sequence[DisposableNamedOnnxValue]):
     """A run's outputs, by position or by name. Closing it closes them, last to first.
@@ -19,6 +21,7 @@ class RunResults(Owner[list[DisposableNamedOnnxValue]], Sequence[DisposableNamed
 
     __slots__ = ("_positions",)
     _positions: Mapping[UserData, int]  # by name, in order
+    _COMES_FROM = "InferenceSession.run()"
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -31,6 +34,10 @@ class RunResults(Owner[list[DisposableNamedOnnxValue]], Sequence[DisposableNamed
         value = OrtValue._holding(output._offer())
         output._give_up()
         return value
+
+    def to_dict(self) -> dict[str, UserData]:
+        """Each output's `to_python()`, by name. The arrays stay valid after `close`."""
+        return {output.name: output.to_python() for output in self}
 
     def close(self) -> None:
         """Close every output that was not taken. Views of them stay valid."""
@@ -80,11 +87,11 @@ class RunResults(Owner[list[DisposableNamedOnnxValue]], Sequence[DisposableNamed
 
 def results_of(positions: Mapping[str, int], payloads: Sequence[Payload]) -> RunResults:
     """Every run ends here, so this fills fields in directly: `__init__` would double the cost."""
-    results = RunResults()
+    results = _new(RunResults)
     results._positions = positions
     results._held = outputs = []
     for name, position in positions.items():
-        output = DisposableNamedOnnxValue()
+        output = _new(DisposableNamedOnnxValue)
         output._name = name
         output._held = payloads[position]
         outputs.append(output)

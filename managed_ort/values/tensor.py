@@ -25,6 +25,7 @@ class Pin(Owner[Array]):
     """Keeps a tensor's memory in place, whatever is closed meanwhile, until it is closed itself."""
 
     __slots__ = ()
+    _COMES_FROM = "OrtValueTensor.pin()"
 
     @property
     def address(self) -> int:

@@ -245,3 +245,14 @@ def test_many_threads_each_get_their_own_results(size):
     session = InferenceSession(models.neg(), SessionOptions(intra_op_threads=2))
     with session, concurrent.futures.ThreadPoolExecutor(8) as pool:
         assert all(pool.map(work, range(0, 3200, 100)))
+
+
+def test_results_as_a_dict_and_each_ones_shape_and_dtype(open_model):
+    with open_model(models.classifier(("b", "a"))).run({"x": np.ones((2, 4), "f")}) as results:
+        plain, (labels, rows) = results.to_dict(), results
+        assert (labels.shape, labels.dtype, rows.shape, rows.dtype) == ((2,), object, None, None)
+        assert rows.as_sequence()[0].shape is None
+        assert plain["probabilities"] == rows.to_python()
+    assert (list(plain), plain["label"].shape) == (["label", "probabilities"], (2,))
+    y = open_model(models.neg()).run({"x": [1, 2, 3]})["y"]
+    assert (y.shape, y.dtype) == ((3,), np.float32)
