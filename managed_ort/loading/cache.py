@@ -19,9 +19,8 @@ from managed_ort.environment.logs import LogLevel, logger
 from managed_ort.errors import OnnxRuntimeError, let_go
 from managed_ort.loading import cache_entry, fingerprints, providers
 from managed_ort.loading.files import data_files
-from managed_ort.loading.opening import Opened, open_and_describe, open_saved
+from managed_ort.loading.opening import Loaded, open_and_describe, open_saved
 from managed_ort.loading.source import Source
-from managed_ort.metadata.model import Description
 from managed_ort.options.session import SessionOptions
 
 _ENTRY = re.compile(r"ort-[0-9a-f]{16}-[0-9a-f]{32}(?P<draft>\.\w+)?")
@@ -32,7 +31,7 @@ _NOT_IN_KEY = ("cache_dir", "providers", "device", "profile_prefix", "log_id", "
 _CPU_FACTS = (b"vendor_id", b"model", b"flags", b"Features", b"CPU ")
 
 
-def load(source: Source, options: SessionOptions) -> tuple[Opened, Description]:
+def load(source: Source, options: SessionOptions) -> Loaded:
     """A session from the cache, which is filled if need be, or failing that a plain one."""
     chosen, _ = providers.candidates(options)
     special = source.ort_format or options.shared_initializers or options.optimized_model_path
@@ -58,15 +57,13 @@ def load(source: Source, options: SessionOptions) -> tuple[Opened, Description]:
     return loaded
 
 
-def _open(
-    entry: Path, manifest: cache_entry.Manifest, options: SessionOptions
-) -> tuple[Opened, Description]:
+def _open(entry: Path, manifest: cache_entry.Manifest, options: SessionOptions) -> Loaded:
     opened = open_saved(entry / cache_entry.MODEL, options)
     if cache_entry.verify(entry).digests != manifest.digests:
         raise ValueError("it was replaced while it was being read")
     with contextlib.suppress(OSError):
         os.utime(entry)  # recently used
-    return opened, manifest.description
+    return opened, manifest.description, manifest.facts
 
 
 def _build(entry: Path, source: Source, options: SessionOptions) -> None:
@@ -87,9 +84,9 @@ def _build(entry: Path, source: Source, options: SessionOptions) -> None:
                 "session.save_external_prepacked_constant_initializers": True,
             },
         )
-        description = open_and_describe(source, saving)[1]
+        description, facts = open_and_describe(source, saving)[1:]
         files |= {file.name: fingerprints.take(file) for file in sorted(draft.iterdir())}
-        cache_entry.write(draft, cache_entry.Manifest(files, description))
+        cache_entry.write(draft, cache_entry.Manifest(files, description, facts))
         with contextlib.suppress(*_FAILURES):
             cache_entry.verify(entry)
             return  # another process was faster

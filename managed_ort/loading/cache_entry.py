@@ -18,9 +18,10 @@ from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.metadata.frozen_map import FrozenMap
 from managed_ort.metadata.model import Description, ModelMetadata
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
+from managed_ort.model_file.facts import Facts
 
 MODEL, WEIGHTS, _MANIFEST = "model.onnx", "weights.bin", "manifest"
-FORMAT = 1  # in each entry's name and checksum, so a change of layout only misses
+FORMAT = 2  # in each entry's name and checksum, so a change of layout only misses
 
 
 class Manifest(NamedTuple):
@@ -28,6 +29,7 @@ class Manifest(NamedTuple):
     files: dict[str, Fingerprint]
     # The original model's, since optimising may refine shapes and drop initializers.
     description: Description
+    facts: Facts
 
     @property
     def digests(self) -> dict[str, str]:
@@ -42,7 +44,7 @@ def read(entry: Path) -> Manifest:
     checksum, _, body = (entry / _MANIFEST).read_bytes().partition(b"\n")
     if checksum != _checksum(body):
         raise ValueError("its manifest is damaged")
-    files, (*groups, model) = json.loads(body)
+    files, (*groups, model), facts = json.loads(body)
     inputs, outputs, initializers = (
         FrozenMap((name, _node(node)) for name, node in group.items()) for group in groups
     )
@@ -50,6 +52,7 @@ def read(entry: Path) -> Manifest:
     return Manifest(
         {name: Fingerprint(*fingerprint) for name, fingerprint in files.items()},
         Description(inputs, outputs, initializers, ModelMetadata(**model)),
+        Facts(*facts),
     )
 
 

@@ -5,7 +5,6 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from managed_ort.loading import scan
 from managed_ort.loading.source import Source
 
 
@@ -13,8 +12,8 @@ def external_files(source: Source) -> list[str]:
     """The external data that a model names."""
     if source.ort_format:
         return []
-    with source.contents() as model:
-        return sorted(scan.external_files(model))
+    with source.reading() as model:
+        return model.external_files()
 
 
 def data_files(source: Source) -> list[Path]:

@@ -9,23 +9,36 @@ from managed_ort._native.pointers import allocator, take_text
 from managed_ort.environment import process
 from managed_ort.environment.devices import CPU_PROVIDER, Device
 from managed_ort.errors import InvalidArgumentError, InvalidModelError, listing
-from managed_ort.loading import scan, shared_weights
+from managed_ort.loading import shared_weights
 from managed_ort.loading.files import external_files, files_of
 from managed_ort.loading.opening import open_and_describe
 from managed_ort.loading.source import Source
 from managed_ort.metadata.model import Description
+from managed_ort.model_file.facts import Facts
 from managed_ort.options.session import ExecutionMode, SessionOptions
 
 _WORTH_TRIMMING = 1 << 20
 
 
 class Model(NamedTuple):
+    """A native session, and what is known about it."""
+
     session: Handle
     providers: tuple[str, ...]
     description: Description
+    facts: Facts
     options: SessionOptions
-    # A run that was quick once will always be, and no other thread will need the GIL for it.
-    steady: bool
+
+    @property
+    def steady(self) -> bool:
+        options = self.options
+        return (
+            self.facts.fixed_cost
+            and self.providers == (CPU_PROVIDER,)
+            and options.execution_mode is ExecutionMode.SEQUENTIAL
+            and not (options.custom_op_libraries or options.log_level)
+            and not library.Settings.always_release_gil
+        )
 
     def reaches(self, device: Device | None) -> bool:
         """A session would take the memory of a provider that it lacks for host memory."""
@@ -34,22 +47,15 @@ class Model(NamedTuple):
 
 def load(source: Source, options: SessionOptions) -> Model:
     options = vetted(options, source)
-    steady = (
-        options.execution_mode is ExecutionMode.SEQUENTIAL
-        and not (options.custom_op_libraries or options.log_level or source.ort_format)
-        and not library.Settings.always_release_gil
-    )
-    with source.contents() as contents:
-        steady, size = steady and scan.is_steady(contents), len(contents)
     if options.cache_dir:
         from managed_ort.loading import cache  # its imports would slow every other start
 
-        opened, description = cache.load(source, options)
+        opened, description, facts = cache.load(source, options)
     else:
-        opened, description = open_and_describe(source, options)
-    if size > _WORTH_TRIMMING:
+        opened, description, facts = open_and_describe(source, options)
+    if source.size > _WORTH_TRIMMING:
         memory.trim_heap()  # the parsed file, which has been freed
-    return Model(*opened, description, options, steady and opened.providers == (CPU_PROVIDER,))
+    return Model(*opened, description, facts, options)
 
 
 def vetted(options: SessionOptions, source: Source) -> SessionOptions:

@@ -20,12 +20,14 @@ from managed_ort.errors import (
     ProviderUnavailableError,
     listing,
 )
-from managed_ort.loading import native_options, providers, scan, shared_weights
+from managed_ort.loading import native_options, providers, shared_weights
 from managed_ort.loading.describe import describe
 from managed_ort.loading.files import data_files, external_files
 from managed_ort.loading.providers import Candidate
 from managed_ort.loading.source import Source
 from managed_ort.metadata.model import Description
+from managed_ort.model_file.facts import Facts, facts_of
+from managed_ort.model_file.wire import DAMAGED
 from managed_ort.options.session import GraphOptimization, SessionOptions
 from managed_ort.values import tiny_models
 
@@ -35,6 +37,9 @@ _INVALID_PROTOBUF = 7
 class Opened(NamedTuple):
     session: Handle
     providers: tuple[str, ...]
+
+
+Loaded = tuple[Opened, Description, Facts]
 
 
 def open_session(source: Source, options: SessionOptions) -> Opened:
@@ -71,9 +76,16 @@ def open_saved(file: Path, options: SessionOptions) -> Opened:
     return open_session(Source(file, None, file.parent), as_is)
 
 
-def open_and_describe(source: Source, options: SessionOptions) -> tuple[Opened, Description]:
+def open_and_describe(source: Source, options: SessionOptions) -> Loaded:
+    facts = Facts()
+    if not source.ort_format:
+        try:
+            with source.reading() as model:
+                facts = facts_of(model)
+        except InvalidModelError as error:
+            raise error._about(f"cannot load {source}") from None
     opened = open_session(source, options)
-    return opened, describe(opened.session)
+    return opened, describe(opened.session), facts
 
 
 def _blame(
@@ -125,7 +137,7 @@ def _explain(error: OnnxRuntimeError, source: Source) -> OnnxRuntimeError:
     cause = str(error)
     with contextlib.suppress(InvalidModelError, OSError):
         if error.code == _INVALID_PROTOBUF:
-            cause = scan.DAMAGED
+            cause = DAMAGED
         elif not source.data_dir and (names := external_files(source)):
             cause = (
                 f"its weights are in {listing(names)}. A model given as bytes reads no files "

@@ -7,14 +7,15 @@ from collections.abc import Mapping
 import attrs
 
 from managed_ort._native import api
+from managed_ort._native.functions import decode
 from managed_ort._native.handles import Handle
 from managed_ort._native.memory import address_of
 from managed_ort._untyped import UserData
 from managed_ort.environment.logs import logger
 from managed_ort.errors import InvalidArgumentError, listing, unknown_name
-from managed_ort.loading import scan
-from managed_ort.loading.source import Contents, Source
+from managed_ort.loading.source import Source
 from managed_ort.metadata.element_types import TensorElementType, element_type_of
+from managed_ort.model_file.reader import Graph, Stored
 from managed_ort.options.session import GraphOptimization, SessionOptions
 from managed_ort.values.payload import handle_of, summary
 
@@ -34,8 +35,9 @@ def reconcile(options: SessionOptions, source: Source) -> SessionOptions:
     if source.ort_format:
         raise InvalidArgumentError("shared_initializers need a model in the ONNX format")
     arrays: Mapping[str, UserData] = options.shared_initializers
-    with source.contents() as model:
-        known = scan.initializers(model)
+    with source.reading() as model:
+        graphs = (part for part in model.walk() if isinstance(part, Graph))
+        known = {decode(each.name): each for graph in graphs for each in graph.initializers()}
         for name, array in arrays.items():
             if name not in known:
                 raise InvalidArgumentError(unknown_name("shared initializer", name, known))
@@ -46,7 +48,7 @@ def reconcile(options: SessionOptions, source: Source) -> SessionOptions:
                     f"shared initializer {name!r} is {element_type}{list(stored.shape)} in the "
                     f"model, not {summary(array)}"
                 )
-        changed = [n for n in arrays if not _holds(model, known[n], source, arrays[n].tobytes())]
+        changed = [n for n in arrays if not _holds(known[n], source, arrays[n].tobytes())]
     if changed and options.graph_optimization is not GraphOptimization.DISABLED:
         logger.warning(
             "not optimising %s, as %s may differ from its own", str(source), listing(changed)
@@ -55,9 +57,9 @@ def reconcile(options: SessionOptions, source: Source) -> SessionOptions:
     return options
 
 
-def _holds(model: Contents, stored: scan.Stored, source: Source, data: bytes) -> bool:
+def _holds(stored: Stored, source: Source, data: bytes) -> bool:
     if not stored.external:
-        return model[slice(*stored.data)] == data
+        return bytes(stored.data) == data
     with contextlib.suppress(OSError, KeyError, ValueError):
         if source.data_dir and (path := source.data_dir / stored.external["location"]).is_file():
             with path.open("rb") as file:

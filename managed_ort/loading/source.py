@@ -1,9 +1,9 @@
 """A model as the user gave it, checked for the mistakes that the runtime words badly."""
 
 import contextlib
-import mmap
 import os
 from collections.abc import Iterator
+from io import BytesIO
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -16,10 +16,10 @@ from managed_ort.errors import (
     ModelNotFoundError,
     OnnxRuntimeError,
 )
+from managed_ort.model_file.reader import ModelFile
 from managed_ort.options.session import SessionOptions
 
 ModelLike = fields.StrPath | bytes | bytearray | memoryview | IO[bytes]
-Contents = bytes | mmap.mmap
 MAX_BYTES = 2**31 - 1  # protobuf's limit, and that of the runtime's `int` for the length
 _HEAD = 64
 _IMPOSTORS = {
@@ -36,20 +36,18 @@ class Source(NamedTuple):
     data: bytes | None  # what to load, or None to let the runtime read the path
     data_dir: Path | None  # the only folder that external data may come from
     ort_format: bool = False
+    size: int = 0
 
     def __str__(self) -> str:
         return repr(str(self.path)) if self.path else "the model"
 
     @contextlib.contextmanager
-    def contents(self) -> Iterator[Contents]:
-        if self.data is not None:
-            yield self.data
-        elif self.path:
-            with (
-                _opened(self.path) as file,
-                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
-            ):
-                yield mapped
+    def reading(self) -> Iterator[ModelFile]:
+        """The model's structure, which must be in the ONNX format."""
+        with (
+            _opened(self.path) if self.path and not self.data else BytesIO(self.data or b"") as file
+        ):
+            yield ModelFile(file)
 
 
 def read_source(model: ModelLike, options: SessionOptions) -> Source:
@@ -68,8 +66,8 @@ def read_source(model: ModelLike, options: SessionOptions) -> Source:
     else:
         head, size = _bytes_of(model), 0
         source = Source(None, head, data_dir)
-    source = source._replace(ort_format=head[4:8] == b"ORTM")
-    if problem := _problem(head[:_HEAD], max(size, len(head))):
+    source = source._replace(ort_format=head[4:8] == b"ORTM", size=max(size, len(head)))
+    if problem := _problem(head[:_HEAD], source.size):
         raise InvalidModelError(f"{source} is {problem}")
     if source.ort_format and not options.allow_ort_format:
         raise InvalidModelError(f"{source} is in the ORT format, and allow_ort_format is off")

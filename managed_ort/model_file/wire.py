@@ -1,0 +1,107 @@
+"""Protobuf's wire format, read so that a model's weights cost neither time nor memory.
+
+The `protobuf` package would copy every weight. Here a large field stays in the file until its
+bytes are asked for. The file is read and never mapped, since a mapped file that shrinks kills
+the process.
+"""
+
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+from managed_ort.errors import InvalidModelError
+
+DAMAGED = "it is truncated, damaged or not an ONNX model"
+VARINT, FIXED64, LENGTH, FIXED32 = 0, 1, 2, 5  # wire types: the low three bits of a tag
+_CHUNK = 16 * 1024
+_LONGEST_HEADER = 20  # a tag, and a number or a length
+
+
+class Extent(NamedTuple):
+    """Bytes that are still in the file."""
+
+    file: IO[bytes]
+    start: int
+    end: int
+
+    def __bytes__(self) -> bytes:
+        return self.read(self.start, self.end - self.start)
+
+    def read(self, start: int, size: int) -> bytes:
+        self.file.seek(start)
+        if len(data := self.file.read(size)) < size:
+            raise InvalidModelError(DAMAGED)
+        return data
+
+
+Blob = bytes | Extent
+
+
+def tag(number: int, wire_type: int = LENGTH) -> int:
+    return number << 3 | wire_type
+
+
+def fields(message: Blob) -> Iterator[tuple[int, int, Blob]]:
+    """Each field's tag, then its value if it is a varint, then its contents if it has a length."""
+    extent = message if isinstance(message, Extent) else None
+    # `chunk` holds part of the message, `at` is the place in it, and `end` is counted from it too.
+    chunk = message if isinstance(message, bytes) else b""
+    at, end = 0, extent.end - extent.start if extent else len(chunk)
+    try:
+        while at < end:
+            if extent and at + _LONGEST_HEADER > len(chunk) < end:
+                at, end = 0, end - at
+                chunk = extent.read(extent.end - end, min(end, _CHUNK))
+            key, value = chunk[at], chunk[at + 1]
+            if key < 128 and value < 128:  # most fields have a header of two bytes
+                start = at + 2
+            else:
+                key, start = _varint(chunk, at)
+                key &= 0xFFFFFFFF
+                if key & 7 in (VARINT, LENGTH):
+                    value, start = _varint(chunk, start)
+                else:
+                    start += 1
+            wire_type, contents = key & 7, b""
+            if key < 8:  # no field has the number 0
+                break
+            if wire_type == LENGTH:
+                if (at := start + value) > end:
+                    break
+                if extent and at > len(chunk):
+                    rest = Extent(extent.file, extent.end - end + start, extent.end - end + at)
+                    yield key, 0, rest if value > _CHUNK else bytes(rest)
+                    continue
+                contents = chunk[start:at]
+            elif wire_type == VARINT:
+                at = start
+            elif wire_type in (FIXED32, FIXED64):
+                at = start + (3 if wire_type == FIXED32 else 7)
+            else:
+                break
+            yield key, value, contents
+        else:
+            if at == end:
+                return
+    except IndexError:
+        pass
+    raise InvalidModelError(DAMAGED)
+
+
+def varints(packed: bytes) -> Iterator[int]:
+    at = 0
+    try:
+        while at < len(packed):
+            value, at = _varint(packed, at)
+            yield value
+    except IndexError:
+        raise InvalidModelError(DAMAGED) from None
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    value = 0
+    for shift in range(0, 70, 7):
+        value |= (data[at] & 127) << shift
+        at += 1
+        if data[at - 1] < 128:
+            return value & 0xFFFFFFFFFFFFFFFF, at
+    raise InvalidModelError(DAMAGED)
