@@ -18,7 +18,7 @@ from managed_ort.errors import (
     RunCancelledError,
     RunTimeoutError,
 )
-from managed_ort.execution.binding import IoBinding
+from managed_ort.execution.io_binding import IoBinding
 from managed_ort.execution.prepared import PreparedRun
 from managed_ort.loading.compiling import compile_model
 from managed_ort.metadata.element_types import TensorElementType

@@ -1,6 +1,6 @@
 """The error family, and the helpers that word its messages."""
 
-import traceback
+import contextlib
 from collections.abc import Iterable
 from typing import Self
 
@@ -57,14 +57,16 @@ class ForkError(OnnxRuntimeError):
     """Something made before a `fork` cannot be used in the child."""
 
 
-def let_go(error: BaseException) -> None:
-    """Clear the library's frames from a traceback, which would keep native memory alive."""
+def clear_our_frames(error: BaseException) -> None:
+    """Clear the library's own variables from a traceback, where they would hold native memory."""
     link: BaseException | None = error
-    # The chain may lead on to an error that the application was handling, which is not ours.
-    while link and link.__traceback__:
-        if not link.__traceback__.tb_frame.f_globals.get("__name__", "").startswith("managed_ort."):
-            break
-        traceback.clear_frames(link.__traceback__)
+    while link:
+        entry = link.__traceback__
+        while entry:
+            if entry.tb_frame.f_globals.get("__name__", "").startswith("managed_ort."):
+                with contextlib.suppress(RuntimeError):  # it is still running
+                    entry.tb_frame.clear()
+            entry = entry.tb_next
         link = link.__context__
 
 

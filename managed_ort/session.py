@@ -4,17 +4,23 @@ import threading
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Self
+from typing import Never, Self
 
 import attrs
 
 from managed_ort._native import memory
 from managed_ort._untyped import UserData
-from managed_ort.errors import ForkError, InvalidArgumentError, InvalidTypeError, let_go, listing
-from managed_ort.execution.binding import IoBinding
+from managed_ort.errors import (
+    ForkError,
+    InvalidArgumentError,
+    InvalidTypeError,
+    clear_our_frames,
+    listing,
+)
 from managed_ort.execution.dependents import SessionUser
-from managed_ort.execution.engine import Engine
-from managed_ort.execution.naming import Inputs, OutputNames
+from managed_ort.execution.dispatcher import Dispatcher
+from managed_ort.execution.io_binding import IoBinding
+from managed_ort.execution.naming import Inputs, OutputNames, names_of
 from managed_ort.execution.prepared import PreparedRun
 from managed_ort.loading import loader
 from managed_ort.loading.files import Version
@@ -27,7 +33,7 @@ from managed_ort.values.owner import CLOSED
 from managed_ort.values.results import RunResults
 
 
-class InferenceSession(SessionUser[Engine]):
+class InferenceSession(SessionUser[Dispatcher]):
     """A loaded model, which any number of threads may run at once.
 
     Close it, or use `with` or `async with`. Its metadata stays readable afterwards.
@@ -37,26 +43,25 @@ class InferenceSession(SessionUser[Engine]):
         options: Providers, threads and everything else that is settled while loading.
     """
 
-    def __new__(cls, model: object = None, options: object = None, **others: object) -> Self:
-        if others:  # such as the official binding's `providers`
+    def __init__(
+        self, model: ModelLike, options: SessionOptions | None = None, **unknown: Never
+    ) -> None:
+        self._held = CLOSED
+        if unknown:  # such as the official binding's `providers`
             raise InvalidTypeError(
-                f"unknown argument {listing(others)}. "
+                f"unknown argument {listing(unknown)}. "
                 "Settings go in InferenceSession(model, SessionOptions(...))"
             )
-        return super().__new__(cls)
-
-    def __init__(self, model: ModelLike, options: SessionOptions | None = None) -> None:
-        self._held = CLOSED
         self._options = session_options(options)
         source = read_source(model, self._options)
         self._path, self._version = source.path, Version.of(source)
         try:
             loaded = loader.load(source, self._options)
         except BaseException as error:
-            let_go(error)
+            clear_our_frames(error)
             raise
         self._description, self._providers = loaded.description, loaded.providers
-        self._hold(Engine(loaded))
+        self._hold(Dispatcher(loaded))
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -112,24 +117,26 @@ class InferenceSession(SessionUser[Engine]):
             timeout: Seconds after which the run raises `RunTimeoutError`.
         """
         try:
-            engine: Engine | None = self._held
-            # The commonest call goes straight to its plan, which saves a twentieth of a small run.
-            if (
-                engine
-                and output_names is None
-                and out is None
-                and options is None
-                and timeout is None
-                and type(inputs) is dict
-                and (plan := engine.recent)
-                and plan.route.asked is None
-                and (results := plan.run(inputs, None)) is not None
-            ):
-                return results
-            return self._use().run(inputs, output_names, out, options, timeout)
+            dispatcher: Dispatcher = self._held or self._use()
+            names = None if output_names is None else names_of(output_names)
+            control = (
+                None
+                if options is None and timeout is None
+                else dispatcher.control(options, timeout)
+            )
+            # Most calls have the names of the last one. A small model's replay then serves them.
+            replay = dispatcher.recent
+            if replay is not None and replay.asked == names and type(inputs) is dict:
+                if (frames := replay.frames) is not None and out is None:
+                    results = replay.repeat(frames, inputs, control)
+                else:
+                    results = replay.resize(inputs, out, control)
+                if results is not None:
+                    return results
+            return dispatcher.serve(dispatcher.accept(inputs, names, out), control)
         except BaseException as error:
-            engine = plan = None
-            let_go(error)
+            dispatcher = replay = frames = control = None  # type: ignore[assignment]
+            clear_our_frames(error)
             raise
 
     async def run_async(
@@ -142,12 +149,12 @@ class InferenceSession(SessionUser[Engine]):
         timeout: float | None = None,
     ) -> RunResults:
         """`run`, without blocking the event loop. Cancelling the task stops the engine."""
-        import managed_ort.execution.asynchronous as asynchronous  # asyncio is slow to import
+        import managed_ort.serving.asynchronous as asynchronous  # asyncio is slow to import
 
         try:
             return await asynchronous.run(self._use(), inputs, output_names, out, options, timeout)
         except BaseException as error:
-            let_go(error)
+            clear_our_frames(error)
             raise
 
     def prepare(
@@ -165,7 +172,7 @@ class InferenceSession(SessionUser[Engine]):
         try:
             return PreparedRun._prepare(self._use(), inputs, output_names, carry)
         except BaseException as error:
-            let_go(error)
+            clear_our_frames(error)
             raise
 
     def create_io_binding(self) -> IoBinding:
@@ -212,7 +219,7 @@ class InferenceSession(SessionUser[Engine]):
         self._held = None  # still open, and loaded again on first use
         self._reopening = threading.Lock()
 
-    def _use(self) -> Engine:
+    def _use(self) -> Dispatcher:
         if self._held is None:
             with self._reopening:
                 reopened = self._held is None and self._reopen()
@@ -220,7 +227,7 @@ class InferenceSession(SessionUser[Engine]):
                     self._held = reopened
         return self._held or super()._use()
 
-    def _reopen(self) -> Engine:
+    def _reopen(self) -> Dispatcher:
         if self._path is None:
             raise ForkError(
                 "this session was opened from bytes before a fork. Open it from a path, which a "
@@ -232,4 +239,4 @@ class InferenceSession(SessionUser[Engine]):
             raise ForkError(f"{source} has changed since the parent opened it; open it again")
         loaded = loader.load(source, options)
         self._providers = loaded.providers  # a device of the parent's may have been skipped
-        return Engine(loaded)
+        return Dispatcher(loaded)

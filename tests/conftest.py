@@ -3,6 +3,8 @@ import gc
 import pytest
 
 from managed_ort import InferenceSession, SessionOptions, live_handles
+from tests.engine_calls import recording
+from tests.support import has_gil
 
 
 def pytest_addoption(parser):
@@ -41,3 +43,23 @@ def open_model(no_leak):
     yield opener
     for session in sessions:
         session.close()
+
+
+@pytest.fixture
+def engine_calls():
+    with recording() as calls:
+        yield calls
+
+
+@pytest.fixture
+def brief_runs(monkeypatch):
+    """Every run counts as brief, so that its path does not depend on how busy the machine is."""
+    monkeypatch.setattr("managed_ort.execution.control.perf_counter_ns", lambda: 0)
+
+
+@pytest.fixture
+def shortcut(brief_runs, monkeypatch):
+    """For a test of the shortcut itself, even when the rest of the suite runs without it."""
+    if not has_gil():
+        pytest.skip("needs the GIL, without which results get no reused tensors")
+    monkeypatch.delenv("MANAGED_ORT_NO_SHORTCUT", raising=False)

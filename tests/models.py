@@ -35,6 +35,12 @@ def build(*arguments, **keywords):
     return proto(*arguments, **keywords).SerializeToString()
 
 
+def parse(graph, opset=21):
+    """A model from a graph in ONNX's text syntax, without its name."""
+    header = f'<ir_version: 10, opset_import: ["" : {opset}]> test '
+    return onnx.parser.parse_model(header + graph).SerializeToString()
+
+
 def unary(operator, element=FLOAT, shape=("n",), out_shape=None):
     return build(
         [node(operator, ["x"], ["y"])],

@@ -1,7 +1,6 @@
 """Public models, fetched once into the user's cache, and realistic inputs for them."""
 
 import contextlib
-import functools
 import subprocess
 import sys
 import tempfile
@@ -41,26 +40,42 @@ def piper():
     return from_hub("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
 
 
-@functools.cache
+def cached(name, make):
+    """A file in the user's cache. `make(folder)` writes it there, and returns its path."""
+    file = Path.home() / ".cache" / "managed-ort-tests" / name
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=file.parent) as folder:
+            make(Path(folder)).replace(file)
+    return file
+
+
 def silero():
     """From the silero-vad wheel, without its dependencies, which include PyTorch."""
-    model = Path.home() / ".cache" / "managed-ort-tests" / "silero_vad.onnx"
-    if not model.exists():
-        model.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=model.parent) as folder, downloading("silero-vad"):
-            install = [
-                sys.executable,
-                "-m",
-                "pip",
-                "install",
-                "-q",
-                "--no-deps",
-                "--target",
-                folder,
-            ]
+
+    def unpack(folder):
+        install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder]
+        with downloading("silero-vad"):
             subprocess.run([*install, "silero-vad"], check=True, timeout=300)
-            Path(folder, "silero_vad", "data", model.name).replace(model)
-    return model
+        return folder / "silero_vad" / "data" / "silero_vad.onnx"
+
+    return cached("silero_vad.onnx", unpack)
+
+
+def smollm2(file):
+    return from_hub("HuggingFaceTB/SmolLM2-135M-Instruct", file)
+
+
+def decoder():
+    """SmolLM2, with 135 million parameters and 60 cache tensors."""
+
+    def build(folder):
+        from docs.examples.make_decoder import convert
+
+        convert(smollm2("config.json"), smollm2("model.safetensors"), folder / "decoder.onnx")
+        return folder / "decoder.onnx"
+
+    return cached("smollm2-135m.onnx", build)
 
 
 def minilm_feed(tokens=16, batch=1):

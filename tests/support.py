@@ -19,7 +19,7 @@ import pytest
 from managed_ort import live_handles
 
 ROOT = Path(__file__).parent.parent
-WARM = 6  # runs after which a call is on its plan, and on the quick path if it has one
+WARM = 6  # runs after which a call is on the shortcut, if it has one
 SEEDED = {"derandomize": True, "deadline": None, "database": None}  # for hypothesis.settings
 
 
@@ -79,6 +79,15 @@ def nothing_left():
     before = live_handles()
     yield
     assert live_handles() == before
+
+
+def has_gil():
+    return getattr(sys, "_is_gil_enabled", lambda: True)()
+
+
+def warm_up(session, feed):
+    for _ in range(WARM):
+        session.run(feed)
 
 
 def official(model, **settings):

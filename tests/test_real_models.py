@@ -52,3 +52,24 @@ def test_silero_streams_with_carried_state(open_model):
             step.run()
             speech, feed["state"] = theirs.run(None, feed | {"input": chunk})
             np.testing.assert_allclose(step.outputs["output"], speech, atol=1e-6)
+
+
+def test_a_real_decoder_with_a_growing_cache_and_one_in_place(open_model):
+    from tokenizers import Tokenizer
+
+    from docs.examples.generate import generate
+
+    tokenizer = Tokenizer.from_file(str(real_models.smollm2("tokenizer.json"))).compile()
+    ours, theirs = open_model(real_models.decoder()), official(real_models.decoder())
+    prompt = tokenizer.encode("The capital of France is").ids
+    names = [name for name in ours.input_names if name.startswith("past")]
+    tokens, new, caches = [], prompt, [np.zeros((1, 3, 0, 64), np.float32)] * len(names)
+    for length in range(len(prompt), len(prompt) + 6):
+        feed = {"input_ids": np.array([new]), "attention_mask": np.ones((1, length), np.int64)}
+        feed |= zip(names, caches, strict=True)
+        logits, *caches = [output.numpy() for output in ours.run(feed)]
+        for got, wanted in zip([logits, *caches], theirs.run(None, feed), strict=True):
+            np.testing.assert_array_equal(got, wanted, strict=True)
+        tokens += (new := [int(logits.argmax())])
+    assert list(generate(ours, prompt, capacity=len(prompt) + 5)) == tokens
+    assert tokenizer.decode(tokens).startswith(" Paris")

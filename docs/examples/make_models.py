@@ -1,6 +1,7 @@
-"""Write the two small models that the manual uses. Needs `pip install onnx`."""
+"""Write the three small models that the manual uses. Needs `pip install onnx`."""
 
 import onnx
+from make_decoder import toy_decoder
 
 MODELS = {
     "model.onnx": """
@@ -13,3 +14,4 @@ MODELS = {
 
 for name, graph in MODELS.items():
     onnx.save(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]>{graph}'), name)
+onnx.save(toy_decoder(), "decoder.onnx")

@@ -70,6 +70,7 @@ CreateAllocator = Function(131, (PTR, PTR), ALLOCATOR)
 AllocatorAlloc = Function(75, (PTR, SIZE), ADDRESS)
 AllocatorGetStats = Function(319, (PTR,), KEY_VALUE_PAIRS)
 CreateCpuMemoryInfo = Function(69, (INT, INT), ADDRESS)
+GetKeyValue = Function(297, (PTR, TEXT), STATIC_TEXT)
 GetKeyValuePairs = Function(298, (PTR,), Out[tuple[int, int, int]](PTR, PTR, SIZE, returns=None))
 
 # Environment

@@ -20,6 +20,7 @@ U32 = ctypes.c_uint32
 SIZE = ctypes.c_size_t
 BOOL = ctypes.c_bool
 CHARS = ctypes.c_char_p
+SIZES = [SIZE.from_param(size) for size in range(65)]  # small ones, as ready arguments
 STATUS = object()  # the function returns an OrtStatus*
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from managed_ort._untyped import Array, DType
+from managed_ort._untyped import Array, CData, DType
 
 Shape = tuple[int, ...]
 # For a C function that only checks a buffer's size, when the buffer is known to fit.
@@ -44,17 +44,26 @@ def address_of(array: Array) -> int:
     return pointer_at(id(array) + DATA_OFFSET).value or 0
 
 
-def view(
-    address: int | None, shape: Sequence[int], dtype: DType, keeps: object, writable: bool = True
-) -> Array:
+def block(address: int | None, keeps: object) -> Block:
+    buffer = Block.from_address(address or NOWHERE)
+    buffer.keeps = keeps
+    return buffer
+
+
+def view(address: int | None, shape: Sequence[int], dtype: DType, keeps: object) -> Array:
     """View native memory. The array, and every array made from it, keeps `keeps` alive."""
-    block = Block.from_address(address or NOWHERE)
-    block.keeps = keeps
-    if writable:
-        return np.ndarray(shape, dtype, block)  # type: ignore[arg-type]
-    # An array that was only flagged as read-only could be flagged as writable again.
-    size = int(np.prod(shape))
-    return np.frombuffer(memoryview(block).toreadonly(), dtype, size).reshape(shape)
+    return np.ndarray(shape, dtype, block(address, keeps))  # type: ignore[arg-type]
+
+
+def characters(array: Array) -> CData:
+    """An array's memory, which assigning bytes to `.raw` overwrites. The caller keeps the array."""
+    return (ctypes.c_char * array.nbytes).from_address(address_of(array))
+
+
+def read_only(array: Array) -> Array:
+    """A view that, unlike one that is only flagged as read-only, cannot be made writable again."""
+    data = array.reshape(-1).view(np.uint8).data.toreadonly()
+    return np.frombuffer(data, array.dtype).reshape(array.shape)
 
 
 def discard_pages(address: int, size: int) -> None:

@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from managed_ort._native import api, library
 from managed_ort._native.functions import CHARS, I64, PTR, U32, check, decode
@@ -34,9 +34,16 @@ def read_texts(address: int, count: int) -> list[str]:
     return [decode(ctypes.string_at(text)) for text in read_pointers(address, count)]
 
 
-def read_key_values(key_value_pairs: int | Handle) -> dict[str, str]:
+def read_key_values(key_value_pairs: int) -> dict[str, str]:
     keys, values, count = api.GetKeyValuePairs(key_value_pairs)
     return dict(zip(read_texts(keys, count), read_texts(values, count), strict=True))
+
+
+def allocator_statistics(arena: Handle, keys: Iterable[bytes]) -> list[int]:
+    """Some of an allocator's counters. One that it does not have is 0."""
+    found = api.KEY_VALUE_PAIRS.owning()
+    check(api.AllocatorGetStats.bare(arena, ctypes.byref(found)))
+    return [int(api.GetKeyValue.bare(found, key) or 0) for key in keys]
 
 
 def take_pointers(address: int, count: int) -> list[int]:

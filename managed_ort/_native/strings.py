@@ -6,7 +6,7 @@ from ctypes import byref
 import numpy as np
 
 from managed_ort._native import api
-from managed_ort._native.functions import CHARS, SIZE, error_of
+from managed_ort._native.functions import CHARS, SIZE, SIZES, error_of
 from managed_ort._native.handles import Handle
 from managed_ort._native.memory import ANY_SIZE, address_of, pointer_to
 
@@ -23,6 +23,21 @@ def fill(tensor: Handle, strings: list[bytes]) -> None:
         if 0 in string:  # where FillStringTensor stopped
             buffer = api.GetResizedStringTensorElementBuffer(tensor, index, len(string))
             ctypes.memmove(buffer, string, len(string))
+
+
+def fill_short(tensor: Handle, texts: list[str], most_bytes: int) -> bool:
+    """The cheapest `fill`, for a few strings. False if they are long, or one has a NUL."""
+    count = len(texts)
+    pointers = (CHARS * count)()
+    while count:
+        count -= 1
+        pointers[count] = string = str.encode(texts[count])
+        most_bytes -= len(string)
+        if most_bytes < 0 or 0 in string:
+            return False
+    if status := api.FillStringTensor.bare(tensor, pointers, SIZES[len(texts)]):
+        raise error_of(status)
+    return True
 
 
 def fill_joined(tensor: Handle, joined: bytes, count: int) -> bool:
@@ -43,7 +58,8 @@ def read(tensor: Handle, count: int) -> tuple[bytes, "memoryview[int]"]:
     status = api.GetStringTensorDataLength.bare(tensor, byref(size))
     # C may fill a `bytes` that nothing else has seen yet, which is the cheapest buffer to make.
     characters, starts = bytes(size.value), bytes(count * _OFFSET_BYTES)
+    length = SIZES[count] if count < len(SIZES) else SIZE(count)
     read_into = api.GetStringTensorContent.bare
-    if status := status or read_into(tensor, characters, ANY_SIZE, starts, SIZE(count)):
+    if status := status or read_into(tensor, characters, ANY_SIZE, starts, length):
         raise error_of(status)
     return characters, memoryview(starts).cast("q")

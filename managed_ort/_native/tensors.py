@@ -4,13 +4,14 @@ import contextlib
 import ctypes
 import functools
 import struct
+from collections.abc import Callable
 from ctypes import byref
 from weakref import ref
 
 from numpy import ndarray
 
 from managed_ort._native import api
-from managed_ort._native.functions import I64, INT, PTR, SIZE, check, error_of
+from managed_ort._native.functions import I64, INT, PTR, SIZE, SIZES, check, error_of
 from managed_ort._native.handles import Handle, Kind
 from managed_ort._native.memory import (
     ANY_SIZE,
@@ -26,7 +27,6 @@ from managed_ort._untyped import Array, DType
 from managed_ort.errors import InvalidTypeError, OnnxRuntimeError
 
 _RENUMBERED = (24, 25, 26)
-_RANKS = [SIZE.from_param(rank) for rank in range(65)]  # as ready arguments; numpy has no more
 _block_at = Block.from_address
 
 
@@ -42,44 +42,58 @@ def allocate_into(receiver: object, shape: Shape, code: int, device: int | None 
     if device:  # which may wait
         create, source = api.CreateTensorAsOrtValue.look_up(blocks=True), PTR(device)
     dimensions = struct.pack(f"{len(shape)}q", *shape)
-    check(create(source, dimensions, _RANKS[len(shape)], creation_code(code), receiver))
+    check(create(source, dimensions, SIZES[len(shape)], type_argument(code), receiver))
 
 
 @functools.cache
-def creation_code(code: int) -> int:
+def type_argument(code: int) -> object:
     """The number that creates a type. Some releases take the file format's for the last three."""
     if code not in _RENUMBERED:
-        return int(code)
+        return INT.from_param(int(code))
     for candidate in _RENUMBERED:
         scalar = api.VALUE.new()
         with contextlib.suppress(OnnxRuntimeError):
             api.CreateTensorAsOrtValue(allocator(), None, 0, candidate, byref(scalar))
             if read(scalar)[0] == code:
-                return candidate
+                return INT.from_param(candidate)
     del scalar
     raise InvalidTypeError(f"this release of ONNX Runtime has no tensors of {code}")
 
 
-def wrap_into(receiver: object, array: Array, code: int) -> None:
-    """Make a tensor over a contiguous array's memory. The caller keeps the array alive."""
-    header = id(array)
-    if status := api.CreateTensorWithDataAsOrtValue.bare(
-        host_memory(),
-        pointer_at(header + DATA_OFFSET),
-        ANY_SIZE,
-        pointer_at(header + DIMENSIONS_OFFSET),
-        _RANKS[array.ndim],
-        creation_code(code),
-        receiver,
-    ):
-        raise error_of(status)
+@functools.cache
+def wrapper(code: int) -> Callable[[Array, object], None]:
+    """A function that makes a tensor over a contiguous array, which its caller keeps alive."""
+    create, host = api.CreateTensorWithDataAsOrtValue.bare, host_memory()
+    element_type = type_argument(code)
+
+    def wrap_into(array: Array, receiver: object) -> None:
+        header = id(array)
+        data, dimensions = pointer_at(header + DATA_OFFSET), pointer_at(header + DIMENSIONS_OFFSET)
+        rank = SIZES[array.ndim]
+        if status := create(host, data, ANY_SIZE, dimensions, rank, element_type, receiver):
+            raise error_of(status)
+
+    return wrap_into
 
 
 def wrap(array: Array, code: int, kind: Kind = api.VALUE) -> Handle:
     """A tensor over a contiguous array's memory, which it keeps alive."""
     tensor = kind.new(array)
-    wrap_into(byref(tensor), array, code)
+    wrapper(code)(array, byref(tensor))
     return tensor
+
+
+def share(array: Array, code: int) -> Array:
+    """A view of a contiguous array, which keeps a tensor over the same memory.
+
+    This is `memory.view` of `wrap`, written out as in `Reader.take_view`.
+    """
+    buffer = _block_at(pointer_at(id(array) + DATA_OFFSET).value or NOWHERE)
+    buffer.keeps = tensor = api.VALUE.owning()
+    tensor.keeps = array
+    wrapper(code)(array, byref(tensor))
+    api.VALUE.live.add(tensor)
+    return ndarray(array.shape, array.dtype, buffer)  # type: ignore[arg-type]
 
 
 class Reader:

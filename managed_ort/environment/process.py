@@ -11,6 +11,7 @@ from typing import Protocol
 from managed_ort._native import handles
 from managed_ort._native.logs import records
 from managed_ort.environment import logs
+from managed_ort.environment.os_threads import get_ident, get_native_id
 from managed_ort.errors import ForkError
 
 
@@ -18,10 +19,12 @@ class Stoppable(Protocol):
     def stop(self, reason: type[BaseException]) -> None: ...
 
 
-# The threads that are inside the runtime without the GIL, each with the switch that stops its
+# The threads that are inside the runtime without the GIL, each with the control that stops its
 # run, or with None for work that cannot be stopped.
 in_flight: dict[int, Stoppable | None] = {}
-main_thread = threading.main_thread().ident
+# gevent replaces the `ident` of the main thread, but not its `native_id`.
+_main = threading.main_thread()
+main_thread = get_ident() if _main.native_id == get_native_id() else _main.ident
 exiting = False
 _accelerator_process: int | None = None
 _fork_gate = threading.RLock()
@@ -30,7 +33,7 @@ _fork_gate = threading.RLock()
 @contextlib.contextmanager
 def native_work() -> Iterator[None]:
     """Around loading and other slow calls: a fork or exit waits, and the log is delivered."""
-    thread = threading.get_ident()
+    thread = get_ident()
     outermost = thread not in in_flight
     try:
         if outermost:
@@ -65,7 +68,7 @@ def after_fork(callback: Callable[[], object]) -> None:
 
 
 def _others() -> list[Stoppable | None]:
-    return [work for thread, work in in_flight.copy().items() if thread != threading.get_ident()]
+    return [work for thread, work in in_flight.copy().items() if thread != get_ident()]
 
 
 def _wait_for_loads() -> None:
@@ -77,7 +80,7 @@ def _wait_for_loads() -> None:
 
 def _reset_in_child() -> None:
     global main_thread, _fork_gate
-    main_thread, _fork_gate = threading.get_ident(), threading.RLock()
+    main_thread, _fork_gate = get_ident(), threading.RLock()
     handles.disown_all()
     in_flight.clear()
     records.clear()

@@ -1,92 +1,73 @@
-"""IoBinding: inputs and outputs that stay bound from run to run, on any device."""
-
-from typing import NamedTuple
+"""A request that lasts. `IoBinding`, `PreparedRun` and the replay stand on it."""
 
 from managed_ort._native import api
-from managed_ort._untyped import UserData
-from managed_ort.environment import process
-from managed_ort.environment.devices import Device
-from managed_ort.errors import InvalidArgumentError, let_go
-from managed_ort.execution import naming
-from managed_ort.execution.dependents import SessionUser
-from managed_ort.execution.engine import Engine
-from managed_ort.options.run import RunOptions
-from managed_ort.values import device_memory
-from managed_ort.values.base import held_by
-from managed_ort.values.device_memory import DeviceLike
-from managed_ort.values.payload import device_of
-from managed_ort.values.results import RunResults
+from managed_ort._native.call import Call
+from managed_ort.execution.request import BRIEF_NANOSECONDS, UNKNOWN, Request
+from managed_ort.execution.signature import Signature
+from managed_ort.execution.targets import Targets
+from managed_ort.values.payload import Present, handle_of
 
 
-class _Bound(NamedTuple):
-    engine: Engine
-    inputs: dict[str, UserData]
-    outputs: dict[str, naming.Target | None]
+class Binding(Request):
+    """Keeps its native call, with every slot filled, from run to run. One thread at a time."""
 
+    __slots__ = ("_call", "_copied", "_output_handles")
+    targets: Targets
 
-class IoBinding(SessionUser[_Bound]):
-    """Values bound by name, so that tensors can stay in device memory between runs.
+    def __init__(self, signature: Signature, inputs: list[Present], targets: Targets) -> None:
+        super().__init__(signature, inputs, targets)
+        # The caller may change what a bound input holds, with nothing to tell us.
+        self.fixed_cost = self.fixed_cost and not signature.steering
+        self._output_handles = {
+            slot: handle_of(buffer, api.PLAN_VALUE) for slot, buffer in targets.buffers.items()
+        }
+        self.filled = [buffer for _, buffer in sorted(targets.buffers.items())]
+        self._call: Call | None = None  # None before the first run, and after a failed one
+        self._copied: set[int] = set()  # the inputs that an output would overwrite
 
-    It comes from `InferenceSession.create_io_binding`. It keeps the native session and whatever
-    is bound alive, even if their owners are closed. Binding a name again replaces its value.
-    """
+    def rebind(self, slot: int, value: Present) -> None:
+        """Replace one input."""
+        call = self._take_call()
+        if value.shape != self.inputs[slot].shape:
+            self.fastest = UNKNOWN
+        self.inputs[slot] = value
+        if call:
+            self._lend_input(call, slot)
+            self.unload(call)
 
-    @classmethod
-    def _create(cls, engine: Engine) -> "IoBinding":
-        return object.__new__(cls)._hold(_Bound(engine, {}, {}))
+    def load(self) -> Call:
+        call = self._take_call()
+        if call and not self._copied:
+            return call
+        stale = list(self._copied) if call else range(len(self.inputs))
+        call = call or self._new_call()
+        for slot in stale:
+            self._lend_input(call, slot)
+        return call
 
-    def bind_input(self, name: str, value: object) -> None:
-        """Bind anything that `run` accepts. Each run reads what the value holds at that time."""
-        naming.convert_input(value, naming.input_node(self._use().engine.model.description, name))
-        self._use().inputs[name] = held_by(value)
+    def unload(self, call: Call) -> None:
+        self._call = call
+        if self.fastest < BRIEF_NANOSECONDS and self._fills_every_output() and not self._copied:
+            self.ready = call.brief
 
-    def bind_output(self, name: str, value: object = None, *, device: DeviceLike = None) -> None:
-        """Bind an array or `OrtValue` that each run fills, or a device for a new value each run.
+    def _take_call(self) -> Call | None:
+        """It is put back only by what ends well, so a call that was cut short is never reused."""
+        call, self._call, self.ready = self._call, None, None
+        return call
 
-        With neither, each run gives a new value in host memory.
-        """
-        if value is not None and device is not None:
-            raise InvalidArgumentError("give a value or a device, not both")
-        (node,) = naming.output_nodes(self._use().engine.model.description, [name])
-        target = device_memory.place_named(device) if value is None else value
-        self._use().outputs[name] = None if target is None else naming.convert_target(target, node)
+    def _new_call(self) -> Call:
+        # Outputs that the engine allocates on the host are cheaper to get from a plain call.
+        on_cpu = self._fills_every_output() and self.signature.model.is_cpu_only
+        places = self.targets.places
+        call = self.signature.new_call(places if places or on_cpu else None)
+        for slot, handle in self._output_handles.items():
+            call.lend(slot, handle)
+        return call
 
-    def clear_inputs(self) -> None:
-        """Unbind every input."""
-        self._use().inputs.clear()
+    def _fills_every_output(self) -> bool:
+        return len(self._output_handles) == len(self.signature.outputs)
 
-    def clear_outputs(self) -> None:
-        """Unbind every output."""
-        self._use().outputs.clear()
-
-    def run(self, *, options: RunOptions | None = None, timeout: float | None = None) -> RunResults:
-        """Run, and return the bound outputs in the order of binding; all, if none is bound."""
-        try:
-            return _run(self._use(), options, timeout)
-        except BaseException as error:
-            let_go(error)
-            raise
-
-    def synchronize(self) -> None:
-        """Wait for the devices that hold bound values, as after writing to one from outside."""
-        engine, inputs, outputs = self._use()
-        model = engine.model
-        with process.native_work():
-            native = api.CreateIoBinding(model.session, keeps=model.session)
-            for name, value in inputs.copy().items():
-                if (place := device_of(value)) and model.reaches(place):
-                    api.BindInput(native, name, value.handle)
-            for name, target in outputs.copy().items():
-                place = target if isinstance(target, Device) else device_of(target)
-                if place and model.reaches(place):
-                    api.BindOutputToDevice(native, name, device_memory.memory_info(place))
-            api.SynchronizeBoundInputs(native)
-            api.SynchronizeBoundOutputs(native)
-
-
-def _run(bound: _Bound, options: RunOptions | None, timeout: float | None) -> RunResults:
-    outputs = bound.outputs.copy()
-    targets = {name: target for name, target in outputs.items() if target is not None}
-    return bound.engine.run(
-        bound.inputs.copy(), list(outputs) or None, targets or None, options, timeout
-    )
+    def _lend_input(self, call: Call, slot: int) -> None:
+        value = self.targets.protect(slot, self.inputs[slot])
+        (self._copied.discard if value is self.inputs[slot] else self._copied.add)(slot)
+        call.lend(slot, handle_of(value, api.PLAN_VALUE))

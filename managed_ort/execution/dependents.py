@@ -1,25 +1,22 @@
 """Owners that use a native session, whose threads a forked child does not have."""
 
-import weakref
 from typing import Self, TypeVar
 
 from managed_ort._untyped import UserData
+from managed_ort._weak import WeakBag
 from managed_ort.environment import process
-from managed_ort.errors import ForkError, InvalidTypeError
+from managed_ort.errors import ForkError
 from managed_ort.values.owner import Ended, Owner
 
 T = TypeVar("T")
 _INHERITED = Ended(
     "was made before a fork; make another from the session in this process", ForkError
 )
-_open: "weakref.WeakSet[SessionUser[UserData]]" = weakref.WeakSet()
+_open: "WeakBag[SessionUser[UserData]]" = WeakBag()
 
 
 class SessionUser(Owner[T]):
     """An owner that keeps a native session alive, in the process that made it."""
-
-    def __init__(self, *_: object) -> None:
-        raise InvalidTypeError("get one from a session, with prepare() or create_io_binding()")
 
     def _hold(self, held: T) -> Self:
         self._held = held
@@ -31,7 +28,7 @@ class SessionUser(Owner[T]):
 
 
 def _after_fork() -> None:
-    for user in list(_open):
+    for user in _open.members():
         if not user.closed:
             user._forked()
 

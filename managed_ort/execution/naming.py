@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
-from managed_ort._untyped import Array, UserData
+from managed_ort._untyped import UserData
 from managed_ort.environment.devices import Device
 from managed_ort.errors import (
     InvalidArgumentError,
@@ -17,10 +17,9 @@ from managed_ort.metadata.model import Description
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
 from managed_ort.values import conversion, device_memory
 from managed_ort.values.named import DisposableNamedOnnxValue, NamedOnnxValue
-from managed_ort.values.payload import NativeTensor, Payload
+from managed_ort.values.payload import Payload, Tensor
 
 T = TypeVar("T")
-Target = Array | NativeTensor | Device  # a buffer to fill, or a device to leave the output on
 Inputs = Mapping[str, UserData] | Iterable[NamedOnnxValue | DisposableNamedOnnxValue]
 Names = tuple[str, ...] | None
 OutputNames = str | Iterable[str] | None
@@ -37,6 +36,8 @@ def feed_of(inputs: object) -> dict[str, UserData]:
                 "inputs come first, as a mapping by name or as named values, as in "
                 f"run({{'x': array}}, ['y']); got a {type(inputs).__name__}"
             )
+        if not isinstance(item.name, str):
+            raise InvalidTypeError(f"an input's name is a str, not {item.name!r:.60}")
         if item.name in feed:
             raise InvalidArgumentError(f"input {item.name!r} is given twice")
         feed[item.name] = item.value if isinstance(item, NamedOnnxValue) else item
@@ -59,7 +60,7 @@ def names_of(output_names: UserData) -> Names:
 
 
 def input_node(model: Description, name: str) -> NodeMetadata:
-    if node := model.inputs.get(name) or model.initializers.get(name):
+    if isinstance(name, str) and (node := model.inputs.get(name) or model.initializers.get(name)):
         return node
     raise InvalidArgumentError(unknown_name("input", name, [*model.inputs, *model.initializers]))
 
@@ -79,41 +80,41 @@ def input_nodes(model: Description, names: Sequence[str]) -> list[NodeMetadata]:
 def output_nodes(model: Description, names: Sequence[str] | None) -> list[NodeMetadata]:
     nodes: dict[str, NodeMetadata] = {}
     for name in model.outputs if names is None else names:
-        if name not in model.outputs:
+        if not isinstance(name, str) or name not in model.outputs:
             raise InvalidArgumentError(unknown_name("output", name, model.outputs))
         if name in nodes:
             raise InvalidArgumentError(f"output {name!r} is asked for twice")
         nodes[name] = model.outputs[name]
-        _naming("output", nodes[name], conversion.require_supported)
+        _naming("output", nodes[name], None, lambda _, node: conversion.require_supported(node))
     if not nodes:
         raise InvalidArgumentError("no output is asked for; leave output_names out to get them all")
     return list(nodes.values())
 
 
 def convert_input(data: object, node: NodeMetadata) -> Payload:
-    return _naming("input", node, conversion.convert, data)
+    return _naming("input", node, data, conversion.convert)
 
 
-def convert_target(data: object, node: NodeMetadata) -> Target:
-    return _naming("output", node, _to_target, data)
+def convert_target(data: object, node: NodeMetadata) -> Tensor:
+    return _naming("output", node, data, conversion.to_target)
 
 
-def _to_target(data: object, node: NodeMetadata) -> Target:
-    if not isinstance(data, Device):
-        return conversion.to_target(data, node)
-    if node.value_type is not OnnxValueType.TENSOR or not (
-        node.element_type and node.element_type.bits
-    ):
-        raise InvalidTypeError(f"only numeric tensors can stay on a device, not {node.type_name}")
-    if device_memory.place_named(data) is None:
-        raise InvalidArgumentError("the host is where outputs go anyway; give a buffer or nothing")
-    return data
+def place_for(device: device_memory.DeviceLike, node: NodeMetadata) -> Device | None:
+    place = device_memory.place_named(device)
+    numeric = (
+        node.value_type is OnnxValueType.TENSOR and node.element_type and node.element_type.bits
+    )
+    if place and not numeric:
+        raise InvalidTypeError(f"only numeric tensors can stay on a device, not output {node}")
+    return place
 
 
-def _naming(kind: str, node: NodeMetadata, action: Callable[..., T], *arguments: object) -> T:  # type: ignore[explicit-any]
-    """Call `action(*arguments, node)`, and put the node's name in what it raises."""
+def _naming(
+    kind: str, node: NodeMetadata, data: object, action: Callable[[object, NodeMetadata], T]
+) -> T:
+    """Call `action`, and put the node's name in what it raises."""
     try:
-        return action(*arguments, node)
+        return action(data, node)
     except OnnxRuntimeError as error:
         error._about(f"{kind} {node.name!r}")
         raise

@@ -2,27 +2,30 @@
 
 import itertools
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
+from managed_ort._native import api
 from managed_ort._untyped import Array, UserData
 from managed_ort.errors import (
     InvalidArgumentError,
     InvalidTypeError,
     OnnxRuntimeError,
-    RunCancelledError,
-    RunTimeoutError,
-    let_go,
+    clear_our_frames,
     unknown_name,
 )
 from managed_ort.execution import naming
+from managed_ort.execution.binding import Binding
 from managed_ort.execution.dependents import SessionUser
-from managed_ort.execution.engine import Engine, Job
-from managed_ort.execution.fixed_call import FixedCall
-from managed_ort.execution.limits import Limits
+from managed_ort.execution.dispatcher import Dispatcher
+from managed_ort.execution.request import Request
+from managed_ort.execution.runner import execute
+from managed_ort.execution.targets import Targets
 from managed_ort.metadata.node import NodeMetadata
 from managed_ort.options.run import RunOptions
+from managed_ort.values import device_memory
 from managed_ort.values.payload import Payload, summary
 
 _WHOLE = itertools.repeat(...)
@@ -31,10 +34,10 @@ _WHOLE = itertools.repeat(...)
 class Buffers(Mapping[str, Array]):
     """Views of fixed buffers by name. Assigning to a name copies the data into its buffer."""
 
-    def __init__(self, kind: str, nodes: list[NodeMetadata], arrays: list[Array]) -> None:
+    def __init__(self, kind: str, nodes: list[NodeMetadata], arrays: dict[str, Array]) -> None:
         self._kind = kind
         self._nodes = {node.name: node for node in nodes}
-        self._arrays = dict(zip(self._nodes, arrays, strict=True))
+        self._arrays = arrays
 
     def __getitem__(self, name: str) -> Array:
         try:
@@ -59,113 +62,126 @@ class Buffers(Mapping[str, Array]):
         return len(self._arrays)
 
 
-class _Step(FixedCall):
-    def __init__(self, engine: Engine, job: Job, carry: Mapping[str, str]) -> None:
-        (route, payloads, _), self.engine = job, engine
-        self.initial = _copies("input", route.inputs, payloads)
-        self.inputs = [array.copy() for array in self.initial]
+class _FixedOutputs(Targets):
+    MISFIT = (
+        "output {name} was prepared as {given}, but these inputs make it {made}. "
+        "Use session.run for an output whose shape changes."
+    )
+
+
+class _Step:
+    def __init__(self, dispatcher: Dispatcher, trial: Request, carry: Mapping[str, str]) -> None:
+        self.dispatcher, signature = dispatcher, trial.signature
+        # A thread takes this by deleting its key, which a dict does under its own lock. Unlike
+        # a call to `acquire`, that leaves Ctrl-C no moment to strike before the `try`.
+        self.idle = {True: True}
+        self.initial = [array.copy() for array in _arrays("input", signature.inputs, trial.inputs)]
+        inputs = dict(zip(signature.slots, map(_buffer_like, self.initial), strict=True))
         # A trial finds the outputs' shapes. It carries nothing over, so the state stays put.
-        outputs = _copies("output", route.outputs, route.run(payloads, None)[0])
-        self.input_buffers = Buffers("input", route.inputs, self.inputs)
-        self.output_buffers = Buffers("output", route.outputs, outputs)
-        if len(set(carry.values())) < len(carry):
-            raise InvalidArgumentError("carry: two outputs are fed to the same input")
-        pairs = [self._carried(output, name) for output, name in carry.items()]
-        self.carry_to, self.carry_from = [to for to, _ in pairs], [source for _, source in pairs]
-        super().__init__(route, self.inputs, outputs)
-        self.targets = dict(enumerate(outputs))
-        self.in_place = all(route.can_fill(*target) for target in self.targets.items())
-
-    def _carried(self, output: str, name: str) -> tuple[Array, Array]:
-        try:
-            to, source = self.input_buffers[name], self.output_buffers[output]
-        except KeyError as error:
-            raise InvalidArgumentError(f"carry maps outputs to inputs: {error.args[0]}") from None
-        if summary(to) != summary(source):
-            raise InvalidArgumentError(
-                f"carry: output {output!r} is {summary(source)}, "
-                f"but input {name!r} is {summary(to)}"
-            )
-        return to, source
-
-    def _check_shapes(self, limits: Limits | None) -> None:
-        """After a failed run, say so if the cause was an output that changed its shape."""
-        outputs, _ = self.route.run(list(self.inputs), limits)
-        for (name, buffer), output in zip(self.output_buffers.items(), outputs, strict=True):
-            if output is None or output.shape != buffer.shape:
-                raise InvalidArgumentError(
-                    f"output {name!r} was prepared as {summary(buffer)}, but these inputs make it "
-                    f"{summary(output)}. Use session.run for an output whose shape changes."
-                ) from None
-
-    def run(self, limits: Limits | None) -> None:
-        try:
-            if self.in_place:
-                self.fire(limits)
-            else:
-                self.route.run(list(self.inputs), limits, self.targets)
-        except (RunCancelledError, RunTimeoutError):
-            raise
-        except OnnxRuntimeError:
-            self._check_shapes(limits)
-            raise
-        if self.carry_to:
-            # One C-level loop, so that Ctrl-C cannot leave the state half advanced.
-            any(map(operator.setitem, self.carry_to, _WHOLE, self.carry_from))  # type: ignore[arg-type]
+        made = _arrays("output", signature.outputs, execute(trial, None))
+        outputs = dict(zip(signature.positions, made, strict=True))
+        _check_carry(carry, inputs, outputs)
+        for name, array in outputs.items():
+            in_place = name in carry and signature.model.facts.in_place.get(carry[name]) == name
+            outputs[name] = inputs[carry[name]] if in_place else _buffer_like(array)
+        copied = [name for name, to in carry.items() if outputs[name] is not inputs[to]]
+        self.carry_from = [outputs[name] for name in copied]
+        self.carry_to = [inputs[carry[name]] for name in copied]
+        self.inputs = Buffers("input", signature.inputs, inputs)
+        self.outputs = Buffers("output", signature.outputs, outputs)
+        targets = _FixedOutputs(signature, dict(enumerate(outputs.values())))
+        self.binding = Binding(signature, list(inputs.values()), targets)
 
 
 class PreparedRun(SessionUser[_Step]):
     """Fixed input and output buffers, and the cheapest way to run a model over them.
 
     It comes from `InferenceSession.prepare`, and keeps the native session alive until it is
-    closed. Use it from one thread at a time.
+    closed. It refuses a second thread while one is running it.
     """
+
+    _COMES_FROM = "InferenceSession.prepare()"
 
     @classmethod
     def _prepare(
-        cls, engine: Engine, inputs: object, names: object, carry: object
+        cls, dispatcher: Dispatcher, inputs: object, names: object, carry: object
     ) -> "PreparedRun":
         if not isinstance(carry, Mapping | None):
             raise InvalidTypeError(f"carry: expected a mapping of output to input, got {carry!r}")
-        job = engine.accept(naming.feed_of(inputs), naming.names_of(names))
-        return object.__new__(cls)._hold(_Step(engine, job, carry or {}))
+        trial = dispatcher.accept(inputs, naming.names_of(names))
+        return object.__new__(cls)._hold(_Step(dispatcher, trial, carry or {}))
 
     @property
     def inputs(self) -> Buffers:
         """The input buffers. Write into them, or assign with `inputs[name] = data`."""
-        return self._use().input_buffers
+        return self._use().inputs
 
     @property
     def outputs(self) -> Mapping[str, Array]:
         """The output buffers, which each run overwrites."""
-        return self._use().output_buffers
+        return self._use().outputs
 
     def run(self, *, options: RunOptions | None = None, timeout: float | None = None) -> None:
         """Run once, then feed each carried output to its input. A failed run carries nothing."""
-        step = self._held or self._use()
+        step: _Step = self._held or self._use()
+        idle = step.idle
         try:
-            step.run(
-                None
-                if options is None and timeout is None
-                else step.engine.limits(options, timeout)
-            )
+            del idle[True]
+        except KeyError:
+            del step
+            raise _in_use() from None
+        try:
+            if options is None and timeout is None:
+                execute(step.binding, None)
+            else:
+                execute(step.binding, step.dispatcher.control(options, timeout))
+            if step.carry_to:
+                # One C-level loop, so that Ctrl-C cannot leave the state half advanced.
+                any(map(operator.setitem, step.carry_to, _WHOLE, step.carry_from))  # type: ignore[arg-type]
         except BaseException as error:
             del step
-            let_go(error)
+            clear_our_frames(error)
             raise
+        finally:
+            idle[True] = True
 
     def reset(self) -> None:
         """Put every input, carried state included, back to what `prepare` was given."""
-        step = self._use()
-        for buffer, initial in zip(step.inputs, step.initial, strict=True):
+        if not self._use().idle:
+            raise _in_use()
+        for buffer, initial in zip(self.inputs.values(), self._use().initial, strict=True):
             buffer[...] = initial
 
 
-def _copies(kind: str, nodes: list[NodeMetadata], payloads: list[Payload]) -> list[Array]:
+def _in_use() -> OnnxRuntimeError:
+    return OnnxRuntimeError("another thread is using this PreparedRun; prepare one for each thread")
+
+
+def _arrays(kind: str, nodes: list[NodeMetadata], payloads: Sequence[Payload]) -> list[Array]:
     for node, payload in zip(nodes, payloads, strict=True):
         if not isinstance(payload, np.ndarray):
             raise InvalidTypeError(
                 f"{kind} {node.name!r} is {summary(payload)}, which has no fixed numpy buffer. "
                 "Use session.run or an IoBinding for it."
             )
-    return [payload.copy() for payload in payloads if isinstance(payload, np.ndarray)]
+    return cast("list[Array]", payloads)
+
+
+def _buffer_like(array: Array) -> Array:
+    return cast("Array", device_memory.copy_to(array, None, api.PLAN_VALUE))
+
+
+def _check_carry(
+    carry: Mapping[str, str], inputs: dict[str, Array], outputs: dict[str, Array]
+) -> None:
+    for output, name in carry.items():
+        for kind, given, known in ("output", output, outputs), ("input", name, inputs):
+            if not isinstance(given, str) or given not in known:
+                cause = unknown_name(kind, given, known)
+                raise InvalidArgumentError(f"carry maps outputs to inputs: {cause}")
+        if (made := summary(outputs[output])) != (taken := summary(inputs[name])):
+            raise InvalidArgumentError(
+                f"carry: output {output!r} is {made}, but input {name!r} is {taken}"
+            )
+    if len(set(carry.values())) < len(carry):
+        raise InvalidArgumentError("carry: two outputs are fed to the same input")

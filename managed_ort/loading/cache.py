@@ -16,7 +16,7 @@ import numpy as np
 
 from managed_ort._native import api, library
 from managed_ort.environment.logs import LogLevel, logger
-from managed_ort.errors import OnnxRuntimeError, let_go
+from managed_ort.errors import OnnxRuntimeError, clear_our_frames
 from managed_ort.loading import cache_entry, fingerprints, providers
 from managed_ort.loading.files import data_files
 from managed_ort.loading.opening import Loaded, open_and_describe, open_saved
@@ -50,7 +50,7 @@ def load(source: Source, options: SessionOptions) -> Loaded:
         # A whole entry that the runtime cannot load stays, so that it is not built again and again.
         return _open(entry, manifest, options)
     except _FAILURES as error:
-        let_go(error)
+        clear_our_frames(error)
         reason = str(error)
     loaded = open_and_describe(source, options)  # which raises if the model itself is at fault
     logger.warning("could not cache %s: %s", str(source), reason)

@@ -5,7 +5,12 @@ from pathlib import Path
 import attrs
 
 from managed_ort.environment import fields
-from managed_ort.errors import InvalidArgumentError, InvalidModelError, OnnxRuntimeError, let_go
+from managed_ort.errors import (
+    InvalidArgumentError,
+    InvalidModelError,
+    OnnxRuntimeError,
+    clear_our_frames,
+)
 from managed_ort.loading import loader
 from managed_ort.loading.files import external_files
 from managed_ort.loading.opening import open_saved, open_session
@@ -41,7 +46,7 @@ def compile_model(
         try:
             _save(model, options, draft)
         except BaseException as error:
-            let_go(error)
+            clear_our_frames(error)
             raise
         draft.replace(target)
     return target

@@ -1,5 +1,6 @@
 """The whole way from a source to a session that is ready to run."""
 
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from managed_ort.environment import process
 from managed_ort.environment.devices import CPU_PROVIDER, Device
 from managed_ort.errors import InvalidArgumentError, InvalidModelError, listing
 from managed_ort.loading import shared_weights
+from managed_ort.loading.arena import Arena, OnDrop
 from managed_ort.loading.files import external_files, files_of
 from managed_ort.loading.opening import open_and_describe
 from managed_ort.loading.source import Source
@@ -17,6 +19,7 @@ from managed_ort.metadata.model import Description
 from managed_ort.model_file.facts import Facts
 from managed_ort.options.session import ExecutionMode, SessionOptions
 
+_NO_SHORTCUT_VARIABLE = "MANAGED_ORT_NO_SHORTCUT"
 _WORTH_TRIMMING = 1 << 20
 
 
@@ -28,16 +31,24 @@ class Model(NamedTuple):
     description: Description
     facts: Facts
     options: SessionOptions
+    arena: Arena
+    before_release: OnDrop | None
 
     @property
-    def steady(self) -> bool:
+    def is_cpu_only(self) -> bool:
+        return self.providers == (CPU_PROVIDER,)
+
+    @property
+    def allows_shortcuts(self) -> bool:
+        """Whether the graph's cost is fixed, and no other thread needs the GIL to finish a run."""
         options = self.options
         return (
-            self.facts.fixed_cost
-            and self.providers == (CPU_PROVIDER,)
+            self.facts.steered_by is not None
+            and self.is_cpu_only
             and options.execution_mode is ExecutionMode.SEQUENTIAL
             and not (options.custom_op_libraries or options.log_level)
             and not library.Settings.always_release_gil
+            and not os.environ.get(_NO_SHORTCUT_VARIABLE)
         )
 
     def reaches(self, device: Device | None) -> bool:
@@ -55,7 +66,10 @@ def load(source: Source, options: SessionOptions) -> Model:
         opened, description, facts = open_and_describe(source, options)
     if source.size > _WORTH_TRIMMING:
         memory.trim_heap()  # the parsed file, which has been freed
-    return Model(*opened, description, facts, options)
+    arena, before_release = Arena(opened.session), None
+    if opened.providers == (CPU_PROVIDER,) and (output := next(iter(description.outputs), "")):
+        before_release = OnDrop(lambda: arena.drop_unused_regions(opened.session, output))
+    return Model(*opened, description, facts, options, arena, before_release)
 
 
 def vetted(options: SessionOptions, source: Source) -> SessionOptions:

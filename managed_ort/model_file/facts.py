@@ -14,8 +14,9 @@ _MOST_NODES_WHEN_SMALL = 500
 class Facts(NamedTuple):
     """The defaults prove nothing, as for a model that cannot be read."""
 
-    # It is small, and the shapes of the inputs decide the shapes of the outputs and the cost.
-    fixed_cost: bool = False
+    # If it is small, and the shapes of the inputs decide the shapes of the outputs and the cost:
+    # the inputs whose values take part in that too, as a sample rate that picks a branch does.
+    steered_by: list[str] | None = None
     # The values of its inputs may make it run for ever.
     loops: bool = True
     # For each of these inputs, the output that may be written over it.
@@ -25,9 +26,7 @@ class Facts(NamedTuple):
 def facts_of(model: ModelFile) -> Facts:
     candidates = (part for part in model.walk(*_words(LOOPS)) if isinstance(part, Node))
     loops = any(node.operator in LOOPS for node in candidates)
-    return Facts(
-        not model.functions and _has_fixed_cost(model.graph), loops, _in_place(model.graph)
-    )
+    return Facts(None if model.functions else _steering(model.graph), loops, _in_place(model.graph))
 
 
 def _words(operators: Iterable[bytes]) -> list[bytes]:
@@ -35,18 +34,39 @@ def _words(operators: Iterable[bytes]) -> list[bytes]:
     return [operator.rpartition(b".")[2] for operator in operators]
 
 
-def _has_fixed_cost(graph: Graph) -> bool:
-    if graph.node_count > _MOST_NODES_WHEN_SMALL:
-        return False
-    # The tensors whose values are constant, or computed from shapes alone.
-    settled = {b"", *(tensor.name for tensor in graph.initializers())}
-    for node in graph.nodes():
-        sizing, inputs = SIZED_BY.get(node.operator), node.inputs
-        if sizing is None or any(inputs[at] not in settled for at in sizing if at < len(inputs)):
+def _steering(graph: Graph) -> list[str] | None:
+    tracer = _Tracer()
+    return sorted(map(decode, tracer.steering)) if tracer.trace(graph) else None
+
+
+class _Tracer:
+    """Follows, for each tensor, the graph inputs whose values it is computed from."""
+
+    def __init__(self) -> None:
+        self.steering: set[bytes] = set()
+        self._sources: dict[bytes, set[bytes]] = {b"": set()}
+        self._nodes = 0
+
+    def trace(self, graph: Graph) -> bool:
+        """False if the graph is large, or has an operator that is not on the list."""
+        self._nodes += graph.node_count
+        if self._nodes > _MOST_NODES_WHEN_SMALL:
             return False
-        if node.operator in SHAPE_READERS or settled.issuperset(inputs):
-            settled.update(node.outputs)
-    return True
+        self._sources |= {tensor.name: set() for tensor in graph.initializers()}
+        for node in graph.nodes():
+            if (sizing := SIZED_BY.get(node.operator)) is None:
+                return False
+            self.steering |= self._of(node.inputs[at] for at in sizing if at < len(node.inputs))
+            sources = set() if node.operator in SHAPE_READERS else self._of(node.inputs)
+            for branch in node.subgraphs:
+                if not self.trace(branch):
+                    return False
+                sources |= self._of(branch.output_names())
+            self._sources |= dict.fromkeys(filter(None, node.outputs), sources)
+        return True
+
+    def _of(self, names: Iterable[bytes]) -> set[bytes]:
+        return set().union(*(self._sources.get(name, {name}) for name in names))
 
 
 def _in_place(graph: Graph) -> dict[str, str]:

@@ -26,7 +26,7 @@ SIZED_BY: dict[bytes, tuple[int, ...]] = {
         ReduceMin ReduceProd ReduceSum ReduceSumSquare Reshape Split Squeeze Tile TopK Unsqueeze""",
         1,
     ),
-    **_each("ConstantOfShape", 0),
+    **_each("ConstantOfShape If", 0),
     **_each("GRU LSTM RNN", 4),
     **_each("Pad", 1, 3),
     **_each("Range", 0, 1, 2),

@@ -6,6 +6,7 @@ from typing import NoReturn
 import attrs
 
 from managed_ort._untyped import Reflected
+from managed_ort._weak import WeakBag
 from managed_ort.environment import fields
 from managed_ort.environment.fields import NO_ENTRIES, Options, option
 from managed_ort.environment.logs import LogLevel
@@ -18,7 +19,7 @@ class CancellationToken:
 
     def __init__(self) -> None:
         self._cancelled = False
-        self._runs: set[Stoppable] = set()
+        self._runs: WeakBag[Stoppable] = WeakBag()
 
     @property
     def cancelled(self) -> bool:
@@ -29,8 +30,11 @@ class CancellationToken:
         """Make current and later runs raise `RunCancelledError` when their operator ends."""
         # A run joins `_runs` before it reads the flag, so neither order can miss it.
         self._cancelled = True
-        for run in self._runs.copy():
+        for run in self._runs.members():
             run.stop(RunCancelledError)
+
+    def _stops(self, run: Stoppable) -> None:
+        self._runs.add(run)
 
     def __reduce__(self) -> NoReturn:
         raise InvalidTypeError("a CancellationToken works within one process, and cannot be copied")
@@ -58,6 +62,11 @@ class RunOptions(Options):
     """Raw run configuration entries."""
     cancellation: CancellationToken | None = option(_token)
     """A token that stops the run. It is left out when the options are pickled."""
+
+    @property
+    def _concerns_the_engine(self) -> bool:
+        settings = self.tag, self.log_level, self.log_verbosity
+        return settings != (None, None, None) or self.shrink_arena or len(self.config) > 0
 
     def __copy__(self) -> "RunOptions":
         return self  # frozen; and a copy made through `__reduce__` would lose the token

@@ -81,8 +81,9 @@ class SequenceValue(NativeValue):
                 raise InvalidTypeError(f"element {index} is {summary(member)}, but {problem}")
         if element_type and (arrays := [each for each in members if isinstance(each, np.ndarray)]):
             return cls(sequences.copy_arrays(arrays, element_type))
+        copies = [each.copy() if isinstance(each, StringTensor) else each for each in members]
         try:
-            return cls(_create(members, cls.value_type))  # strings and maps cannot be changed
+            return cls(_create(copies, cls.value_type))  # nothing ever changes a map
         except OnnxRuntimeError as error:  # all else was checked above
             raise InvalidTypeError(
                 f"the maps of a sequence must have one key type, and float32 values: {error}"

@@ -88,11 +88,11 @@ def to_target(data: object, node: NodeMetadata) -> Tensor:
         raise InvalidTypeError(f"expected an array or a tensor, got a {type(data).__name__}")
     if element_type_in(target) is not node.element_type:
         raise _mismatch(node, summary(target))
-    if isinstance(target, np.ndarray):
-        obstacle = obstacle_to_sharing(target) if target.flags.writeable else "it is read-only"
-        if obstacle:
-            raise InvalidArgumentError(f"the engine cannot write this array in place: {obstacle}")
-    return target
+    if not isinstance(target, np.ndarray):
+        return target
+    if obstacle := obstacle_to_sharing(target) if target.flags.writeable else "it is read-only":
+        raise InvalidArgumentError(f"the engine cannot write this array in place: {obstacle}")
+    return target.view()  # a result keeps its shape, whatever is done to the caller's array
 
 
 def require_supported(node: NodeMetadata) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from managed_ort._native import api, tensors
-from managed_ort._native.handles import Handle
+from managed_ort._native.handles import Handle, Kind
 from managed_ort._native.memory import Shape
 from managed_ort._untyped import Array
 from managed_ort.environment import process
@@ -64,9 +64,12 @@ def memory_info(device: Device) -> int:
     return api.EpDevice_MemoryInfo(OrtEnv.instance()._devices[device], 0) or 0
 
 
-def allocate(shape: Shape, element_type: TensorElementType, place: Device | None) -> Tensor:
+def allocate(
+    shape: Shape, element_type: TensorElementType, place: Device | None, kind: Kind = api.VALUE
+) -> Tensor:
+    """`kind` is that of a handle in host memory."""
     if place is None:
-        return adopt_tensor(tensors.allocate(shape, element_type))
+        return adopt_tensor(tensors.allocate(shape, element_type, kind))
     if element_type is TensorElementType.STRING:
         raise InvalidTypeError("strings live in host memory only")
     process.use_accelerator()
@@ -79,11 +82,11 @@ def allocate(shape: Shape, element_type: TensorElementType, place: Device | None
         )
 
 
-def copy_to(source: Payload, place: Device | None) -> Tensor:
+def copy_to(source: Payload, place: Device | None, kind: Kind = api.VALUE) -> Tensor:
     element_type = element_type_in(source)
     if not (isinstance(source, np.ndarray | NativeTensor) and element_type and element_type.bits):
         raise InvalidTypeError(f"only numeric tensors can be copied, not {summary(source)}")
-    target = allocate(source.shape, element_type, place)
+    target = allocate(source.shape, element_type, place, kind)
     copy_into(target, source)
     return target
 

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import ArrayLike, DTypeLike
 
 from managed_ort._native import memory, tensors
@@ -40,6 +41,13 @@ class OrtValue(ReadableValue):
         An array that cannot be shared (strided, unaligned, byte-swapped, strings, packed types)
         is refused unless `copy` is true.
         """
+        if (
+            type(array) is ndarray
+            and not copy
+            and array.flags.carray
+            and (code := shareable_type(array.dtype))
+        ):
+            return cls._holding(tensors.share(array, code))
         source = arrays.as_array(array, in_place=not (copy or isinstance(array, np.generic)))
         if source is None:
             raise InvalidTypeError(f"expected an array, got a {type(array).__name__}")
@@ -48,14 +56,11 @@ class OrtValue(ReadableValue):
             if not element_type._viewable:
                 return cls._holding(conversion.to_tensor(source, element_type))
             source = np.array(source, element_type.dtype, order="C")
-        dtype, flags = source.dtype, source.flags
-        code = shareable_type(dtype)
-        if not (code and flags.c_contiguous and flags.aligned):
-            element_type_named(dtype)  # which refuses a dtype that ONNX lacks
-            obstacle = arrays.obstacle_to_sharing(source)
+        element_type = element_type_named(source.dtype)
+        if obstacle := arrays.obstacle_to_sharing(source):
             raise InvalidArgumentError(f"the array cannot be shared: {obstacle}. Pass copy=True")
-        address, tensor = memory.address_of(source), tensors.wrap(source, code)
-        return cls._holding(memory.view(address, source.shape, code.dtype, tensor, flags.writeable))
+        shared = tensors.share(source, element_type)
+        return cls._holding(shared if source.flags.writeable else memory.read_only(shared))
 
     @classmethod
     def from_strings(cls, strings: object) -> "OrtValue":

@@ -45,12 +45,13 @@ class NativeTensor(NativeValue):
         self.handle, self.element_type, self.shape = handle, element_type, shape
 
 
-Payload = Array | NativeValue | None
+Present = Array | NativeValue
+Payload = Present | None
 Tensor = Array | NativeTensor
 V = TypeVar("V", bound=NativeValue)
 
 
-def handle_of(payload: Array | NativeValue, kind: Kind = api.VALUE) -> Handle:
+def handle_of(payload: Present, kind: Kind = api.VALUE) -> Handle:
     """A payload as the C API takes it. An array gets a new tensor over its memory."""
     if isinstance(payload, NativeValue):
         return payload.handle

@@ -39,8 +39,9 @@ def empty_sequence(element_type: TensorElementType) -> Handle:
     env, options = OrtEnv.instance(), api.CreateSessionOptions()
     api.SetIntraOpNumThreads(options, 1)
     with process.native_work():
-        call = Call(api.CreateSessionFromArray(env._address, model, len(model), options), [], ["y"])
-        check(call.run(api.CreateRunOptions()))
-    sequence = call.take(0)
+        session = api.CreateSessionFromArray(env._address, model, len(model), options)
+        call = Call(session, [], ["y"], [0], run_options := api.CreateRunOptions())
+        check(call.invoke(run_options))
+    sequence = api.VALUE.take(call.cells[0])
     api.VALUE.live.remove(sequence)
     return sequence

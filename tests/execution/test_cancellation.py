@@ -2,12 +2,14 @@
 
 import asyncio
 import concurrent.futures
+import itertools
 import os
 import random
 import signal
 import socket
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -23,8 +25,9 @@ from managed_ort import (
     live_handles,
 )
 from tests import models
+from tests.engine_calls import recording
 from tests.models import FOREVER
-from tests.support import WARM, isolated, linux_only, nothing_left, wait_for_runs
+from tests.support import WARM, isolated, linux_only, nothing_left, python, wait_for_runs
 
 
 def counts(session, steps=3, **limits):
@@ -52,7 +55,7 @@ def test_a_timeout_stops_a_cold_warm_prepared_or_bound_run():
         assert issubclass(RunTimeoutError, TimeoutError)
 
 
-@pytest.mark.parametrize("timeout", [-1, float("nan"), "1"])
+@pytest.mark.parametrize("timeout", [-1, float("nan"), "1", 10**400])
 def test_a_bad_timeout_is_refused(open_model, timeout):
     with pytest.raises(InvalidArgumentError, match="timeout"):
         counts(open_model(models.counter()), timeout=timeout)
@@ -102,29 +105,153 @@ def test_ctrl_c_stops_the_first_run_and_a_warm_one():
 
 
 @linux_only
+@pytest.mark.parametrize("moment", ["before", "at the start", "during"])
 @isolated
-def test_ctrl_c_stops_a_blocking_run_inside_asyncio():
+def test_ctrl_c_stops_a_blocking_run_inside_asyncio(moment):
     async def main():
-        with InferenceSession(models.counter()) as session:
+        if moment == "before":
+            press_ctrl_c()  # asyncio cancels this task, which would learn of it at an `await`
+        elif moment == "during":
             when_running(press_ctrl_c)
-            session.run(FOREVER)
+        else:
+            threading.Timer(chance.random() / 4000, press_ctrl_c).start()
+        session.run(FOREVER)
 
-    with pytest.raises(KeyboardInterrupt):
-        asyncio.run(main())
+    chance = random.Random(0)
+    with InferenceSession(models.counter()) as session:
+        for _ in range(10):
+            with pytest.raises(KeyboardInterrupt):
+                asyncio.run(main())
 
 
 @linux_only
 @isolated
-def test_the_applications_handler_and_wakeup_fd_still_get_the_signal():
+def test_a_task_that_ctrl_c_cancelled_can_still_run_a_model():
+    async def main():
+        try:
+            press_ctrl_c()
+            await asyncio.sleep(60)
+        finally:
+            cleaned_up.append(counts(session, 200_000))
+
+    cleaned_up = []
+    with InferenceSession(models.counter()) as session, pytest.raises(KeyboardInterrupt):
+        asyncio.run(main())
+    assert cleaned_up == [True]
+
+
+@linux_only
+@isolated
+def test_ctrl_c_near_either_end_of_a_run_is_raised_exactly_once():
+    chance = random.Random(0)
+    with InferenceSession(models.counter()) as session:
+        for turn in range(300):
+            with pytest.raises(KeyboardInterrupt):  # noqa: PT012
+                threading.Timer(chance.random() / 2000, press_ctrl_c).start()
+                while True:
+                    counts(session, 2**62 if turn % 2 else 1)
+            assert counts(session, 500)  # which a late watcher would stop
+
+
+@linux_only
+@isolated
+def test_a_handler_that_returns_runs_at_once_and_the_run_goes_on():
     handled, (reader, writer) = [], socket.socketpair()
     writer.setblocking(False)
-    signal.signal(signal.SIGINT, lambda *_: handled.append(True))
+    signal.signal(signal.SIGINT, lambda *_: handled.append(len(calls)))
     signal.set_wakeup_fd(writer.fileno())
+    with recording() as calls, InferenceSession(models.counter()) as session:
+        assert all(counts(session) for _ in range(WARM))
+        when_running(press_ctrl_c)
+        assert counts(session, 500_000)
+        assert (handled, len(calls)) == ([WARM], WARM + 1)
+    assert (reader.recv(9), signal.set_wakeup_fd(-1)) == (bytes([signal.SIGINT]), writer.fileno())
+
+
+@linux_only
+@isolated
+def test_a_handler_may_stop_the_run_or_make_another():
+    options = RunOptions(cancellation=CancellationToken())
+    with nothing_left(), InferenceSession(models.counter()) as session:
+        for handler, error in (
+            (lambda *_: sys.exit(3), SystemExit),
+            (lambda *_: counts(session) and options.cancellation.cancel(), RunCancelledError),
+        ):
+            signal.signal(signal.SIGINT, handler)
+            assert all(counts(session) for _ in range(WARM))
+            when_running(press_ctrl_c)
+            with pytest.raises(error):
+                session.run(FOREVER, options=options)
+
+
+@linux_only
+@isolated
+def test_under_a_handler_only_a_run_that_may_be_long_leaves_the_main_thread():
+    def on_main(size):
+        session.run({"x": np.ones(size, "f")})
+        return calls[-1].thread == threading.get_ident()
+
+    signal.signal(signal.SIGINT, lambda *_: None)
+    with recording() as calls, InferenceSession(models.unary("Shrink")) as session:
+        assert not on_main(10)
+        assert any(on_main(10) for _ in range(50))
+        assert not on_main(1000)
+
+
+@linux_only
+@isolated
+def test_the_applications_wakeup_fd_gets_its_signals_and_stays_quiet():
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    signal.signal(signal.SIGUSR1, lambda *_: None)
+    signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
     with InferenceSession(models.counter()) as session:
-        when_running(lambda: threading.Timer(0.02, press_ctrl_c).start())
-        assert counts(session, 500_000)  # the handler did not raise, so the run completes
-    assert (handled, reader.recv(9)) == ([True], bytes([signal.SIGINT]))
-    assert signal.set_wakeup_fd(-1) == writer.fileno()
+        when_running(lambda: (os.kill(os.getpid(), signal.SIGUSR1), press_ctrl_c()))
+        with pytest.raises(KeyboardInterrupt):
+            session.run(FOREVER)
+    assert {*reader.recv(1), *reader.recv(1)} == {signal.SIGUSR1, signal.SIGINT}
+    for _ in range(2000):  # which fills the socket. A warning would go to stderr, and fail this.
+        signal.raise_signal(signal.SIGUSR1)
+
+
+@isolated
+def test_a_run_needs_no_socket():
+    socket.socket = socket.socketpair = None
+    with InferenceSession(models.counter()) as session:
+        assert counts(session)
+        with pytest.raises(RunTimeoutError):
+            session.run(FOREVER, timeout=0.01)
+
+
+UNDER_GEVENT = """
+import os, signal, sys, subprocess
+if sys.argv[1] == "after":
+    import managed_ort
+from gevent import monkey, spawn
+monkey.patch_all()
+import managed_ort
+
+session = managed_ort.InferenceSession(sys.stdin.buffer.read())
+
+def forever(**limits):
+    try:
+        session.run({"steps": 2**62}, **limits)
+    except BaseException as error:
+        print(type(error).__name__)
+
+forever(timeout=0.05)
+spawn(forever, timeout=0.05).join()
+with subprocess.Popen(f"sleep 0.5; kill -INT {os.getpid()}", shell=True):
+    spawn(forever).join()
+"""
+
+
+@linux_only
+@pytest.mark.parametrize("patched", ["before", "after"])
+def test_timeouts_and_ctrl_c_work_under_gevent(patched):
+    pytest.importorskip("gevent", reason="needs gevent")
+    printed = python("-c", UNDER_GEVENT, patched, stdin=models.counter(), timeout=30)
+    assert printed.split() == ["RunTimeoutError", "RunTimeoutError", "KeyboardInterrupt"]
 
 
 @linux_only
@@ -173,4 +300,36 @@ def test_an_interrupt_at_any_point_corrupts_nothing():
         session = reopened() if session.closed else session
     signal.setitimer(signal.ITIMER_REAL, 0)
     session.close()
+    assert signal.set_wakeup_fd(-1) == -1
+
+
+@linux_only
+@pytest.mark.parametrize("own_handler", [False, True])
+@pytest.mark.parametrize("model", ["neg", "counter"])
+@isolated
+def test_interrupts_leak_nothing_and_raise_nothing_else(model, own_handler):
+    def interrupt(_, frame):
+        if frame.f_globals["__name__"].startswith("managed_ort.") and armed:
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGALRM, interrupt)
+    if own_handler:
+        signal.signal(signal.SIGINT, lambda *_: None)
+    feeds = [{"x": np.ones(size, "f")} for size in (1, 1, 2, 9000, 9001)]
+    feeds = itertools.cycle(feeds if model == "neg" else [{"steps": np.array(2)}])
+    options, armed, interrupts = RunOptions(cancellation=CancellationToken()), False, 0
+    with nothing_left(), InferenceSession(getattr(models, model)()) as session:
+        signal.setitimer(signal.ITIMER_REAL, 1e-4, 1.37e-4)
+        while interrupts < 5000:
+            try:
+                armed = True
+                assert session.run(next(feeds), options=options, timeout=60)[0].numpy().flat[0] in (
+                    -1,
+                    2,
+                )
+            except KeyboardInterrupt:
+                interrupts += 1
+            armed = False
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        time.sleep(0.1)  # for a worker to drop a job that was withdrawn
     assert signal.set_wakeup_fd(-1) == -1

@@ -1,12 +1,23 @@
+import concurrent.futures
+import contextlib
 import tracemalloc
 
 import numpy as np
 import pytest
 
-from managed_ort import InvalidArgumentError, RunTimeoutError, live_handles
+from managed_ort import (
+    CancellationToken,
+    InferenceSession,
+    InvalidArgumentError,
+    OnnxRuntimeError,
+    RunCancelledError,
+    RunOptions,
+    RunTimeoutError,
+    live_handles,
+)
 from tests import models
 from tests.models import INT64, floats, node, tensor
-from tests.support import WARM, address
+from tests.support import WARM, address, isolated, wait_for_runs
 
 FEED = {"x": floats(1, 2), "state_in": floats(10, 20)}
 CARRY = {"state_out": "state_in"}
@@ -90,6 +101,7 @@ def test_an_output_whose_shape_changes_is_named(open_model):
     ("carry", "cause"),
     [
         ({"state_in": "state_out"}, "maps outputs to inputs"),
+        ({"y": ["x"]}, r"unknown input \['x'\]"),
         ({"state_out": "state_in", "y": "state_in"}, "same input"),
         ({"state_out": "x"}, r"is float32\[2\], but input 'x' is float32\[1\]"),
     ],
@@ -105,3 +117,58 @@ def test_only_numeric_tensors_can_be_prepared(open_model):
         session.prepare({"x": [[1, 2, 3, 4]]})
     with session.prepare({"x": [[1, 2, 3, 4]]}, ["label"]) as step:
         assert list(step.outputs) == ["label"]
+
+
+def test_an_optional_output_that_comes_out_empty_is_an_error(open_model):
+    model = models.parse(
+        """(bool c, float[1] x) => (optional(float[1]) y) {
+            y = If<
+                then_branch = full () => (optional(float[1]) a) { a = Optional(x) },
+                else_branch = none () => (optional(float[1]) b) { b = Optional<type = float[1]>() }
+            >(c) }"""
+    )
+    with open_model(model).prepare({"c": True, "x": [1]}) as step:
+        for turn in range(WARM):
+            step.inputs["x"] = [turn]
+            step.run()
+            assert step.outputs["y"] == turn
+        step.inputs["c"] = False
+        with pytest.raises(InvalidArgumentError, match=r"'y' was prepared.*empty optional"):
+            step.run()
+
+
+@isolated
+def test_a_second_thread_is_refused():
+    options = RunOptions(cancellation=CancellationToken())
+    with InferenceSession(models.counter()) as session, session.prepare({"steps": 1}) as step:
+        step.inputs["steps"] = 2**62
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            first = pool.submit(step.run, options=options)
+            wait_for_runs()
+            for use in step.run, step.reset:
+                with pytest.raises(OnnxRuntimeError, match="another thread"):
+                    use()
+            options.cancellation.cancel()
+        assert type(first.exception()) is RunCancelledError
+        step.reset()
+        step.run()
+
+
+@isolated
+def test_racing_threads_never_carry_at_once():
+    def race(_):
+        done = 0
+        for _ in range(20_000):
+            with contextlib.suppress(OnnxRuntimeError):
+                step.run()
+                done += 1
+        return done
+
+    feed = {"x": floats(1), "state_in": floats(0)}
+    with (
+        InferenceSession(models.accumulator()) as session,
+        session.prepare(feed, carry=CARRY) as step,
+    ):
+        with concurrent.futures.ThreadPoolExecutor(4) as pool:
+            total = sum(pool.map(race, range(4)))
+        assert step.inputs["state_in"] == total

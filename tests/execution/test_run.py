@@ -1,6 +1,7 @@
 import concurrent.futures
 import logging
 import pickle
+import weakref
 
 import ml_dtypes
 import numpy as np
@@ -13,20 +14,19 @@ from managed_ort import (
     NamedOnnxValue,
     OnnxRuntimeError,
     OrtValue,
-    RunOptions,
     SessionOptions,
     live_handles,
 )
 from tests import models
 from tests.models import INT64, floats, node, tensor
-from tests.support import WARM, address, isolated, nothing_left
+from tests.support import WARM, isolated, nothing_left
 
 FEED = {"a": floats(5, 7), "b": floats(1, 2)}
 
 
 @pytest.fixture
 def session(open_model):
-    """Warmed up, so that every mistake has a plan to get past."""
+    """Warmed up, so that every mistake has the shortcut to get past."""
     session = open_model(models.sum_and_difference())
     for _ in range(WARM):
         session.run(FEED)
@@ -79,6 +79,9 @@ def test_inputs_come_in_any_order_and_from_an_earlier_run(session, open_model):
         ([None, FEED], "inputs come first"),
         ([["sum"], FEED], "inputs come first"),
         ([FEED["a"]], "mapping by name"),
+        ([[NamedOnnxValue(["a"], 1)]], "name is a str"),
+        ([FEED, [["sum"]]], "names"),
+        ([FEED, [1]], "unknown output 1"),
     ],
 )
 def test_a_mistake_is_named_and_leaves_the_session_usable(session, arguments, cause):
@@ -118,23 +121,14 @@ def test_kept_results_and_views_never_change(open_model, size, dtype, first_kept
         del kept
 
 
-def test_a_plan_keeps_no_large_input_and_only_one_plan_keeps_large_outputs(open_model):
+@pytest.mark.parametrize("size", [2, 20_000, 500_000])
+def test_a_session_keeps_no_input(open_model, size):
     session = open_model(models.neg())
-    for size in range(500_000, 500_004):
-        with OrtValue.empty(size, np.float32) as given:
-            for _ in range(20):
-                session.run({"x": given})
-        assert live_handles()["value"] == 1
-    session.run({"x": [1]}, options=RunOptions(shrink_arena=True))
-    assert live_handles()["value"] == 0
-
-
-def test_a_warm_run_reuses_the_memory_of_a_released_result(session):
-    first = address(session.run(FEED)[0].numpy())
-    decoys = [floats(0, 0) for _ in range(20)]  # they would take the block, were it freed
-    held = session.run(FEED)[0].numpy()
-    assert address(held) == first != address(session.run(FEED)[0].numpy())
-    assert first not in map(address, decoys)
+    for _ in range(20):
+        given = np.ones(size, np.float32)
+        session.run({"x": given})
+        gone, given = weakref.ref(given), None
+        assert gone() is None
 
 
 def subgraph(name, count):
@@ -175,14 +169,6 @@ def test_a_wrongly_declared_shape_is_right_and_silent(open_model, caplog):
         step.run()
         assert step.outputs["y"].tolist() == [-3, -4]
     assert not caplog.text
-
-
-def test_plans_stay_bounded_under_ever_changing_shapes(open_model):
-    session = open_model(models.neg())
-    for size in range(1, 300):
-        for _ in range(20):
-            assert session.run({"x": np.ones(size, np.float32)})[0].numpy().sum() == -size
-    assert 0 < live_handles()["plan_value"] <= 32 * 4
 
 
 def test_out_fills_arrays_and_values(session):
@@ -231,20 +217,46 @@ def test_a_buffer_that_cannot_be_filled_is_refused(session, out, cause):
         session.run(FEED, out=out)
 
 
-@pytest.mark.parametrize("size", [2, 5000, 100_000])
+@pytest.mark.parametrize(("size", "sizes"), [(2, 1), (2, 5), (9000, 3), (100_000, 1)])
 @isolated
-def test_many_threads_each_get_their_own_results(size):
+def test_many_threads_each_get_their_own_results(size, sizes):
     import sys
+    import time
 
     sys.setswitchinterval(1e-5)
 
     def work(start):
-        kept = [session.run({"x": np.full(size, start + n, "f")})[0].numpy() for n in range(100)]
-        return [array[-1] for array in kept] == [-start - n for n in range(100)]
+        for n in range(start, start + 400):
+            results = session.run({"x": np.full(size + n % sizes, n, "f")})
+            time.sleep(0)
+            assert (results[0].numpy() == -n).all()
 
     session = InferenceSession(models.neg(), SessionOptions(intra_op_threads=2))
     with session, concurrent.futures.ThreadPoolExecutor(8) as pool:
-        assert all(pool.map(work, range(0, 3200, 100)))
+        assert len(list(pool.map(work, range(0, 12_800, 400)))) == 32
+
+
+def test_a_subclass_may_have_arguments_of_its_own():
+    class Tagged(InferenceSession):
+        def __init__(self, model, *, tag):
+            super().__init__(model)
+            self.tag = tag
+
+    with Tagged(models.neg(), tag="mine") as session:
+        assert (session.tag, read(session.run({"x": [1]}))) == ("mine", {"y": [-1]})
+
+
+def test_an_error_in_the_users_code_keeps_the_users_variables(open_model):
+    class Faulty:
+        def __array__(self, dtype=None, copy=None):
+            clue = "mine"
+            raise ZeroDivisionError(clue)
+
+    session = open_model(models.neg())
+    with pytest.raises(ZeroDivisionError) as caught:
+        session.run({"x": Faulty()})
+    session.close()
+    assert (caught.traceback[-1].locals["clue"], live_handles()["session"]) == ("mine", 0)
 
 
 def test_results_as_a_dict_and_each_ones_shape_and_dtype(open_model):

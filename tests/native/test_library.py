@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from managed_ort import InferenceSession, LibraryError, OrtEnv, OrtValue
-from managed_ort._native import library, memory
+from managed_ort._native import library, memory, tensors
+from managed_ort.metadata.element_types import element_type_of
 from tests import models
 from tests.support import address, in_subprocess, isolated, linux_only, python
 
@@ -83,7 +84,10 @@ def test_the_official_binding_works_in_the_same_process(official_first):
         assert ours.run(feed)[0].numpy() == theirs.run(None, feed)[0] == -1
 
 
-def test_an_arrays_address_is_read_where_numpy_keeps_it():
+def test_an_arrays_address_and_shape_are_read_where_numpy_keeps_them():
     whole = np.arange(10)
     for array in whole, whole[3:], np.array(1.0), OrtValue.empty(4, np.int8).numpy():
         assert memory.address_of(array) == address(array)
+        code = element_type_of(array.dtype)
+        for shaped in array, array.reshape(1, -1, 1):
+            assert tensors.read(tensors.wrap(shaped, code)) == (code, shaped.shape, address(array))

@@ -5,6 +5,7 @@ import ctypes
 import gc
 import pickle
 import weakref
+from unittest.mock import ANY
 
 import attrs
 import numpy as np
@@ -132,7 +133,7 @@ def test_memory_stays_until_its_last_user_lets_go(use):
         del user
 
 
-def test_memory_is_shared_in_both_directions(open_model):
+def test_memory_is_shared_in_both_directions(engine_calls, open_model):
     array = floats(1, 2, 3)
     with OrtValueTensor(OrtValue.from_numpy(array), np.float32) as shared, shared.pin(2) as pin:
         assert address(shared.numpy()) == address(np.asarray(shared.span())) == address(array)
@@ -143,6 +144,7 @@ def test_memory_is_shared_in_both_directions(open_model):
     for x in [array] * WARM + [LARGE]:
         with session.run({"x": x}) as results, results[0].as_tensor(np.float32).pin() as pin:
             assert address(results[0].numpy()) == address(results[0].value.numpy()) == pin.address
+            assert engine_calls[-1][2:4] == ([pin.address], [address(x) if x is LARGE else ANY])
     out = np.empty_like(array)
     assert address(session.run({"x": array}, out={"y": out})[0].numpy()) == address(out)
 
@@ -245,7 +247,7 @@ def test_results_release_their_children_last_to_first(open_model):
 def test_sequence_elements_end_with_their_result(open_model):
     with open_model(models.classifier()).run({"x": np.ones((5, 4), np.float32)}) as results:
         rows = results["probabilities"].as_sequence()
-        assert live_handles()["value"] == 1  # none is read yet
+        assert live_handles()["value"] == 2  # the labels and the sequence; no row is read yet
         row = rows[-1]
         assert (len(rows), row.name, list(row.as_map())) == (5, "probabilities[4]", [0, 1, 2])
     assert row.closed

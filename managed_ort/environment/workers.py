@@ -1,0 +1,84 @@
+"""Threads that do jobs for a caller who must stay responsive."""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from managed_ort.environment import process
+from managed_ort.environment.os_threads import Empty, Queue, start_thread
+from managed_ort.errors import clear_our_frames
+
+T = TypeVar("T")
+
+
+class Job(Generic[T]):
+    """A function for another thread to call, which can be withdrawn until it starts."""
+
+    def __init__(self, function: Callable[[], T], on_finished: Callable[[], object]) -> None:
+        self._unclaimed = [function]  # whoever pops this decides whether it is called
+        self._on_finished = on_finished
+        self._outcome: list[T | BaseException] = []
+        self.finished = False
+
+    def work(self) -> None:
+        if function := self._claim():
+            try:
+                self._outcome.append(function())
+            except BaseException as error:
+                clear_our_frames(error)
+                self._outcome.append(error)
+            del function  # with all that it holds, before the caller goes on to close their owners
+            self._finish()
+
+    def withdraw(self, error: BaseException) -> None:
+        """Finish with an error, unless the job has started."""
+        if self._claim():
+            self._outcome.append(error)
+            self._finish()
+
+    def result(self) -> T:
+        """What a finished job returned or raised. The job lets go of it."""
+        if isinstance(self._outcome[0], BaseException):
+            raise self._outcome.pop()  # type: ignore[misc]
+        return self._outcome.pop()  # type: ignore[return-value]
+
+    def discard_result(self) -> None:
+        self._outcome.clear()
+
+    def _claim(self) -> Callable[[], T] | None:
+        try:
+            return self._unclaimed.pop()
+        except IndexError:
+            return None
+
+    def _finish(self) -> None:
+        self.finished = True
+        self._on_finished()
+
+
+class Pool:
+    """Threads that start as the jobs in hand outnumber them, and sleep when idle."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._empty()
+        process.after_fork(self._empty)
+
+    def submit(self, work: Callable[[], None]) -> None:
+        if self._threads < self._most:
+            try:
+                self._free.get_nowait()
+            except Empty:
+                start_thread(self._serve, ())
+                self._threads += 1
+        self._jobs.put(work)
+
+    def _empty(self) -> None:
+        self._jobs: Queue[Callable[[], None]] = Queue()
+        self._free: Queue[None] = Queue()  # an entry for each thread that has nothing to do
+        self._threads = 0
+
+    def _serve(self) -> None:
+        while True:
+            self._jobs.get()()
+            if self._threads < self._most:
+                self._free.put(None)

@@ -1,0 +1,145 @@
+"""Stopping a run: a timeout, a token, Ctrl-C and the exit all set one native flag."""
+
+import functools
+import math
+import numbers
+import sys
+from time import monotonic, perf_counter_ns
+
+from managed_ort._native import api
+from managed_ort._native.call import Call
+from managed_ort._native.functions import error_of
+from managed_ort._native.handles import Handle
+from managed_ort._native.logs import records
+from managed_ort.environment import deadlines, logs, process
+from managed_ort.environment.os_threads import get_ident
+from managed_ort.errors import (
+    InvalidArgumentError,
+    InvalidTypeError,
+    RunCancelledError,
+    RunTimeoutError,
+)
+from managed_ort.loading.arena import SHRINK_SETTING
+from managed_ort.options.run import RunOptions
+
+_MESSAGES: dict[type[BaseException], str] = {
+    RunCancelledError: "the run was cancelled",
+    RunTimeoutError: "the run took longer than its timeout",
+}
+
+
+class RunControl:
+    """The `options` and `timeout` of one call, and the OrtRunOptions that stands for them.
+
+    A token and the timer refer to it weakly, so nothing has to be undone when the call ends.
+    """
+
+    __slots__ = ("__weakref__", "_deadline", "_handle", "_has_arena", "_options", "reason")
+
+    def __init__(
+        self, options: object = None, timeout: object = None, has_arena: bool = True
+    ) -> None:
+        if options is not None and not isinstance(options, RunOptions):
+            raise InvalidTypeError(f"options: expected managed_ort.RunOptions, got {options!r}")
+        self._options, self._has_arena = options, has_arena
+        self._deadline = math.inf if timeout is None else monotonic() + _seconds(timeout)
+        self._handle: Handle | None = None
+        self.reason: type[BaseException] | None = None  # why it was stopped
+
+    @classmethod
+    def unlimited(cls, options: RunOptions | None = None) -> "RunControl":
+        """A control that many runs share, and that `live_handles` leaves out."""
+        control = cls(options)
+        api.RUN_OPTIONS.live.remove(control.native_options())
+        return control
+
+    def allows_a_brief_run(self) -> bool:
+        """Whether a run too brief to stop may go without this. Raises if it must not start."""
+        self._raise_if_stopped()
+        return self._options is None or not self._options._concerns_the_engine
+
+    def _raise_if_stopped(self) -> None:
+        if self._options and (token := self._options.cancellation) and token.cancelled:
+            raise error_for(RunCancelledError)
+        if self._deadline <= monotonic():
+            raise error_for(RunTimeoutError)
+        if self.reason:
+            raise error_for(self.reason)
+
+    def watch(self, work: process.Stoppable) -> None:
+        """Have the token and the deadline stop some work, or raise if they already would."""
+        if self._options and self._options.cancellation:
+            self._options.cancellation._stops(work)
+        self._raise_if_stopped()
+        if self._deadline < math.inf:
+            deadlines.stop_at(self._deadline, work)
+
+    def stop(self, reason: type[BaseException]) -> None:
+        """Stop the run at its next operator. The engine reports a generic failure for that."""
+        self.reason = self.reason or reason
+        if self._handle:
+            api.RunOptionsSetTerminate(self._handle)
+
+    def native_options(self) -> Handle:
+        if self._handle is None:
+            self._handle = _native_options(self._options, self._has_arena)
+            self.watch(self)  # after that, so that a `stop` either finds the handle or is seen here
+        return self._handle
+
+    def launch(self, call: Call) -> int:
+        """Call the engine on this thread, and raise its failure. Returns the nanoseconds taken."""
+        thread, options = get_ident(), self._handle or self.native_options()
+        try:
+            process.in_flight[thread] = self
+            if process.exiting and thread != process.main_thread:
+                raise SystemExit  # ends a daemon thread quietly
+            started = perf_counter_ns()
+            status = call.invoke(options)
+            elapsed = perf_counter_ns() - started
+        finally:
+            process.in_flight.pop(thread, None)
+        if status or records or self.reason:
+            error = error_of(status) if status else None
+            logs.flush(error)
+            if self.reason:
+                raise error_for(self.reason)
+            if error:
+                raise error
+        return elapsed
+
+
+@functools.cache
+def brief_options() -> Handle:
+    """For runs that keep the GIL. A worker thread that logged would wait for it for ever."""
+    config = {"disable_synchronize_execution_providers": True}  # they have no device to wait for
+    return RunControl.unlimited(RunOptions(log_level="fatal", config=config)).native_options()
+
+
+def error_for(reason: type[BaseException]) -> BaseException:
+    return reason(_MESSAGES[reason]) if reason in _MESSAGES else reason()
+
+
+def _seconds(timeout: object) -> float:
+    if not isinstance(timeout, (float, int, numbers.Real)) or not timeout >= 0:  # type: ignore[operator]
+        raise InvalidArgumentError(f"timeout: expected seconds, 0 or more, got {timeout!r:.60}")
+    try:
+        return float(timeout)
+    except OverflowError:
+        raise InvalidArgumentError(f"timeout: more than {sys.float_info.max:g} seconds") from None
+
+
+def _native_options(options: RunOptions | None, has_arena: bool) -> Handle:
+    handle = api.CreateRunOptions()
+    if options is None:
+        return handle
+    for setter, value in (
+        (api.RunOptionsSetRunTag, options.tag),
+        (api.RunOptionsSetRunLogSeverityLevel, getattr(options.log_level, "value", None)),
+        (api.RunOptionsSetRunLogVerbosityLevel, options.log_verbosity),
+    ):
+        if value is not None:
+            setter(handle, value)
+    shrink = dict([SHRINK_SETTING] if options.shrink_arena and has_arena else [])
+    for key, setting in {**shrink, **options.config}.items():
+        api.AddRunConfigEntry(handle, key, setting)
+    return handle

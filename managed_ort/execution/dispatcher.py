@@ -1,0 +1,78 @@
+"""From the arguments of a call to a request, and from there to the replay or the general path."""
+
+from managed_ort._untyped import UserData
+from managed_ort.execution import naming
+from managed_ort.execution.control import RunControl
+from managed_ort.execution.naming import Names
+from managed_ort.execution.replay import Replay
+from managed_ort.execution.request import BRIEF_NANOSECONDS, Request
+from managed_ort.execution.runner import execute
+from managed_ort.execution.signature import Signature
+from managed_ort.execution.targets import Targets
+from managed_ort.loading.loader import Model
+from managed_ort.metadata.node import OnnxValueType
+from managed_ort.values.base import ValueOwner
+from managed_ort.values.results import RunResults, results_of
+
+_MOST_SIGNATURES = 64
+
+
+class Dispatcher:
+    """What an open session holds. Whoever refers to it keeps the native session alive.
+
+    It is safe for many threads.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._optional = [
+            name
+            for name, node in model.description.inputs.items()
+            if node.value_type is OnnxValueType.OPTIONAL
+        ]
+        self._signatures: dict[tuple[object, ...], Signature] = {}
+        self._replays: dict[Signature, Replay] = {}
+        self.recent: Replay | None = None
+
+    def control(self, options: object, timeout: object) -> RunControl:
+        return RunControl(options, timeout, self.model.options.cpu_arena)
+
+    def accept(self, inputs: UserData, names: Names, out: object = None) -> Request:
+        """Check the names, and convert the values."""
+        feed = inputs if type(inputs) is dict else naming.feed_of(inputs)
+        if self._optional:  # the C API's way to pass an empty optional is to leave it out
+            empty = [name for name in self._optional if name in feed and _is_empty(feed[name])]
+            feed = {name: data for name, data in feed.items() if name not in empty}
+        key = (names, *feed)
+        if (signature := self._signatures.get(key)) is None:
+            signature = Signature(self.model, list(feed), names)
+            if len(self._signatures) >= _MOST_SIGNATURES:
+                self._signatures, self._replays = {}, {}
+            self._signatures[key] = signature
+            if signature.replayable:
+                self._replays[signature] = Replay(signature)
+        targets = None if out is None else Targets.named(signature, out)
+        return Request(signature, signature.convert(feed), targets)
+
+    def is_brief(self, request: Request) -> bool:
+        """Whether the graph and an earlier run show that this one takes microseconds."""
+        replay = self._replays.get(request.signature)
+        shapes = replay.find(request) if replay else None
+        return shapes is not None and shapes.fastest < BRIEF_NANOSECONDS
+
+    def serve(self, request: Request, control: RunControl | None) -> RunResults:
+        """The general path, from which a replay learns."""
+        self.recent = replay = self._replays.get(request.signature)
+        shapes = replay.find(request) if replay else None
+        if shapes:
+            request.fastest = shapes.fastest
+        outputs = execute(request, control)
+        if replay and shapes:
+            replay.learn(shapes, request, outputs)
+        return results_of(request.signature.positions, outputs)
+
+
+def _is_empty(data: object) -> bool:
+    return data is None or (
+        isinstance(data, ValueOwner) and not data.closed and data._use() is None
+    )

@@ -1,0 +1,107 @@
+"""Tensors that a replay keeps, and lends to one result at a time.
+
+Every view refers to the object that it was made from, so a reference count tells when the last
+view of a result has gone, and the engine may write there again.
+"""
+
+import sys
+from sys import getrefcount
+from typing import cast
+
+import numpy as np
+from numpy import ndarray
+
+from managed_ort._native import api, handles, memory, strings, tensors
+from managed_ort._untyped import Array, CData, UserData
+from managed_ort.execution.binding import Binding
+from managed_ort.execution.request import Request
+from managed_ort.execution.targets import Targets
+from managed_ort.metadata.element_types import TensorElementType
+from managed_ort.values import device_memory
+from managed_ort.values.payload import Present, Tensor
+from managed_ort.values.strings import StringTensor
+
+MOST_LENT = 3  # of one size, so that a loop may hold on to its last two results
+_TINY_BYTES = 512  # up to here, two plain copies take less time than numpy takes to set up one
+_MOST_TEXT_BYTES = 4096
+# What `getrefcount` says of a loop's variable, when only the loop's collection has the object.
+# From Python 3.14 on, passing a variable does not count.
+UNLENT = 2 if sys.version_info >= (3, 14) else 3
+
+
+class Blocks:
+    """Native memory for one output, in any shape that fits."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self.all: tuple[memory.Block, ...] = ()  # replaced and never changed, for other threads
+        handles.reserves.add(self)
+
+    def add(self) -> None:
+        """If there are enough, the oldest is left to the result that has it."""
+        if not self.unlent():
+            tensor = tensors.allocate((self._size,), TensorElementType.UINT8)
+            self.all = (*self.all[1 - MOST_LENT :], memory.block(tensors.read(tensor)[2], tensor))
+
+    def unlent(self) -> int:
+        return [getrefcount(block) for block in self.all].count(UNLENT)
+
+
+class Frame(Binding):
+    """A binding with tensors of its own, for one set of input shapes."""
+
+    __slots__ = ("__weakref__", "arrays", "input_count", "lent", "texts")
+
+    def __init__(self, request: Request, outputs: dict[int, Tensor]) -> None:
+        """Make tensors like those of a run that has just ended. The engine makes other outputs."""
+        signature = request.signature
+        # For each array input, its name, dtype and shape, and where to copy it: `tiny` or `buffer`.
+        self.arrays: list[tuple[str, object, object, CData, object]] = []
+        self.texts: list[tuple[str, StringTensor]] = []
+        inputs = [self._add_input(request, *each) for each in signature.slots.items()]
+        lent: dict[int, Tensor] = {
+            position: device_memory.copy_to(like, None)
+            if isinstance(like, ndarray)
+            else StringTensor.empty(like.shape)
+            for position, like in outputs.items()
+        }
+        super().__init__(signature, inputs, Targets(signature, lent))
+        self.fixed_cost = True  # since steering inputs never change, and strings are short
+        self.input_count = len(inputs)
+        # Each output that it has, with its name, and its reference count when no result has it.
+        counts = {at: getrefcount(lent[at]) - 1 + UNLENT for at in lent}  # less the argument itself
+        self.lent = [(signature.outputs[at].name, lent[at], counts[at]) for at in lent]
+        handles.reserves.add(self)
+
+    def _add_input(self, request: Request, name: str, slot: int) -> Present:
+        given = request.inputs[slot]
+        if not isinstance(given, ndarray):
+            self.texts.append((name, text := StringTensor.empty(given.shape or (), api.PLAN_VALUE)))
+            return text
+        array = cast("Array", device_memory.copy_to(given, None, api.PLAN_VALUE))
+        steers = slot in request.signature.steering
+        tiny = memory.characters(array) if array.nbytes <= _TINY_BYTES and not steers else None
+        self.arrays.append(
+            (name, array.dtype, array.shape, tiny, array.tobytes() if steers else array)
+        )
+        return array
+
+    def fill_texts(self, feed: dict[str, UserData]) -> bool:
+        """False if the strings are of another shape, are long, or need more care than this."""
+        for name, tensor in self.texts:
+            given = feed.get(name)
+            try:
+                array = np.array(given, object) if type(given) is list else given
+                if type(array) is not ndarray or array.shape != tensor.shape or not array.size:
+                    return False
+                if not strings.fill_short(tensor.handle, array.ravel().tolist(), _MOST_TEXT_BYTES):
+                    return False
+            except (TypeError, ValueError):
+                return False
+        return True
+
+    def is_expected_short(self) -> bool:
+        return True
+
+    def unlent(self) -> int:
+        return sum(getrefcount(tensor) == unlent for _, tensor, unlent in self.lent)

@@ -1,0 +1,53 @@
+"""The one entrance to the engine. `run`, `run_async`, bindings and prepared runs all end here."""
+
+from managed_ort._native.functions import error_of
+from managed_ort.errors import InvalidArgumentError, OnnxRuntimeError
+from managed_ort.execution import interrupts
+from managed_ort.execution.control import RunControl
+from managed_ort.execution.request import BRIEF_NANOSECONDS, Request
+from managed_ort.execution.signature import fits
+from managed_ort.values.payload import Payload, summary
+
+
+def execute(request: Request, control: RunControl | None) -> list[Payload]:
+    """Run the model once. Each numeric output views the memory that the engine wrote.
+
+    A run that keeps the GIL is over before a signal, a fork or the exit can happen, so it needs
+    no guard against them.
+    """
+    try:
+        if request.ready and control is None:  # a binding with nothing to load or to collect
+            function, arguments = request.ready
+            if status := function(*arguments):
+                raise error_of(status)
+            return request.filled
+        call = request.load()
+        if request.fastest < BRIEF_NANOSECONDS and (not control or control.allows_a_brief_run()):
+            function, arguments = call.brief
+            if status := function(*arguments):
+                raise error_of(status)
+        else:
+            elapsed = interrupts.guard(call, control, request)
+            if elapsed < request.fastest and request.fixed_cost:
+                request.fastest = elapsed
+    except OnnxRuntimeError as error:
+        raise explain(error, request) from None
+    targets = request.targets
+    outputs = targets.deliver(call) if targets else request.signature.collect(call)
+    request.unload(call)
+    return outputs
+
+
+def explain(error: OnnxRuntimeError, request: Request) -> OnnxRuntimeError:
+    """Shapes are checked by the engine, so they cost nothing here until a run has failed."""
+    better = request.targets and request.targets.explain(str(error))
+    if isinstance(error, InvalidArgumentError):
+        for node, given in zip(request.signature.inputs, request.inputs, strict=True):
+            if not fits(given.shape, node):
+                better = f"input {node.name!r}: expected {node.type_name}, got {summary(given)}"
+                break
+    if not better:
+        return error
+    explained = InvalidArgumentError(better)
+    explained.code = error.code
+    return explained

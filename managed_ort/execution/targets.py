@@ -1,0 +1,126 @@
+"""Where a caller wants outputs to go: into its own buffers, or onto a device."""
+
+import re
+from collections.abc import Mapping
+
+from numpy import ndarray
+
+from managed_ort._native import api
+from managed_ort._native.call import Call
+from managed_ort.environment.devices import Device
+from managed_ort.errors import InvalidArgumentError, InvalidTypeError, listing, unknown_name
+from managed_ort.execution.signature import Signature
+from managed_ort.values import device_memory
+from managed_ort.values.device_memory import DeviceTensor
+from managed_ort.values.footprint import Footprint, span_of
+from managed_ort.values.payload import NativeTensor, Payload, Present, Tensor, device_of, summary
+
+Target = Tensor | Device
+# How releases of the runtime refuse a buffer: its shape, and then the output's.
+_REFUSAL = re.compile(r"(?:Current shape:|OrtValue provided .* has shape )\{(.*?)\}.*?\{(.*?)\}")
+
+
+class Targets:
+    """The engine writes in place where it can. Any other output is copied to its target."""
+
+    MISFIT = (
+        "a buffer given for {name} does not have that output's shape: it is {given}, not {made}"
+    )
+
+    def __init__(self, signature: Signature, by_position: Mapping[int, Target]) -> None:
+        self._signature, self._targets = signature, by_position
+        # By slot, the buffers that the engine fills, and the devices that it allocates on.
+        self.buffers: dict[int, Tensor] = {}
+        self.places: dict[int, int] = {}
+        first = len(signature.inputs)
+        for position, target in by_position.items():
+            if not isinstance(target, Device):
+                if signature.can_fill(position, target):
+                    self.buffers[first + position] = target
+            elif signature.can_place(position, target):
+                self.places[first + position] = device_memory.memory_info(target)
+        self._footprint = Footprint(by_position)
+        if len(by_position) > 1 and (clash := self._footprint.clash()):
+            names = " and ".join(repr(signature.outputs[position].name) for position in clash)
+            raise InvalidArgumentError(f"the buffers for outputs {names} overlap")
+
+    @classmethod
+    def named(cls, signature: Signature, out: object) -> "Targets":
+        """From the `out` of a run."""
+        if type(out) is not dict and not isinstance(out, Mapping):
+            kind = type(out).__name__
+            raise InvalidTypeError(f"out: expected a mapping by output name, got a {kind}")
+        by_position, positions = {}, signature.positions
+        for name, data in out.items():
+            if (position := positions.get(name)) is None:
+                raise InvalidArgumentError(f"out: {unknown_name('output', name, positions)}")
+            by_position[position] = signature.convert_target(position, data)
+        return cls(signature, by_position)
+
+    def around(self, inputs: list[Present]) -> list[Present | None]:
+        """What goes in each slot of a call: the inputs, and then the buffers."""
+        values: list[Present | None] = []
+        for given in inputs:
+            values.append(self.protect(len(values), given))
+        for slot in range(len(inputs), len(inputs) + len(self._signature.outputs)):
+            values.append(self.buffers.get(slot))
+        return values
+
+    def protect(self, slot: int, given: Present) -> Present:
+        """An input, or a copy of it if the engine would overwrite it while it still reads it."""
+        if not self._footprint.touches(given) or self._is_updated_in_place(slot, given):
+            return given
+        return device_memory.copy_to(given, device_of(given))
+
+    def _is_updated_in_place(self, slot: int, given: Present) -> bool:
+        signature = self._signature
+        output = signature.model.facts.in_place.get(signature.inputs[slot].name, "")
+        if (position := signature.positions.get(output)) is None:
+            return False
+        buffer = self.buffers.get(len(signature.inputs) + position)
+        return buffer is not None and (span_of(buffer), buffer.shape) == (
+            span_of(given),
+            given.shape,
+        )
+
+    def deliver(self, call: Call) -> list[Payload]:
+        """Every output of a run that has just ended."""
+        signature, outputs = self._signature, list[Payload]()
+        for position, slot in enumerate(range(len(signature.inputs), len(call.cells))):
+            output: Payload = self.buffers.get(slot)
+            if output is None:
+                output = self._move(call, slot, position)
+            outputs.append(output)
+        return outputs
+
+    def _move(self, call: Call, slot: int, position: int) -> Payload:
+        signature, target = self._signature, self._targets.get(position)
+        if isinstance(target, Device) and slot in self.places:
+            # The memory belongs to the session's provider.
+            handle = api.DEVICE_VALUE.take(call.cells[slot], signature.model.session)
+            return DeviceTensor(handle, target)
+        output = signature.collect_one(call, position)
+        if target is None:
+            return output
+        if isinstance(target, Device):
+            return device_memory.copy_to(output, target)
+        if not isinstance(output, ndarray | NativeTensor) or output.shape != target.shape:
+            raise InvalidArgumentError(self._misfit([position], target, summary(output)))
+        device_memory.copy_into(target, output)
+        return target
+
+    def explain(self, failure: str) -> str | None:
+        """If the engine failed because a buffer has the wrong shape, say which."""
+        if not (found := _REFUSAL.search(failure)):
+            return None
+        given, made = (tuple(map(int, re.findall(r"\d+", sizes))) for sizes in found.groups())
+        first, outputs = len(self._signature.inputs), self._signature.outputs
+        suspects = {
+            slot - first: each for slot, each in self.buffers.items() if each.shape == given
+        }
+        named = [at for at in suspects if f"output '{outputs[at].name}'" in failure] or [*suspects]
+        return self._misfit(named, suspects[named[0]], list(made)) if named else None
+
+    def _misfit(self, positions: list[int], buffer: Tensor, made: object) -> str:
+        name = listing(self._signature.outputs[position].name for position in positions)
+        return self.MISFIT.format(name=name, given=summary(buffer), made=made)

@@ -1,0 +1,86 @@
+"""Closing gives memory back: what is still viewed holds about its own size."""
+
+import random
+
+import numpy as np
+import pytest
+
+from managed_ort import InferenceSession, SessionOptions
+from tests import models, real_models
+from tests.support import in_subprocess, isolated, linux_only, memory
+
+pytestmark = linux_only
+MB = 1 << 20
+PEAK = "big = ConstantOfShape<value = float[1] {1}>(n)  top = ReduceMax(big)"
+
+
+def baseline():
+    with InferenceSession(models.neg()) as session:
+        session.run({"x": [1]})
+    return memory()
+
+
+def keep_minilms_output(model):
+    before = baseline()
+    with InferenceSession(model) as session:
+        for _ in range(2):
+            output = session.run(real_models.minilm_feed(256, batch=32))[0].numpy()
+        total = output.sum()
+    assert memory() - before < output.nbytes + 32e6
+    assert output.sum() == total
+
+
+def test_minilms_output_holds_about_its_own_size():
+    in_subprocess(keep_minilms_output, real_models.minilm())
+
+
+@pytest.mark.parametrize(
+    ("declared", "making"),
+    [
+        ("float[1]", "y = Neg(top)"),
+        ("optional(float[1])", "y = Optional(top)"),
+        ("seq(float[1])", "y = SequenceConstruct(top, top)"),
+        ("string[1]", "y = Cast<to = 8>(top)"),
+        ("int4[1]", "y = Cast<to = 22>(top)"),
+    ],
+)
+@pytest.mark.parametrize("last_user", ["session", "binding"])
+@isolated
+def test_a_small_result_of_any_kind_does_not_hold_the_peak(declared, making, last_user):
+    before = baseline()
+    model = models.parse(f"(int64[1] n) => ({declared} y) {{ {PEAK} {making} }}")
+    session = InferenceSession(model)
+    binding, results = session.create_io_binding(), session.run({"n": [50 * MB]})
+    wanted = repr(results.to_dict())
+    assert memory() > before + 150 * MB
+    for owner in (binding, session) if last_user == "session" else (session, binding):
+        owner.close()
+    assert memory() < before + 10 * MB
+    assert repr(results.to_dict()) == wanted
+
+
+@pytest.mark.parametrize("closed_first", [False, True])
+@isolated
+def test_the_last_of_many_results_does_not_hold_the_others(closed_first):
+    before, session = baseline(), InferenceSession(models.neg())
+    kept = [(session.run({"x": np.full(25_000, n, "f")})[0].numpy(), -n) for n in range(3000)]
+    if closed_first:
+        session.close()
+    random.Random(0).shuffle(kept)
+    del kept[1000:]
+    session.close()
+    assert memory() < before + 1.6 * 100e6 + 32e6
+    assert all((view == wanted).all() for view, wanted in kept)
+    del kept[1:]
+    assert memory() < before + 32e6
+    assert (kept[0][0] == kept[0][1]).all()
+
+
+@isolated
+def test_without_an_arena_closed_results_go_at_once():
+    x = np.ones(25 * MB, np.float32)
+    before = baseline()
+    with InferenceSession(models.neg(), SessionOptions(cpu_arena=False)) as session:
+        for _ in range(4):
+            session.run({"x": x}).close()
+        assert memory() < before + 10 * MB

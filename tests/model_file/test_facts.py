@@ -1,0 +1,63 @@
+import io
+
+import onnx
+import pytest
+
+from managed_ort.model_file.facts import facts_of
+from managed_ort.model_file.operators import LOOPS, SIZED_BY, UPDATES_IN_PLACE
+from managed_ort.model_file.reader import ModelFile
+from tests import models
+
+BRANCH = "g () => (float[n] z) { z = Neg(x) }"
+SPARSE_BRANCH = "g () => (int64[1, m] z) { z = NonZero(x) }"
+
+
+def facts(model):
+    return facts_of(ModelFile(io.BytesIO(model)))
+
+
+@pytest.mark.parametrize(
+    ("body", "steered_by"),
+    [
+        ("y = Neg(x)", []),
+        ("c = Constant<value_ints = [-1]>()  y = Reshape(x, c)", []),
+        ("n = Neg(x)  c = Shape(n)  d = Add(c, c)  y = Expand(x, d)", []),
+        ("y = Reshape(x, s)", ["s"]),
+        ("c = Cast<to = 7>(x)  d = Add(c, s)  y = Tile(x, d)", ["s", "x"]),
+        (f"c = Cast<to = 9>(s)  y = If<then_branch = {BRANCH}, else_branch = {BRANCH}>(c)", ["s"]),
+        (f"y = If<then_branch = {BRANCH}, else_branch = {SPARSE_BRANCH}>(s)", None),
+        ("y = NonZero(x)", None),
+        ("y = elsewhere.Neg(x)", None),
+        ("y = Neg(x)" + "".join(f" v{n} = Neg(x)" for n in range(500)), None),
+    ],
+    ids=range(10),
+)
+def test_what_decides_a_graphs_cost(body, steered_by):
+    model = models.parse(f"(float[n] x, int64[1] s) => (float[m] y) {{ {body} }}")
+    assert facts(model).steered_by == steered_by
+
+
+def test_a_loop_is_found_wherever_it_stands():
+    assert not facts(models.parse("(float x) => (float y) { Loop = Neg(x) y = Neg(Loop) }")).loops
+    inner = onnx.load_from_string(models.counter()).graph
+    nested = models.node("If", ["c"], ["y"], then_branch=inner, else_branch=inner)
+    assert facts(models.counter()).loops
+    assert facts(models.build([nested], [], [])).loops
+
+
+def test_the_tables_agree_with_the_runtimes_own_schemas():
+    from onnxruntime.capi._pybind_state import get_all_operator_schema
+
+    schemas = {}
+    for schema in sorted(get_all_operator_schema(), key=lambda schema: schema.since_version):
+        schemas[f"{schema.domain}.{schema.name}".lstrip(".").encode()] = schema
+    assert {*SIZED_BY, *LOOPS} <= schemas.keys()
+    for operator, pairs in UPDATES_IN_PLACE.items():
+        for past, present in pairs:
+            names = schemas[operator].inputs[past].name, schemas[operator].outputs[present].name
+            assert names[0].replace("past", "present") == names[1]
+    sizing = "axes|shape|pads|starts|ends|steps|repeats|split|K|depth|sizes|scales|sequence_lens"
+    for operator, positions in SIZED_BY.items():
+        for position, given in enumerate(schemas[operator].inputs):
+            if given.name in sizing.split("|") and not operator.startswith(b"com.microsoft"):
+                assert position in positions, operator
