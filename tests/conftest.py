@@ -4,7 +4,7 @@ import pytest
 
 from managed_ort import InferenceSession, SessionOptions, live_handles
 from tests.engine_calls import recording
-from tests.support import has_gil
+from tests.support import handles_now, has_gil
 
 
 def pytest_addoption(parser):
@@ -22,7 +22,7 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(autouse=True)
 def no_leak():
     """Every test must give back every native handle."""
-    before = live_handles()
+    before = handles_now()
     yield
     if live_handles() != before:
         gc.collect()  # pytest keeps tracebacks, and so the test's own variables, in cycles

@@ -4,10 +4,19 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from managed_ort.environment import process
-from managed_ort.environment.os_threads import Empty, Queue, start_thread
+from managed_ort.environment.os_threads import (
+    HAS_GIL,
+    Empty,
+    Queue,
+    new_reentrant_lock,
+    start_thread,
+)
 from managed_ort.errors import clear_our_frames
 
 T = TypeVar("T")
+# Without the GIL, an object that another thread drops is freed only when the thread that made it
+# takes its next step, or has ended. A sleeping worker would hold results, and their session.
+_IDLE_SECONDS = None if HAS_GIL else 0.05
 
 
 class Job(Generic[T]):
@@ -64,21 +73,27 @@ class Pool:
         process.after_fork(self._empty)
 
     def submit(self, work: Callable[[], None]) -> None:
-        if self._threads < self._most:
-            try:
-                self._free.get_nowait()
-            except Empty:
+        with self._counting:
+            self._in_hand += 1
+            self._jobs.put(work)
+            if self._threads < min(self._in_hand, self._most):
                 start_thread(self._serve, ())
                 self._threads += 1
-        self._jobs.put(work)
 
     def _empty(self) -> None:
         self._jobs: Queue[Callable[[], None]] = Queue()
-        self._free: Queue[None] = Queue()  # an entry for each thread that has nothing to do
-        self._threads = 0
+        self._counting = new_reentrant_lock()  # a signal's handler may submit too
+        self._in_hand = self._threads = 0
 
     def _serve(self) -> None:
         while True:
-            self._jobs.get()()
-            if self._threads < self._most:
-                self._free.put(None)
+            try:
+                self._jobs.get(timeout=_IDLE_SECONDS)()
+            except Empty:
+                with self._counting:
+                    if self._in_hand < self._threads:
+                        self._threads -= 1
+                        return
+            else:
+                with self._counting:
+                    self._in_hand -= 1

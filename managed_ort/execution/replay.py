@@ -10,7 +10,6 @@ None, with nothing run, for a call that they cannot serve.
 
 import itertools
 import math
-import sys
 from collections.abc import Iterator, Sequence
 from sys import getrefcount
 
@@ -19,6 +18,7 @@ from numpy import may_share_memory, ndarray
 from managed_ort._native.call import Layouts, layouts_of
 from managed_ort._native.functions import error_of
 from managed_ort._untyped import Array, DType, UserData
+from managed_ort.environment.os_threads import HAS_GIL
 from managed_ort.execution.control import RunControl
 from managed_ort.execution.leases import MOST_LENT, UNLENT, Blocks, Frame
 from managed_ort.execution.request import BRIEF_NANOSECONDS, UNKNOWN, Request
@@ -37,8 +37,6 @@ _MOST_STRINGS, _MOST_STEERING_ELEMENTS = 64, 8  # in one tensor
 _MOST_COMPARED = 8  # arrays, for `out=`, where each pair is checked for overlap
 _LONGEST_WAIT = 256
 _LONGEST_NANOSECONDS = 1_000_000  # a frame would save a longer run under 1%
-# Without the GIL, a reference count that other threads are changing cannot be read.
-_CAN_LEND = getattr(sys, "_is_gil_enabled", lambda: True)()
 _new = object.__new__
 
 
@@ -196,7 +194,8 @@ class Replay:
         """After a run on the general path, prepare to serve the next with these shapes."""
         repeated, self._last, shapes.fastest = shapes is self._last, shapes, request.fastest
         shapes.countdown -= 1
-        if shapes.countdown <= 0 and _CAN_LEND:
+        # Without the GIL, a reference count that other threads are changing cannot be read.
+        if shapes.countdown <= 0 and HAS_GIL:
             shapes.countdown, shapes.wait = shapes.wait, min(2 * shapes.wait, _LONGEST_WAIT)
             lendable: dict[int, Tensor] = {
                 position: output

@@ -27,7 +27,7 @@ from managed_ort import (
 from tests import models
 from tests.engine_calls import recording
 from tests.models import FOREVER
-from tests.support import WARM, isolated, linux_only, nothing_left, python, wait_for_runs
+from tests.support import WARM, has_gil, isolated, linux_only, nothing_left, python, wait_for_runs
 
 
 def counts(session, steps=3, **limits):
@@ -304,7 +304,8 @@ def test_an_interrupt_at_any_point_corrupts_nothing():
 
 
 @linux_only
-@pytest.mark.parametrize("own_handler", [False, True])
+# Without the GIL, so many signals crash 3.14.3 when threads wait on a queue (CPython gh-148820).
+@pytest.mark.parametrize("own_handler", [False, True] if has_gil() else [False])
 @pytest.mark.parametrize("model", ["neg", "counter"])
 @isolated
 def test_interrupts_leak_nothing_and_raise_nothing_else(model, own_handler):

@@ -8,7 +8,7 @@ import pytest
 from managed_ort import InvalidArgumentError, OrtValue, live_handles
 from tests import models
 from tests.models import floats
-from tests.support import WARM, address, official, same, warm_up
+from tests.support import WARM, address, handles_now, has_gil, official, same, warm_up
 
 pytestmark = pytest.mark.usefixtures("brief_runs")
 
@@ -42,9 +42,10 @@ def test_a_result_is_the_counted_tensor_that_the_engine_wrote(
             held.append((results["y"].numpy(), -turn))
         assert len(engine_calls) == turn + 1
         assert engine_calls[-1].addresses == [address(held[-1][0])]
-        assert live_handles()["value"] == len(held)
+        if has_gil() or way != "async":
+            assert live_handles()["value"] == len(held)
     session.close()
-    assert live_handles()["value"] == len(held)
+    assert handles_now()["value"] == len(held)
     assert all((view == wanted).all() for view, wanted in held)
 
 
