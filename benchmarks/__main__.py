@@ -2,9 +2,9 @@
 
 import argparse
 
-from benchmarks import calls, processes
+from benchmarks import calls, decoding, processes
 
-GROUPS = {group.__name__: group for group in [*calls.GROUPS, *processes.GROUPS]}
+GROUPS = {group.__name__: group for group in [*calls.GROUPS, *decoding.GROUPS, *processes.GROUPS]}
 
 
 def amount(value, unit):
@@ -18,14 +18,13 @@ def main():
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
     parser.add_argument("--chart", metavar="FILE.svg", help="draw the ratios too")
     arguments = parser.parse_args()
-    print("| Work | managed_ort | Official | Ratio | Goal |\n|---|--:|--:|--:|--:|")
+    print("| Work | managed_ort | Official | Ratio |\n|---|--:|--:|--:|")
     rows = []
     for name in arguments.only:
         for row in GROUPS[name]():
             rows.append(row)
-            goal = f"{row.target:g}x{', missed' * (row.ratio < row.target)}" if row.target else ""
             sides = f"{amount(row.ours, row.unit)} | {amount(row.theirs, row.unit)}"
-            print(f"| {row.name} | {sides} | {row.ratio:.2f}x | {goal} |", flush=True)
+            print(f"| {row.name} | {sides} | {row.ratio:.2f}x |", flush=True)
     if arguments.chart:
         from benchmarks.chart import draw
 

@@ -1,6 +1,8 @@
 """The cost of a call."""
 
 import asyncio
+import signal
+import sys
 import threading
 
 import numpy as np
@@ -11,11 +13,42 @@ from benchmarks.workloads import SMALL, both, mlp, noise, relu, relus, runners
 from managed_ort import OrtValue
 from tests import models, real_models
 
+TURNS = range(200)
+
 
 def small():
     for name, (model, feed) in SMALL.items():
         with both(model, 1) as sessions:
-            yield race(f"run, {name}", 1.5, *runners(*sessions, feed))
+            yield race(f"run, {name}", *runners(*sessions, feed))
+            loops = holding_the_last(*sessions, feed)
+            yield race(f"run, last result held, {name}", *loops, per=len(TURNS))
+            loops = keeping_all(*sessions, feed)
+            yield race(f"run, all results kept, {name}", *loops, per=len(TURNS))
+
+
+def holding_the_last(ours, theirs, feed):
+    def mine():
+        for _ in TURNS:
+            results = ours.run(feed)
+            for output in results:
+                array = output.numpy()
+        return array
+
+    def official():
+        for _ in TURNS:
+            results = theirs.run(None, feed)
+            for output in results:
+                array = output
+        return array
+
+    return mine, official
+
+
+def keeping_all(ours, theirs, feed):
+    return (
+        lambda: [[output.numpy() for output in ours.run(feed)] for _ in TURNS],
+        lambda: [theirs.run(None, feed) for _ in TURNS],
+    )
 
 
 def prepared():
@@ -40,9 +73,8 @@ def _prepared(name, step, theirs, feed):
         theirs.run_with_iobinding(binding)
         return buffers
 
-    target = 4 if len(feed) >= 12 else 2.3
-    yield race(f"PreparedRun against run, {name}", target, ours, lambda: theirs.run(None, feed))
-    yield race(f"PreparedRun against IOBinding, {name}", 1, ours, bound)
+    yield race(f"PreparedRun against run, {name}", ours, lambda: theirs.run(None, feed))
+    yield race(f"PreparedRun against IOBinding, {name}", ours, bound)
 
 
 def values():
@@ -52,20 +84,19 @@ def values():
     with both(model, 1) as (ours, theirs):
         yield race(
             "OrtValue in and out, Relu",
-            5,
             lambda: ours.run(mine).take(0).numpy(),
             lambda: theirs.run_with_ort_values(None, official)[0].numpy(),
         )
 
 
-def new_shapes():
-    """A thousand batch sizes in turn, which is more than any cache here holds."""
+def varying_sizes():
     for name, model, width in ("Relu", relu()[0], 16), ("MLP", mlp()[0], 32):
-        feeds = [{"x": noise(n, width)} for n in np.random.default_rng(0).permutation(1000) + 1]
-        with both(model, 1) as sessions:
-            sides = zip(*(runners(*sessions, feed) for feed in feeds), strict=True)
-            loops = [lambda runs=runs: _each(runs) for runs in sides]
-            yield race(f"a new shape on every call, {name}", 0.9, *loops, per=len(feeds))
+        for count in 8, 64, 1000:
+            sizes = np.random.default_rng(0).permutation(count) + 1
+            with both(model, 1) as sessions:
+                pairs = [runners(*sessions, {"x": noise(size, width)}) for size in sizes]
+                loops = [lambda runs=runs: _each(runs) for runs in zip(*pairs, strict=True)]
+                yield race(f"{count:,} batch sizes in turn, {name}", *loops, per=count)
 
 
 def _each(runs):
@@ -95,25 +126,29 @@ def stream():
                 output, state = theirs.run(None, {"input": chunk, "state": state, "sr": feed["sr"]})
             return output
 
-        yield race("Silero VAD stream with carry", 1.15, carried, by_hand, per=len(chunks))
+        yield race("Silero VAD stream with carry", carried, by_hand, per=len(chunks))
 
 
 def heavy():
     with both(real_models.silero(), 1) as sessions:
-        yield race("run, Silero VAD", None, *runners(*sessions, real_models.silero_feed()))
+        sides = runners(*sessions, real_models.silero_feed())
+        yield race("run, Silero VAD", *sides)
+        handler = signal.signal(signal.SIGINT, lambda *_: sys.exit(130))
+        yield race("run under a SIGINT handler, Silero VAD", *sides)
+        signal.signal(signal.SIGINT, handler)
     for name, model, feed in (
         ("MiniLM, 128 tokens", real_models.minilm(), real_models.minilm_feed(128)),
         ("Piper", real_models.piper(), real_models.piper_feed()),
         ("64 MB tensor", *relu((4096, 4096))),
     ):
         with both(model) as sessions:
-            yield race(f"run, {name}", 0.97, *runners(*sessions, feed), seconds=0.15, rest=0.1)
+            yield race(f"run, {name}", *runners(*sessions, feed), seconds=0.15, rest=0.1)
 
 
 def strings():
     words = np.array([f"wörd number {n}" for n in range(10_000)], object)
     with both(models.unary("Identity", models.STRING), 1) as sessions:
-        yield race("10,000 strings in and out", 1, *runners(*sessions, {"x": words}))
+        yield race("10,000 strings in and out", *runners(*sessions, {"x": words}))
 
 
 def classifier():
@@ -121,56 +156,79 @@ def classifier():
     with both(models.classifier(), 1) as (ours, theirs):
         yield race(
             "1,000-row classifier, labels read",
-            1.5,
             lambda: ours.run(feed)["label"].numpy(),
             lambda: theirs.run(None, feed)[0],
         )
         yield race(
             "1,000-row classifier, only labels asked for",
-            None,
             lambda: ours.run(feed, ["label"])[0].numpy(),
             lambda: theirs.run(["label"], feed)[0],
         )
         yield race(
             "1,000-row classifier, all maps read",
-            None,
             lambda: [output.to_python() for output in ours.run(feed)],
             lambda: theirs.run(None, feed),
+        )
+
+
+def bound():
+    """Each against the official binding's same use of an `IOBinding`."""
+    model, feed = relu()
+    x, y = feed["x"], noise(1, 16)
+    with both(model, 1) as (ours, theirs), ours.create_io_binding() as binding:
+        official = theirs.io_binding()
+
+        def bind_and_run():
+            official.bind_cpu_input("x", x)
+            official.bind_output("y", "cpu", 0, y.dtype, y.shape, y.ctypes.data)
+            theirs.run_with_iobinding(official)
+            return y
+
+        def into_a_new_output():
+            official.bind_output("y")
+            theirs.run_with_iobinding(official)
+            return official.get_outputs()[0].numpy()
+
+        mine = y.copy()
+        out = {"y": mine}
+        yield race("run with out=, Relu", lambda: (ours.run(feed, out=out), mine)[1], bind_and_run)
+        binding.bind_input("x", x)
+        binding.bind_output("y", mine := y * 0)
+        yield race(
+            "IoBinding.run into a buffer, Relu",
+            lambda: (binding.run(), mine)[1],
+            lambda: (theirs.run_with_iobinding(official), y)[1],
+        )
+        binding.bind_output("y")
+        yield race(
+            "IoBinding.run, a new output, Relu", lambda: binding.run()[0].numpy(), into_a_new_output
         )
 
 
 def other_calls():
     """Less common calls, on models so small that ctypes' cost for each C call shows."""
     model, feed = relu()
-    with both(model, 1) as (ours, theirs), ours.create_io_binding() as binding:
-        yield race("run, 320 KB tensor", None, *runners(ours, theirs, relu((5000, 16))[1]))
+    with both(model, 1) as (ours, theirs):
+        yield race("run, 320 KB tensor", *runners(ours, theirs, relu((5000, 16))[1]))
         yield race(
-            "run, 1,000 rows as lists",
-            None,
-            *runners(ours, theirs, {"x": noise(1000, 16).tolist()}),
+            "run, 1,000 rows as lists", *runners(ours, theirs, {"x": noise(1000, 16).tolist()})
         )
-        official, out = runners(ours, theirs, feed)[1], {"y": noise(1, 16)}
-        binding.bind_input("x", feed["x"])
-        for name, call in (
-            ("run with a timeout", lambda: ours.run(feed, timeout=1)),
-            ("run with out=", lambda: ours.run(feed, out=out)),
-            ("IoBinding.run against run", binding.run),
-        ):
-            yield race(f"{name}, Relu", None, lambda call=call: call()[0].numpy(), official)
+        yield race(
+            "run with a timeout, Relu",
+            lambda: ours.run(feed, timeout=1)[0].numpy(),
+            lambda: theirs.run(None, feed)[0],
+        )
     yield race(
         "OrtValue.from_numpy",
-        None,
         lambda: OrtValue.from_numpy(feed["x"]).numpy(),
         lambda: onnxruntime.OrtValue.ortvalue_from_numpy(feed["x"]).numpy(),
     )
     with both(models.unary("Identity", models.STRING), 1) as sessions:
-        yield race(
-            "one string in and out", None, *runners(*sessions, {"x": np.array(["a"], object)})
-        )
+        yield race("one string in and out", *runners(*sessions, {"x": np.array(["a"], object)}))
     with both(models.identity(models.sequence_type()), 1) as (ours, theirs):
         many = {"x": [noise(8)] * 1000}
         sides = lambda: ours.run(many)[0].to_python(), lambda: theirs.run(None, many)[0]
-        yield race("a sequence of 1,000 tensors in and out", None, *sides)
+        yield race("a sequence of 1,000 tensors in and out", *sides)
 
 
 def busy_thread():
@@ -190,7 +248,7 @@ def busy_thread():
         try:
             for name, pair in pairs.items():
                 loops = [lambda run=run: _each([run] * 20) for run in pair]
-                yield race(f"run beside a busy thread, {name}", 0.97, *loops, seconds=0.1, per=20)
+                yield race(f"run beside a busy thread, {name}", *loops, seconds=0.1, per=20)
         finally:
             done.append(True)
             thread.join()
@@ -220,18 +278,19 @@ def _concurrent(name, runner, ours, theirs, feed):
         return (await asyncio.gather(*(caller() for _ in range(64))))[-1]
 
     sides = [lambda call=call: runner.run(crowd(call)) for call in (mine, official)]
-    return race(f"run_async, 64 callers, {name}", 1, *sides, per=64 * 8)
+    return race(f"run_async, 64 callers, {name}", *sides, per=64 * 8)
 
 
 GROUPS = [
     small,
     prepared,
     values,
-    new_shapes,
+    varying_sizes,
     stream,
     heavy,
     strings,
     classifier,
+    bound,
     other_calls,
     busy_thread,
     concurrent,

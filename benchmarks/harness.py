@@ -9,7 +9,6 @@ import numpy as np
 
 class Row(NamedTuple):
     name: str
-    target: float | None
     ours: float
     theirs: float
     ratio: float  # above 1 is in our favour
@@ -26,17 +25,17 @@ def require_agreement(ours, theirs):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
 
 
-def in_turns(name, target, ours, theirs, rounds, unit="s"):
+def in_turns(name, ours, theirs, rounds, unit="s"):
     """Each side is a function that returns one measurement. The ratio is the rounds' median."""
     samples = []
     for turn in range(rounds):
         step = 1 if turn % 2 else -1
         samples.append([side() for side in (ours, theirs)[::step]][::step])
     medians = [statistics.median(side) for side in zip(*samples, strict=True)]
-    return Row(name, target, *medians, statistics.median(b / a for a, b in samples), unit)
+    return Row(name, *medians, statistics.median(b / a for a, b in samples), unit)
 
 
-def race(name, target, ours, theirs, *, rounds=21, seconds=0.03, rest=0.0, per=1):
+def race(name, ours, theirs, *, rounds=21, seconds=0.03, rest=0.0, per=1):
     """Time two calls that must give the same result. `rest` lets spinning workers fall asleep."""
     for _ in range(5):
         require_agreement(ours(), theirs())
@@ -51,7 +50,7 @@ def race(name, target, ours, theirs, *, rounds=21, seconds=0.03, rest=0.0, per=1
 
         return measure
 
-    return in_turns(name, target, side(ours), side(theirs), rounds)
+    return in_turns(name, side(ours), side(theirs), rounds)
 
 
 def _time(call, count):

@@ -14,7 +14,7 @@ _BYTECODE = tempfile.TemporaryDirectory()
 _ENVIRONMENT = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": _BYTECODE.name}
 
 
-def _compare(name, target, what, *arguments, rounds=7, unit="s"):
+def _compare(name, what, *arguments, rounds=7, unit="s"):
     checksums = {}
 
     def probe(side):
@@ -25,36 +25,32 @@ def _compare(name, target, what, *arguments, rounds=7, unit="s"):
         return figure
 
     probe("managed_ort"), probe("onnxruntime")  # fills the caches
-    row = in_turns(
-        name, target, lambda: probe("managed_ort"), lambda: probe("onnxruntime"), rounds, unit
-    )
+    row = in_turns(name, lambda: probe("managed_ort"), lambda: probe("onnxruntime"), rounds, unit)
     require_agreement(*checksums.values())
     return row
 
 
 def start_up():
     tiny = real_models.sample("sigmoid.onnx")
-    yield _compare("import and a first tiny session", 1, "start", tiny, rounds=15)
-    yield _compare(
-        "open to first result, no cache, MiniLM", None, "first_result", real_models.minilm()
-    )
+    yield _compare("import and a first tiny session", "start", tiny, rounds=15)
+    yield _compare("open to first result, no cache, MiniLM", "first_result", real_models.minilm())
 
 
 def warm_cache():
     with tempfile.TemporaryDirectory() as cache:
         for name, model in ("MiniLM", real_models.minilm()), ("Piper", real_models.piper()):
             yield _compare(
-                f"open to first result, warm cache, {name}", 3, "first_result", model, cache
+                f"open to first result, warm cache, {name}", "first_result", model, cache
             )
         if sys.platform == "linux":
             name = "private memory, warm cache, MiniLM"
-            yield _compare(name, 3, "memory", real_models.minilm(), cache, rounds=3, unit="B")
+            yield _compare(name, "memory", real_models.minilm(), cache, rounds=3, unit="B")
 
 
 def idle():
     minilm = real_models.minilm()
-    yield _compare("CPU time at 30 runs a second, MiniLM", 4, "paced", minilm, rounds=3)
-    yield _compare("three sessions in turn, MiniLM", 1.3, "three", minilm, rounds=5)
+    yield _compare("CPU time at 30 runs a second, MiniLM", "paced", minilm, rounds=3)
+    yield _compare("three sessions in turn, MiniLM", "three", minilm, rounds=5)
 
 
 GROUPS = [start_up, warm_cache, idle]

@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Never, Self
 
-import attrs
-
 from managed_ort._native import memory
 from managed_ort._untyped import UserData
 from managed_ort.errors import (
@@ -233,7 +231,7 @@ class InferenceSession(SessionUser[Dispatcher]):
                 "this session was opened from bytes before a fork. Open it from a path, which a "
                 "child reopens by itself, or open it in the child."
             )
-        options = attrs.evolve(self._options, optimized_model_path=None)  # the parent's file
+        options = self._options._replace(optimized_model_path=None)  # the parent's file
         source = read_source(self._path, options)
         if not self._version.still_holds(source):
             raise ForkError(f"{source} has changed since the parent opened it; open it again")

@@ -5,8 +5,6 @@ import enum
 import json
 from collections.abc import Iterable, Mapping
 
-import attrs
-
 from managed_ort import OrtEnv
 from managed_ort._untyped import Reflected
 from managed_ort.cli.sessions import open_session
@@ -50,6 +48,8 @@ def _show(sections: Mapping[str, object], as_json: bool) -> None:
 
 
 def _plain(value: Reflected) -> object:
+    import attrs  # which would slow the other commands
+
     if attrs.has(type(value)):
         value = attrs.asdict(value, recurse=False)
     if isinstance(value, Mapping):

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 
-import attrs
-
 from managed_ort._native import api
 from managed_ort._native.pointers import read_key_values, read_pointers
-from managed_ort.environment.fields import NO_ENTRIES, Choice
+from managed_ort.environment.fields import NO_ENTRIES, Choice, option
 from managed_ort.errors import printable
 from managed_ort.metadata.frozen_map import FrozenMap
+from managed_ort.metadata.record import Record
 
 PROVIDER_SUFFIX = "ExecutionProvider"
 CPU_PROVIDER = "CPUExecutionProvider"
@@ -24,8 +23,7 @@ class DeviceType(Choice):
     NPU = 2
 
 
-@attrs.frozen(kw_only=True)
-class Device:
+class Device(Record, kw_only=True):
     """A piece of hardware, and a provider that can run models on it."""
 
     provider: str
@@ -40,11 +38,11 @@ class Device:
     """The hardware's PCI vendor id."""
     device_id: int = 0
     """The hardware's PCI device id."""
-    metadata: Mapping[str, str] = attrs.field(default=NO_ENTRIES, hash=False)
+    metadata: Mapping[str, str] = option(FrozenMap, NO_ENTRIES)
     """What the system says about the hardware, such as `Discrete` or `Description`."""
     provider_vendor: str = ""
     """Who made the provider."""
-    provider_metadata: Mapping[str, str] = attrs.field(default=NO_ENTRIES, eq=False)
+    provider_metadata: Mapping[str, str] = option(FrozenMap, NO_ENTRIES, lambda _: None)
     """What the provider says about itself, such as `version`."""
 
     def __str__(self) -> str:

@@ -133,7 +133,7 @@ class OrtEnv:
         try:
             self.register_provider_library(file)
         except ProviderUnavailableError as error:
-            logger.warning("%s", str(error))
+            logger().warning("%s", str(error))
 
     @functools.cached_property
     def _built_in(self) -> list[str]:

@@ -7,11 +7,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Self, TypeVar
 
-import attrs
-
-from managed_ort._untyped import UserData
+from managed_ort._untyped import Reflected, UserData
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError, unknown_name
 from managed_ort.metadata.frozen_map import FrozenMap
+from managed_ort.metadata.record import Field
 
 T = TypeVar("T")
 Check = Callable[
@@ -19,27 +18,6 @@ Check = Callable[
 ]  # returns the normal form of a value, or raises TypeError or ValueError
 StrPath = str | os.PathLike[str]
 _INT_MAX = 2**31 - 1
-
-
-class Options:
-    """The base of option classes: it refuses an unknown keyword by listing the valid ones."""
-
-    __slots__ = ()
-
-    def __new__(cls, *_: UserData, **given: UserData) -> Self:
-        for name in given:
-            if name not in attrs.fields_dict(cls):  # type: ignore[arg-type]
-                valid = attrs.fields_dict(cls)  # type: ignore[arg-type]
-                raise InvalidTypeError(unknown_name(f"{cls.__name__} option", name, valid))
-        return super().__new__(cls)
-
-    def __repr__(self) -> str:
-        changed = [
-            f"{field.name}={value!r}"
-            for field in attrs.fields(type(self))  # type: ignore[arg-type]
-            if (value := getattr(self, field.name)) != field.default
-        ]
-        return f"{type(self).__name__}({', '.join(changed)})"
 
 
 class Choice(enum.Enum):
@@ -69,15 +47,13 @@ def checked(name: str, check: Check[T], value: object) -> T:
 
 
 def option(
-    check: Check[object], default: object = None, eq: UserData = True, **metadata: object
-) -> UserData:
-    """An attrs field that is checked and normalised when the object is made."""
-
-    def convert(value: object, field: "attrs.Attribute[UserData]") -> object:
-        return value if value is default else checked(field.name, check, value)
-
-    converter = attrs.Converter(convert, takes_field=True)
-    return attrs.field(default=default, converter=converter, eq=eq, metadata=metadata)
+    check: Check[object],
+    default: object = None,
+    compare: Callable[[Reflected], object] | None = None,
+    **metadata: object,
+) -> Reflected:
+    """A record's field that is checked and normalised when the object is made."""
+    return Field(default, lambda name, value: checked(name, check, value), compare, metadata)
 
 
 def flag(value: object) -> bool:

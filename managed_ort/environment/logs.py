@@ -1,15 +1,25 @@
 """Passing the runtime's log to Python's `logging`."""
 
 import contextlib
-import logging
+import functools
+from typing import TYPE_CHECKING
 
 from managed_ort._native.functions import decode
 from managed_ort._native.logs import records
 from managed_ort.environment.fields import Choice
 from managed_ort.errors import OnnxRuntimeError, printable
 
-logger = logging.getLogger("managed_ort")
-logger.addHandler(logging.NullHandler())  # or `logging` itself would print warnings
+if TYPE_CHECKING:
+    import logging
+
+
+@functools.cache
+def logger() -> "logging.Logger":
+    import logging  # which would slow the start of a program that logs nothing
+
+    ours = logging.getLogger("managed_ort")
+    ours.addHandler(logging.NullHandler())  # or `logging` itself would print warnings
+    return ours
 
 
 class LogLevel(Choice):
@@ -22,7 +32,7 @@ class LogLevel(Choice):
     FATAL = 4
 
 
-_PYTHON_LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL)
+_PYTHON_LEVELS = (10, 20, 30, 40, 50)  # from logging.DEBUG to logging.CRITICAL
 # Failures that the runtime also returns, and a complaint about exporters that nobody can act on.
 _NOISE = (
     "Non-zero status code returned while running",
@@ -45,4 +55,4 @@ def flush(raised: BaseException | None = None) -> None:
                     raised.args = (f"{raised} ({message})",)
             source = printable(decode(log_id or b""))
             extra = {"ort_log_id": source, "ort_location": decode(place or b"")}
-            logger.log(_PYTHON_LEVELS[severity], "[%s] %s", source, message, extra=extra)
+            logger().log(_PYTHON_LEVELS[severity], "[%s] %s", source, message, extra=extra)

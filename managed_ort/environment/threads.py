@@ -5,16 +5,14 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import attrs
-
-from managed_ort.environment.fields import Options, checked, flag, integer, option
+from managed_ort.environment.fields import checked, flag, integer, option
+from managed_ort.metadata.record import Record
 
 thread_count = integer(1, 2048)
 _COUNT_VARIABLE = "ORT_INTRA_OP_NUM_THREADS"
 
 
-@attrs.frozen(kw_only=True, repr=False)
-class ThreadPoolOptions(Options):
+class ThreadPoolOptions(Record, kw_only=True):
     """One thread pool for every session in the process. See `OrtEnv.configure`."""
 
     intra_op_threads: int | None = option(thread_count)

@@ -11,7 +11,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import attrs
 import numpy as np
 
 from managed_ort._native import api, library
@@ -36,14 +35,14 @@ def load(source: Source, options: SessionOptions) -> Loaded:
     chosen, _ = providers.candidates(options)
     special = source.ort_format or options.shared_initializers or options.optimized_model_path
     if special or not (chosen and providers.only_cpu(chosen)):
-        logger.info("cache_dir is not used with these options or this model format")
+        logger().info("cache_dir is not used with these options or this model format")
         return open_and_describe(source, options)
     try:
         entry = Path(options.cache_dir or "", _name(source, options))
         try:
             manifest = cache_entry.verify(entry)
         except _FAILURES as error:  # as text, since a handler may keep the record, and its frames
-            logger.info("the cache has no usable entry for %s: %s", str(source), str(error))
+            logger().info("the cache has no usable entry for %s: %s", str(source), str(error))
             _build(entry, source, options)
             _prune(entry, _MOST_PER_PATH if source.path else _MOST_FROM_BYTES)
             manifest = cache_entry.verify(entry)
@@ -53,7 +52,7 @@ def load(source: Source, options: SessionOptions) -> Loaded:
         clear_our_frames(error)
         reason = str(error)
     loaded = open_and_describe(source, options)  # which raises if the model itself is at fault
-    logger.warning("could not cache %s: %s", str(source), reason)
+    logger().warning("could not cache %s: %s", str(source), reason)
     return loaded
 
 
@@ -72,8 +71,7 @@ def _build(entry: Path, source: Source, options: SessionOptions) -> None:
     try:
         # Taken first, so that a change during the build fails the check that follows it.
         files = {str(file): fingerprints.take(file) for file in _inputs(source, options)}
-        saving = attrs.evolve(
-            options,
+        saving = options._replace(
             optimized_model_path=draft / cache_entry.MODEL,
             profile_prefix=None,
             log_level=LogLevel.ERROR,  # it would warn that the file suits only this CPU
@@ -110,7 +108,7 @@ def _inputs(source: Source, options: SessionOptions) -> list[Path]:
 
 def _name(source: Source, options: SessionOptions) -> str:
     """`ort-<which model>-<everything else that the optimised form depends on>`."""
-    settings = attrs.asdict(options, recurse=False, filter=lambda f, _: f.name not in _NOT_IN_KEY)
+    settings = {name: value for name, value in options._asdict().items() if name not in _NOT_IN_KEY}
     key = hashlib.sha256(ascii((cache_entry.FORMAT, settings, _runtime(), _processor())).encode())
     key.update(source.data or b"")
     model = hashlib.sha256(os.fsencode(source.path or ""))

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import attrs
-
 from managed_ort.environment import fields
 from managed_ort.errors import (
     InvalidArgumentError,
@@ -34,9 +32,7 @@ def compile_model(
     if not target.parent.is_dir() or (target.exists() and not target.is_file()):
         raise InvalidArgumentError(f"destination: {str(target)!r} is not a file in a folder")
     if not options.allow_compilation:
-        options = attrs.evolve(
-            options, allow_compilation=True, graph_optimization=GraphOptimization.ALL
-        )
+        options = options._replace(allow_compilation=True, graph_optimization=GraphOptimization.ALL)
     model = read_source(source, options)
     if options.shared_initializers:
         raise InvalidArgumentError("shared_initializers cannot be compiled into a model")
@@ -60,7 +56,7 @@ def _save(model: Source, options: SessionOptions, file: Path) -> None:
     }
     config = (config if external_files(model) else {}) | dict(options.config)
     try:
-        open_session(model, attrs.evolve(options, optimized_model_path=file, config=config))
+        open_session(model, options._replace(optimized_model_path=file, config=config))
     except InvalidModelError as error:
         if "compiled nodes" not in str(error):
             raise
@@ -71,7 +67,7 @@ def _save(model: Source, options: SessionOptions, file: Path) -> None:
             "ep.context_file_path": file,
             **options.config,
         }
-        open_session(model, attrs.evolve(options, config=config))
+        open_session(model, options._replace(config=config))
     try:
         open_saved(file, options)
     except OnnxRuntimeError as error:

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import attrs
-
 from managed_ort._native import api
 from managed_ort._native.handles import Handle
 from managed_ort.environment import process
@@ -61,7 +59,7 @@ def open_session(source: Source, options: SessionOptions) -> Opened:
             skipped.append(f"{culprit.name} failed to load: {reason}")
         else:
             for reason in skipped:
-                logger.warning("skipped a provider: %s", reason)
+                logger().warning("skipped a provider: %s", reason)
             return opened
     raise ProviderUnavailableError(
         f"{'; '.join(skipped)}. To accept the CPU instead, end the list with 'cpu'."
@@ -70,8 +68,8 @@ def open_session(source: Source, options: SessionOptions) -> Opened:
 
 def open_saved(file: Path, options: SessionOptions) -> Opened:
     """Open a model that the runtime has already optimised, as it is."""
-    as_is = attrs.evolve(
-        options, graph_optimization=GraphOptimization.DISABLED, optimized_model_path=None
+    as_is = options._replace(
+        graph_optimization=GraphOptimization.DISABLED, optimized_model_path=None
     )
     return open_session(Source(file, None, file.parent), as_is)
 

@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import attrs
-
 from managed_ort._native import api
 from managed_ort._native.handles import Handle
 from managed_ort._native.pointers import append_nnapi, pairs, read_pointers
@@ -82,11 +80,9 @@ def _by_name(records: Sequence[providers.Provider]) -> tuple[list[Candidate], li
 def adapt(options: SessionOptions, chosen: Sequence[Candidate]) -> SessionOptions:
     """The options, changed to what these providers need."""
     if any(candidate.name == providers.DirectMLProvider.name for candidate in chosen):
-        options = attrs.evolve(
-            options, memory_pattern=False, execution_mode=ExecutionMode.SEQUENTIAL
-        )
+        options = options._replace(memory_pattern=False, execution_mode=ExecutionMode.SEQUENTIAL)
     if not options.cpu_fallback and chosen[0].name == CPU_PROVIDER:
-        options = attrs.evolve(options, cpu_fallback=True)  # the CPU is no fallback here
+        options = options._replace(cpu_fallback=True)  # the CPU is no fallback here
     return options
 
 

@@ -4,8 +4,6 @@ import contextlib
 import weakref
 from collections.abc import Mapping
 
-import attrs
-
 from managed_ort._native import api
 from managed_ort._native.functions import decode
 from managed_ort._native.handles import Handle
@@ -50,10 +48,10 @@ def reconcile(options: SessionOptions, source: Source) -> SessionOptions:
                 )
         changed = [n for n in arrays if not _holds(known[n], source, arrays[n].tobytes())]
     if changed and options.graph_optimization is not GraphOptimization.DISABLED:
-        logger.warning(
+        logger().warning(
             "not optimising %s, as %s may differ from its own", str(source), listing(changed)
         )
-        return attrs.evolve(options, graph_optimization=GraphOptimization.DISABLED)
+        return options._replace(graph_optimization=GraphOptimization.DISABLED)
     return options
 
 

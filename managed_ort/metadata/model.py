@@ -3,14 +3,12 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import attrs
-
 from managed_ort.errors import printable
 from managed_ort.metadata.node import NodeMetadata
+from managed_ort.metadata.record import Record
 
 
-@attrs.frozen
-class ModelMetadata:
+class ModelMetadata(Record):
     """What a model says about itself. It prints one filled-in field to a line."""
 
     producer_name: str
@@ -29,7 +27,7 @@ class ModelMetadata:
     """The model's free-form properties, read-only and sorted by key."""
 
     def __str__(self) -> str:
-        fields = attrs.asdict(self, recurse=False)
+        fields = self._asdict()
         custom = fields.pop("custom_metadata")
         if self.version == 2**63 - 1:
             del fields["version"]

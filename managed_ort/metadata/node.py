@@ -2,11 +2,10 @@
 
 import enum
 
-import attrs
-
 from managed_ort._untyped import DType
 from managed_ort.errors import printable
 from managed_ort.metadata.element_types import TensorElementType
+from managed_ort.metadata.record import Record
 
 
 class OnnxValueType(enum.IntEnum):
@@ -27,8 +26,7 @@ class OnnxValueType(enum.IntEnum):
         return f"OnnxValueType.{self.name}"
 
 
-@attrs.frozen(repr=False)
-class NodeMetadata:
+class NodeMetadata(Record):
     """What a model declares about one value. It prints as `pixels: float32[batch, 3, 224, 224]`."""
 
     name: str

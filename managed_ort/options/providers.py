@@ -3,14 +3,11 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
-import attrs
-
 from managed_ort._untyped import UserData
 from managed_ort.environment import fields
 from managed_ort.environment.devices import CPU_PROVIDER, PROVIDER_SUFFIX, short_name
 from managed_ort.environment.fields import (
     NO_ENTRIES,
-    Options,
     StrPath,
     flag,
     integer,
@@ -18,10 +15,10 @@ from managed_ort.environment.fields import (
     option,
 )
 from managed_ort.errors import InvalidArgumentError, unknown_name
+from managed_ort.metadata.record import REQUIRED, Record
 
 
-@attrs.frozen(kw_only=True, repr=False)
-class Provider(Options):
+class Provider(Record, kw_only=True):
     """The base of the provider records.
 
     A field's `key` is the runtime's name for it, and `enables` a switch that setting it turns on.
@@ -36,8 +33,8 @@ class Provider(Options):
 
     def _native_options(self) -> dict[str, str]:
         native = {}
-        for field in attrs.fields(type(self)):
-            value = getattr(self, field.name)
+        for name, field in self._fields.items():
+            value = getattr(self, name)
             if value is not None and "key" in field.metadata:
                 spelled = self._booleans[value] if isinstance(value, bool) else str(value)
                 native[field.metadata["key"]] = spelled
@@ -46,15 +43,13 @@ class Provider(Options):
         return native | {key: str(value) for key, value in self.options.items()}
 
 
-@attrs.frozen(kw_only=True, repr=False)
-class CpuProvider(Provider):
+class CpuProvider(Provider, kw_only=True):
     """The default provider, `"cpu"`. Its settings are those of the session."""
 
     name = CPU_PROVIDER
 
 
-@attrs.frozen(kw_only=True, repr=False)
-class CudaProvider(Provider):
+class CudaProvider(Provider, kw_only=True):
     """NVIDIA CUDA, `"cuda"`."""
 
     name = "CUDAExecutionProvider"
@@ -70,8 +65,7 @@ class CudaProvider(Provider):
     """Whether float32 maths may use TensorFloat-32."""
 
 
-@attrs.frozen(kw_only=True, repr=False)
-class TensorRTProvider(Provider):
+class TensorRTProvider(Provider, kw_only=True):
     """NVIDIA TensorRT, `"trt"` or `"tensorrt"`."""
 
     name = "TensorrtExecutionProvider"
@@ -99,8 +93,7 @@ class TensorRTProvider(Provider):
     """Whether to write each subgraph to the working directory."""
 
 
-@attrs.frozen(kw_only=True, repr=False)
-class XnnpackProvider(Provider):
+class XnnpackProvider(Provider, kw_only=True):
     """XNNPACK, `"xnnpack"`."""
 
     name = "XnnpackExecutionProvider"
@@ -108,8 +101,7 @@ class XnnpackProvider(Provider):
     """The size of its own thread pool."""
 
 
-@attrs.frozen(kw_only=True, repr=False)
-class CoreMLProvider(Provider):
+class CoreMLProvider(Provider, kw_only=True):
     """Apple Core ML, `"coreml"`."""
 
     name = "CoreMLExecutionProvider"
@@ -125,8 +117,7 @@ class CoreMLProvider(Provider):
     """Where to keep converted models."""
 
 
-@attrs.frozen(kw_only=True, repr=False)
-class DirectMLProvider(Provider):
+class DirectMLProvider(Provider, kw_only=True):
     """Microsoft DirectML, `"dml"` or `"directml"`. It runs sequentially, with no memory pattern."""
 
     name = "DmlExecutionProvider"
@@ -134,8 +125,7 @@ class DirectMLProvider(Provider):
     """Which adapter."""
 
 
-@attrs.frozen(kw_only=True, repr=False)
-class NnapiProvider(Provider):
+class NnapiProvider(Provider, kw_only=True):
     """Android NNAPI, `"nnapi"`. It takes flags, and no raw options."""
 
     name = "NnapiExecutionProvider"
@@ -148,17 +138,16 @@ class NnapiProvider(Provider):
     cpu_only: bool = option(flag, False, bit=8)
     """Whether to use only that implementation."""
 
-    def __attrs_post_init__(self) -> None:
+    def _check(self) -> None:
         if self.options:
             raise InvalidArgumentError("options: NNAPI takes only NnapiProvider's typed fields")
 
     def _native_options(self) -> dict[str, str]:
-        chosen = [field for field in attrs.fields(type(self)) if getattr(self, field.name)]
+        chosen = [field for name, field in self._fields.items() if getattr(self, name)]
         return {"flags": str(sum(field.metadata["bit"] for field in chosen))}
 
 
-@attrs.frozen(kw_only=True, repr=False)
-class OpenVINOProvider(Provider):
+class OpenVINOProvider(Provider, kw_only=True):
     """Intel OpenVINO, `"openvino"`."""
 
     name = "OpenVINOExecutionProvider"
@@ -172,8 +161,7 @@ class OpenVINOProvider(Provider):
     """Where to keep compiled models."""
 
 
-@attrs.frozen(kw_only=True, repr=False)
-class WebGpuProvider(Provider):
+class WebGpuProvider(Provider, kw_only=True):
     """WebGPU, `"webgpu"`. The `onnxruntime-ep-webgpu` plugin is found when it is installed."""
 
     name = "WebGpuExecutionProvider"
@@ -185,15 +173,10 @@ class WebGpuProvider(Provider):
     """Which adapter to prefer."""
 
 
-def _name(value: str) -> str:
-    return fields.checked("name", fields.text, value)
-
-
-@attrs.frozen(repr=False)
 class NamedProvider(Provider):
     """Any other provider, by its name, with raw options."""
 
-    name: str = attrs.field(converter=_name)  # type: ignore[misc]
+    name: str = option(fields.text, REQUIRED)  # type: ignore[misc]
     """The provider's name. Letter case and the `ExecutionProvider` ending do not matter."""
 
 

@@ -3,15 +3,14 @@
 from collections.abc import Mapping
 from typing import NoReturn
 
-import attrs
-
 from managed_ort._untyped import Reflected
 from managed_ort._weak import WeakBag
 from managed_ort.environment import fields
-from managed_ort.environment.fields import NO_ENTRIES, Options, option
+from managed_ort.environment.fields import NO_ENTRIES, option
 from managed_ort.environment.logs import LogLevel
 from managed_ort.environment.process import Stoppable
 from managed_ort.errors import InvalidTypeError, RunCancelledError
+from managed_ort.metadata.record import Record
 
 
 class CancellationToken:
@@ -46,8 +45,7 @@ def _token(value: object) -> CancellationToken:
     return value
 
 
-@attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
-class RunOptions(Options):
+class RunOptions(Record, kw_only=True):
     """Settings for a run. One object can serve many runs, on any thread."""
 
     tag: str | None = option(fields.text)
@@ -75,7 +73,7 @@ class RunOptions(Options):
         return self
 
     def __reduce__(self) -> tuple[Reflected, ...]:
-        return _restore, (attrs.asdict(self, recurse=False) | {"cancellation": None},)
+        return _restore, (self._asdict() | {"cancellation": None},)
 
 
 def _restore(state: dict[str, Reflected]) -> RunOptions:

@@ -1,23 +1,27 @@
 """Options for opening a session."""
 
-from collections.abc import Mapping, Sequence
-from typing import Self
+from __future__ import annotations
 
-import attrs
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Self
+
 import numpy as np
-from numpy.typing import ArrayLike
 
 from managed_ort._untyped import Array, UserData
 from managed_ort.environment import fields
-from managed_ort.environment.fields import NO_ENTRIES, Choice, Options, StrPath, flag, option
+from managed_ort.environment.fields import NO_ENTRIES, Choice, StrPath, flag, option
 from managed_ort.environment.logs import LogLevel
 from managed_ort.environment.threads import thread_count
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError
 from managed_ort.metadata.element_types import element_type_named
+from managed_ort.metadata.record import Record
 from managed_ort.options.providers import Provider, to_providers
 from managed_ort.options.selection import DeviceRequest, to_request
 from managed_ort.values.arrays import as_array
 from managed_ort.values.conversion import to_tensor
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 
 class GraphOptimization(Choice):
@@ -66,8 +70,7 @@ def _identities(arrays: Mapping[str, object]) -> frozenset[tuple[str, int]]:
 _sizes = fields.mapping_of(fields.integer(0, 2**63 - 1))
 
 
-@attrs.frozen(kw_only=True, repr=False)
-class SessionOptions(Options):
+class SessionOptions(Record, kw_only=True):
     """Settings for a session, checked when they are made. `attrs.evolve` makes a changed copy."""
 
     providers: Sequence[str | Provider | tuple[str, Mapping[str, object]]] | None = option(
@@ -110,7 +113,7 @@ class SessionOptions(Options):
     memory_pattern: bool = option(flag, True)
     """Whether to plan one allocation for each set of input shapes."""
     shared_initializers: Mapping[str, ArrayLike] = option(
-        fields.mapping_of(_shared_array), NO_ENTRIES, eq=_identities
+        fields.mapping_of(_shared_array), NO_ENTRIES, compare=_identities
     )
     """Arrays to use, uncopied, for the model's initializers. Do not change them afterwards.
 
@@ -139,7 +142,7 @@ class SessionOptions(Options):
     config: Mapping[str, object] = option(fields.mapping_of(fields.setting), NO_ENTRIES)
     """Raw session configuration entries. They win over those that other fields imply."""
 
-    def __attrs_post_init__(self) -> None:
+    def _check(self) -> None:
         if self.providers and self.device:
             raise InvalidArgumentError("give providers or device, not both")
         if self.external_data_dir and not self.allow_external_data:

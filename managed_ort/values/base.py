@@ -1,8 +1,11 @@
 """What every owner of a value can do with it."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 from numpy import ndarray
-from numpy.typing import DTypeLike, NDArray
 
 from managed_ort._untyped import Array, UserData
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError
@@ -10,6 +13,9 @@ from managed_ort.values import dlpack
 from managed_ort.values.owner import MOVED, Owner
 from managed_ort.values.payload import Payload, summary, to_numpy, to_python
 from managed_ort.values.strings import StringTensor
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike, NDArray
 
 
 class ValueOwner(Owner[Payload]):

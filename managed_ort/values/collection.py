@@ -44,5 +44,5 @@ class NativeOrtValueCollectionOwner(ValueOwner):
             try:
                 child.close()
             except Exception:
-                logger.exception("a child of a collection failed to close")
+                logger().exception("a child of a collection failed to close")
         super().close()

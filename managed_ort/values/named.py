@@ -4,10 +4,10 @@ import functools
 from collections.abc import Sequence
 from typing import overload
 
-import attrs
 import numpy as np
 
 from managed_ort._untyped import DType, UserData
+from managed_ort.metadata.record import Record
 from managed_ort.values.base import ReadableValue
 from managed_ort.values.collection import NativeOrtValueCollectionOwner
 from managed_ort.values.containers import MapValue, SequenceValue
@@ -16,14 +16,15 @@ from managed_ort.values.payload import Payload, element_type_in, require, shape_
 from managed_ort.values.tensor import OrtValueTensor, Scalar, typed_array
 
 
-@attrs.frozen(eq=False)
-class NamedOnnxValue:
+class NamedOnnxValue(Record):
     """An input's name and data. It owns nothing, and has nothing to close."""
 
     name: str
     """The name of the model's input."""
     value: UserData
     """Anything that `run` accepts for that input."""
+
+    __eq__, __hash__ = object.__eq__, object.__hash__  # arrays have no single truth value
 
 
 class DisposableNamedOnnxValue(ReadableValue):

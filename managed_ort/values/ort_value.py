@@ -1,12 +1,14 @@
 """OrtValue: the owner of one ONNX value of any kind."""
 
+from __future__ import annotations
+
 import numbers
 import operator
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy import ndarray
-from numpy.typing import ArrayLike, DTypeLike
 
 from managed_ort._native import memory, tensors
 from managed_ort._untyped import UserData
@@ -21,6 +23,8 @@ from managed_ort.values.base import ReadableValue
 from managed_ort.values.containers import SequenceValue
 from managed_ort.values.device_memory import DeviceLike
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
 _MAX_BYTES = 2**56
 
 
@@ -35,7 +39,7 @@ class OrtValue(ReadableValue):
     _COMES_FROM = "a class method, such as OrtValue.from_numpy"
 
     @classmethod
-    def from_numpy(cls, array: ArrayLike, *, copy: bool = False) -> "OrtValue":
+    def from_numpy(cls, array: ArrayLike, *, copy: bool = False) -> OrtValue:
         """A tensor that shares an array's memory and keeps it alive, or with `copy`, a copy.
 
         An array that cannot be shared (strided, unaligned, byte-swapped, strings, packed types)
@@ -63,12 +67,12 @@ class OrtValue(ReadableValue):
         return cls._holding(shared if source.flags.writeable else memory.read_only(shared))
 
     @classmethod
-    def from_strings(cls, strings: object) -> "OrtValue":
+    def from_strings(cls, strings: object) -> OrtValue:
         """A string tensor, copied from a string, nested lists or an array of `str` or `bytes`."""
         return cls._holding(conversion.to_tensor(strings, TensorElementType.STRING))
 
     @classmethod
-    def from_dlpack(cls, producer: object, *, copy: bool = False) -> "OrtValue":
+    def from_dlpack(cls, producer: object, *, copy: bool = False) -> OrtValue:
         """Like `from_numpy`, for the host memory of any object with `__dlpack__`."""
         return cls.from_numpy(arrays.from_dlpack(producer), copy=copy)
 
@@ -78,7 +82,7 @@ class OrtValue(ReadableValue):
         shape: int | Sequence[int],
         dtype: DTypeLike | TensorElementType,
         device: DeviceLike = None,
-    ) -> "OrtValue":
+    ) -> OrtValue:
         """A tensor with unspecified contents, in host memory or on a device."""
         shape = shape.tolist() if isinstance(shape, np.ndarray) else shape
         sizes = fields.checked("shape", fields.tuple_of(fields.integer(0, _MAX_BYTES)), shape)
@@ -88,7 +92,7 @@ class OrtValue(ReadableValue):
         return cls._holding(device_memory.allocate(sizes, element_type, place))
 
     @classmethod
-    def sequence(cls, values: Iterable["OrtValue"]) -> "OrtValue":
+    def sequence(cls, values: Iterable[OrtValue]) -> OrtValue:
         """A sequence of tensors of one element type, or of maps. It takes the values.
 
         The sequence holds copies, so it no longer shares memory with any array.
@@ -104,7 +108,7 @@ class OrtValue(ReadableValue):
         cls,
         mapping: Mapping[UserData, UserData],
         dtype: DTypeLike | TensorElementType | None = None,
-    ) -> "OrtValue":
+    ) -> OrtValue:
         """A map with `int` or `str` keys, copied from a mapping.
 
         Its values are strings, int64 or float32 as they look, unless `dtype` says otherwise.
@@ -139,14 +143,14 @@ class OrtValue(ReadableValue):
         """Where the value's memory is."""
         return payload.device_of(self._use()) or OrtEnv.instance()._host
 
-    def to(self, device: DeviceLike) -> "OrtValue":
+    def to(self, device: DeviceLike) -> OrtValue:
         """A copy of a numeric tensor, which you own, on a `Device` or at `"cpu"`, `"gpu"`..."""
         return self._holding(device_memory.copy_to(self._use(), device_memory.place_named(device)))
 
     def __len__(self) -> int:
         return payload.require(self._use(), SequenceValue).length()
 
-    def __getitem__(self, index: int) -> "OrtValue":
+    def __getitem__(self, index: int) -> OrtValue:
         """A copy of a sequence's element, which you own."""
         sequence = payload.require(self._use(), SequenceValue)
         position = range(sequence.length())[operator.index(index)]

@@ -1,9 +1,10 @@
 """OrtValueTensor: a numeric host tensor whose element type is known to type checkers."""
 
-from typing import Generic, TypeVar, cast
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Generic, TypeVar, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from managed_ort._native.memory import address_of
 from managed_ort._untyped import Array, UserData
@@ -18,6 +19,8 @@ from managed_ort.values.ort_value import OrtValue, offered_by
 from managed_ort.values.owner import Owner
 from managed_ort.values.payload import Payload, summary
 
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 Scalar = TypeVar("Scalar", bound="np.generic[object]")
 
 
@@ -79,7 +82,7 @@ class OrtValueTensor(ReadableValue, Generic[Scalar]):
         """A view of the tensor, which keeps its memory alive."""
         return self._array().view()
 
-    def span(self) -> "memoryview[UserData]":
+    def span(self) -> memoryview[UserData]:
         """A flat view that keeps the memory alive. bfloat16 and float8 show as unsigned bits."""
         flat = self._array().reshape(-1)
         return (flat.view(f"u{flat.itemsize}") if self.element_type._dlpack_code else flat).data

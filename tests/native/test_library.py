@@ -23,7 +23,7 @@ assert os.listdir("/proc/self/task") == threads
 assert "libonnxruntime" not in open("/proc/self/maps").read()
 managed_ort.OrtValue.empty(1, "float32")
 assert "libonnxruntime" in open("/proc/self/maps").read()
-print(sorted({"onnxruntime", "ml_dtypes", "asyncio"} & set(sys.modules)))
+print(sorted({"onnxruntime", "ml_dtypes", "asyncio", "attrs"} & set(sys.modules)))
 """
     assert python("-c", script) == "[]\n"
 

@@ -85,3 +85,23 @@ def test_provider_records_use_the_runtimes_keys(tmp_path):
         "trt_engine_cache_path": str(tmp_path),
     }
     assert mo.NnapiProvider(fp16=True, cpu_disabled=True)._native_options() == {"flags": "5"}
+
+
+def test_records_work_with_attrs_and_inspect():
+    import inspect
+
+    import attrs
+
+    import managed_ort as mo
+
+    options = attrs.evolve(mo.SessionOptions(intra_op_threads=2), log_level="INFO")
+    assert options == mo.SessionOptions(log_level=mo.LogLevel.INFO, intra_op_threads=2)
+    assert options != mo.SessionOptions() == mo.SessionOptions()
+    assert attrs.asdict(mo.NamedOnnxValue("x", 1)) == {"name": "x", "value": 1}
+    assert attrs.evolve(mo.NamedProvider("QNN"), options={"a": 1}).options == {"a": "1"}
+    assert inspect.signature(mo.RunOptions).parameters["shrink_arena"].default is False
+    with pytest.raises(attrs.exceptions.FrozenInstanceError):
+        del options.log_level
+    for make in lambda: mo.SessionOptions(2), lambda: mo.NamedOnnxValue("x"), mo.NamedProvider:
+        with pytest.raises(mo.InvalidTypeError, match="position|needs a"):
+            make()
