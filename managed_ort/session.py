@@ -124,11 +124,11 @@ class InferenceSession(SessionUser[Dispatcher]):
             )
             # Most calls have the names of the last one. A small model's replay then serves them.
             replay = dispatcher.recent
-            if replay is not None and replay.asked == names and type(inputs) is dict:
-                if (frames := replay.frames) is not None and out is None:
+            if replay is not None and replay.output_names == names and type(inputs) is dict:
+                if (frames := replay.frame_cycle) is not None and out is None:
                     results = replay.repeat(frames, inputs, control)
                 else:
-                    results = replay.resize(inputs, out, control)
+                    results = replay.wrap_and_run(inputs, out, control)
                 if results is not None:
                     return results
             return dispatcher.serve(dispatcher.accept(inputs, names, out), control)

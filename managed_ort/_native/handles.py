@@ -84,7 +84,7 @@ class Kind(Out[Handle]):
 class Reserve(Protocol):
     """Something that keeps tensors for itself, and lends them to results."""
 
-    def unlent(self) -> int:
+    def free_count(self) -> int:
         """How many of them no result is using."""
 
 
@@ -99,9 +99,9 @@ def live_handles() -> dict[str, int]:
     themselves. A result's tensor is a `value` for as long as anything views it.
     """
     counts = {kind.name: sum(map(bool, kind.live.members())) for kind in _kinds if kind.name}
-    unlent = sum(reserve.unlent() for reserve in reserves.members())
-    counts["value"] -= unlent
-    counts["plan_value"] += unlent
+    free = sum(reserve.free_count() for reserve in reserves.members())
+    counts["value"] -= free
+    counts["plan_value"] += free
     return counts
 
 

@@ -23,26 +23,33 @@ class Job(Generic[T]):
     """A function for another thread to call, which can be withdrawn until it starts."""
 
     def __init__(self, function: Callable[[], T], on_finished: Callable[[], object]) -> None:
-        self._unclaimed = [function]  # whoever pops this decides whether it is called
+        self._unclaimed = [function]  # whoever removes this decides whether it is called
         self._on_finished = on_finished
         self._outcome: list[T | BaseException] = []
         self.finished = False
 
     def work(self) -> None:
-        if function := self._claim():
-            try:
-                self._outcome.append(function())
-            except BaseException as error:
-                clear_our_frames(error)
-                self._outcome.append(error)
-            del function  # with all that it holds, before the caller goes on to close their owners
-            self._finish()
+        try:
+            function = self._unclaimed.pop()
+        except IndexError:
+            return
+        try:
+            self._outcome.append(function())
+        except BaseException as error:
+            clear_our_frames(error)
+            self._outcome.append(error)
+        del function  # with all that it holds, before the caller goes on to close their owners
+        self.finished = True
+        self._on_finished()
 
     def withdraw(self, error: BaseException) -> None:
         """Finish with an error, unless the job has started."""
-        if self._claim():
-            self._outcome.append(error)
-            self._finish()
+        try:
+            del self._unclaimed[0]  # no call, so no signal can leave it claimed but not finished
+        except IndexError:
+            return
+        self._outcome, self.finished = [error], True
+        self._on_finished()
 
     def result(self) -> T:
         """What a finished job returned or raised. The job lets go of it."""
@@ -52,16 +59,6 @@ class Job(Generic[T]):
 
     def discard_result(self) -> None:
         self._outcome.clear()
-
-    def _claim(self) -> Callable[[], T] | None:
-        try:
-            return self._unclaimed.pop()
-        except IndexError:
-            return None
-
-    def _finish(self) -> None:
-        self.finished = True
-        self._on_finished()
 
 
 class Pool:

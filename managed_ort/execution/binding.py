@@ -11,7 +11,7 @@ from managed_ort.values.payload import Present, handle_of
 class Binding(Request):
     """Keeps its native call, with every slot filled, from run to run. One thread at a time."""
 
-    __slots__ = ("_call", "_copied", "_output_handles")
+    __slots__ = ("_call", "_copied", "_output_handles", "_shapes")
     targets: Targets
 
     def __init__(self, signature: Signature, inputs: list[Present], targets: Targets) -> None:
@@ -22,15 +22,16 @@ class Binding(Request):
             slot: handle_of(buffer, api.PLAN_VALUE) for slot, buffer in targets.buffers.items()
         }
         self.filled = [buffer for _, buffer in sorted(targets.buffers.items())]
+        self._shapes = [value.shape for value in inputs]
         self._call: Call | None = None  # None before the first run, and after a failed one
         self._copied: set[int] = set()  # the inputs that an output would overwrite
 
     def rebind(self, slot: int, value: Present) -> None:
         """Replace one input."""
         call = self._take_call()
-        if value.shape != self.inputs[slot].shape:
+        if value.shape != self._shapes[slot]:
             self.fastest = UNKNOWN
-        self.inputs[slot] = value
+        self.inputs[slot], self._shapes[slot] = value, value.shape
         if call:
             self._lend_input(call, slot)
             self.unload(call)
@@ -51,7 +52,7 @@ class Binding(Request):
             self.ready = call.brief
 
     def _take_call(self) -> Call | None:
-        """It is put back only by what ends well, so a call that was cut short is never reused."""
+        """Only a run or a rebinding that ends well puts it back, so none is left half filled."""
         call, self._call, self.ready = self._call, None, None
         return call
 

@@ -1,6 +1,7 @@
 """IoBinding: inputs and outputs that stay bound from run to run, on any device."""
 
 from managed_ort._native import api
+from managed_ort._native.memory import Shape
 from managed_ort._untyped import UserData
 from managed_ort.environment import process
 from managed_ort.environment.devices import Device
@@ -29,7 +30,8 @@ class _Bound:
         self.inputs: dict[str, UserData] = {}
         self.outputs: dict[str, Target | None] = {}
         self.binding: Binding | None = None
-        self.converted: set[str] = set()  # inputs that the engine cannot read where they lie
+        # The shape with which each input was bound, or None if the engine cannot read it in place.
+        self.shapes: dict[str, Shape | None] = {}
 
     def set_input(self, name: str, value: object) -> None:
         node, data = naming.input_node(self.description, name), held_by(value)
@@ -44,15 +46,16 @@ class _Bound:
     def rebind(self, binding: Binding, name: str, data: object) -> None:
         slot = binding.signature.slots[name]
         payload = binding.signature.convert_one(slot, data)
-        (self.converted.discard if payload is data else self.converted.add)(name)
         binding.rebind(slot, payload)
+        self.shapes[name] = payload.shape if payload is data else None
 
     def build(self) -> Binding:
         request = self.dispatcher.accept(self.inputs, tuple(self.outputs) or None)
         signature, payloads = request.signature, request.inputs
         targets = {at: each for at, each in enumerate(self.outputs.values()) if each is not None}
-        self.converted = {
-            n for n, at in signature.slots.items() if payloads[at] is not self.inputs[n]
+        pairs = zip(signature.slots, payloads, strict=True)
+        self.shapes = {
+            name: each.shape if each is self.inputs[name] else None for name, each in pairs
         }
         self.binding = Binding(signature, payloads, Targets(signature, targets))
         return self.binding
@@ -63,9 +66,10 @@ class _Bound:
         with self.lock:
             if (binding := self.binding) is None:
                 binding = self.build()
-            elif self.converted:
-                for name in list(self.converted):
-                    self.rebind(binding, name, self.inputs[name])
+            else:
+                for name, shape in self.shapes.items():
+                    if shape is None or shape != self.inputs[name].shape:
+                        self.rebind(binding, name, self.inputs[name])
             return results_of(binding.signature.positions, execute(binding, control))
 
     def synchronize(self) -> None:

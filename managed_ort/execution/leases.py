@@ -1,7 +1,10 @@
 """Tensors that a replay keeps, and lends to one result at a time.
 
-Every view refers to the object that it was made from, so a reference count tells when the last
-view of a result has gone, and the engine may write there again.
+Every view refers to the object that it was made from, and nothing else of ours does. So that
+object's reference count tells when the last view of a result has gone.
+
+The count is also the lock. A thread reads it through a variable of its own, which raises it for
+any other thread that looks, and it keeps that variable or a result until its run has ended.
 """
 
 import sys
@@ -26,7 +29,7 @@ _TINY_BYTES = 512  # up to here, two plain copies take less time than numpy take
 _MOST_TEXT_BYTES = 4096
 # What `getrefcount` says of a loop's variable, when only the loop's collection has the object.
 # From Python 3.14 on, passing a variable does not count.
-UNLENT = 2 if sys.version_info >= (3, 14) else 3
+FREE = 2 if sys.version_info >= (3, 14) else 3
 
 
 class Blocks:
@@ -39,38 +42,37 @@ class Blocks:
 
     def add(self) -> None:
         """If there are enough, the oldest is left to the result that has it."""
-        if not self.unlent():
+        if not self.free_count():
             tensor = tensors.allocate((self._size,), TensorElementType.UINT8)
             self.all = (*self.all[1 - MOST_LENT :], memory.block(tensors.read(tensor)[2], tensor))
 
-    def unlent(self) -> int:
-        return [getrefcount(block) for block in self.all].count(UNLENT)
+    def free_count(self) -> int:
+        return [getrefcount(block) for block in self.all].count(FREE)
 
 
 class Frame(Binding):
     """A binding with tensors of its own, for one set of input shapes."""
 
-    __slots__ = ("__weakref__", "arrays", "input_count", "lent", "texts")
+    __slots__ = ("__weakref__", "arrays", "input_count", "outputs", "positions", "texts")
 
     def __init__(self, request: Request, outputs: dict[int, Tensor]) -> None:
         """Make tensors like those of a run that has just ended. The engine makes other outputs."""
         signature = request.signature
-        # For each array input, its name, dtype and shape, and where to copy it: `tiny` or `buffer`.
-        self.arrays: list[tuple[str, object, object, CData, object]] = []
+        # Each array input's name, dtype and shape, and then its characters if it is tiny, the
+        # tensor itself, and the bytes that it must have if it steers.
+        self.arrays: list[tuple[str, object, object, CData, Array, bytes | None]] = []
         self.texts: list[tuple[str, StringTensor]] = []
         inputs = [self._add_input(request, *each) for each in signature.slots.items()]
-        lent: dict[int, Tensor] = {
+        written: dict[int, Tensor] = {
             position: device_memory.copy_to(like, None)
             if isinstance(like, ndarray)
             else StringTensor.empty(like.shape)
             for position, like in outputs.items()
         }
-        super().__init__(signature, inputs, Targets(signature, lent))
+        super().__init__(signature, inputs, Targets(signature, written))
         self.fixed_cost = True  # since steering inputs never change, and strings are short
-        self.input_count = len(inputs)
-        # Each output that it has, with its name, and its reference count when no result has it.
-        counts = {at: getrefcount(lent[at]) - 1 + UNLENT for at in lent}  # less the argument itself
-        self.lent = [(signature.outputs[at].name, lent[at], counts[at]) for at in lent]
+        self.input_count, self.positions = len(inputs), list(written)
+        self.outputs = [(signature.outputs[at].name, _twin(each)) for at, each in written.items()]
         handles.reserves.add(self)
 
     def _add_input(self, request: Request, name: str, slot: int) -> Present:
@@ -82,7 +84,7 @@ class Frame(Binding):
         steers = slot in request.signature.steering
         tiny = memory.characters(array) if array.nbytes <= _TINY_BYTES and not steers else None
         self.arrays.append(
-            (name, array.dtype, array.shape, tiny, array.tobytes() if steers else array)
+            (name, array.dtype, array.shape, tiny, array, array.tobytes() if steers else None)
         )
         return array
 
@@ -103,5 +105,12 @@ class Frame(Binding):
     def is_expected_short(self) -> bool:
         return True
 
-    def unlent(self) -> int:
-        return sum(getrefcount(tensor) == unlent for _, tensor, unlent in self.lent)
+    def free_count(self) -> int:
+        return [getrefcount(tensor) for _, tensor in self.outputs].count(FREE)
+
+
+def _twin(tensor: Tensor) -> Tensor:
+    """Another object for the same native tensor, which only results will refer to."""
+    if isinstance(tensor, ndarray):
+        return memory.view(memory.address_of(tensor), tensor.shape, tensor.dtype, tensor)
+    return StringTensor(tensor.handle, tensor.element_type, tensor.shape)

@@ -122,7 +122,10 @@ class PreparedRun(SessionUser[_Step]):
         return self._use().outputs
 
     def run(self, *, options: RunOptions | None = None, timeout: float | None = None) -> None:
-        """Run once, then feed each carried output to its input. A failed run carries nothing."""
+        """Run once, then feed each carried output to its input. A failed run carries nothing.
+
+        A decoder's cache is updated in place, so a run that fails may have written its own entries.
+        """
         step: _Step = self._held or self._use()
         idle = step.idle
         try:

@@ -4,8 +4,8 @@ Making and releasing a result's tensor takes longer than such a run does. So onc
 what some input shapes give, the engine writes into tensors that earlier results have let go of.
 Turning this off changes nothing but the time.
 
-`repeat` and `resize` are the hot path, where each function call would add 2% to a run. Both give
-None, with nothing run, for a call that they cannot serve.
+`repeat` and `wrap_and_run` are the hot path, where each function call would add 2% to a run. Both
+give None, with nothing run, for a call that they cannot serve.
 """
 
 import itertools
@@ -20,7 +20,7 @@ from managed_ort._native.functions import error_of
 from managed_ort._untyped import Array, DType, UserData
 from managed_ort.environment.os_threads import HAS_GIL
 from managed_ort.execution.control import RunControl
-from managed_ort.execution.leases import MOST_LENT, UNLENT, Blocks, Frame
+from managed_ort.execution.leases import FREE, MOST_LENT, Blocks, Frame
 from managed_ort.execution.request import BRIEF_NANOSECONDS, UNKNOWN, Request
 from managed_ort.execution.runner import execute, explain
 from managed_ort.execution.signature import Signature
@@ -43,15 +43,16 @@ _new = object.__new__
 class Shapes:
     """What earlier runs have shown about one set of input shapes."""
 
-    __slots__ = ("countdown", "fastest", "frames", "kept", "layouts", "outputs", "wait")
+    __slots__ = ("countdown", "fastest", "frame_cycle", "frames", "layouts", "outputs", "wait")
 
     def __init__(self) -> None:
         self.fastest = UNKNOWN  # as on a `Request`
-        self.outputs: list[tuple[str, tuple[int, ...], DType, Blocks]] = []  # for `resize`
+        self.outputs: list[tuple[str, tuple[int, ...], DType, Blocks]] = []  # for `wrap_and_run`
         self.layouts: Layouts = []
-        self.kept: list[Frame] = []  # for `repeat`
-        self.frames: Iterator[Frame] | None = None  # those, in turn
-        # New tensors cost many runs, so if results keep them all, they are made ever more rarely.
+        self.frames: list[Frame] = []  # for `repeat`
+        self.frame_cycle: Iterator[Frame] | None = None  # goes round them for ever
+        # The runs without a frame until the next frame or block is made, and the wait after that.
+        # Making one costs many runs, so the wait doubles in case results are keeping them all.
         self.countdown = self.wait = 2
 
 
@@ -59,12 +60,12 @@ class Replay:
     """The shortcut for one signature. The worst that a race can do is to lose what it has kept."""
 
     def __init__(self, signature: Signature) -> None:
-        self.signature, self.asked, self._positions = (
+        self.signature, self.output_names, self._positions = (
             signature,
-            signature.asked,
+            signature.output_names,
             signature.positions,
         )
-        self.frames: Iterator[Frame] | None = None  # those of the last call's shapes
+        self.frame_cycle: Iterator[Frame] | None = None  # those of the last call's shapes
         self._last: Shapes | None = None
         self._known: dict[tuple[object, ...], Shapes] = {}
         self._with_frames: list[Shapes] = []
@@ -80,39 +81,42 @@ class Replay:
         results = _new(RunResults)
         results._positions = self._positions
         results._held = outputs = []
-        for name, tensor, unlent in frame.lent:  # the variable claims it, before its count is read
-            if getrefcount(tensor) != unlent:
+        for name, tensor in frame.outputs:
+            if getrefcount(tensor) != FREE:  # which also locks the frame; see leases.py
                 return None
             output = _new(DisposableNamedOnnxValue)
             output._name = name
             output._held = tensor
             outputs.append(output)
-        for name, dtype, shape, tiny, buffer in frame.arrays:
+        for name, dtype, shape, tiny, buffer, steering in frame.arrays:
             array: UserData = feed.get(name)
             if type(array) is not ndarray and not (
                 isinstance(array, ValueOwner) and type(array := array._held) is ndarray
             ):
                 return None
             if array.shape != shape or (array.dtype is not dtype and array.dtype != dtype):
-                self.frames = None
+                self.frame_cycle = None
                 return None
             if tiny is not None:
                 tiny.raw = array.tobytes()
-            elif type(buffer) is ndarray:
+            elif steering is None:
                 buffer[...] = array
-            elif buffer != array.tobytes():  # a steering input, which the frame was made for
-                self.frames = None
+            elif steering != array.tobytes():
+                self.frame_cycle = None
                 return None
         if frame.texts and not frame.fill_texts(feed):
             return None
         if frame.ready is None or control is not None:
-            return results_of(self._positions, execute(frame, control))
+            made = list(execute(frame, control))  # with any outputs that the engine allocated
+            for position, output in zip(frame.positions, outputs, strict=True):
+                made[position] = output._held
+            return results_of(self._positions, made)
         function, arguments = frame.ready  # what `execute` would do
         if status := function(*arguments):
             raise explain(error_of(status), frame)
         return results
 
-    def resize(
+    def wrap_and_run(
         self, feed: dict[str, UserData], out: UserData, control: RunControl | None
     ) -> RunResults | None:
         """For any shapes that have run briefly: wrap the inputs and some free blocks, and run."""
@@ -128,8 +132,8 @@ class Replay:
         shapes = self._known.get(self._key(arrays) if signature.steering else key)
         if shapes is None or not shapes.outputs or len(feed) != len(arrays):
             return None
-        if (frames := shapes.frames) is not None and out is None:
-            self.frames, self._last = frames if shapes is self._last else None, shapes
+        if (frames := shapes.frame_cycle) is not None and out is None:
+            self.frame_cycle, self._last = frames if shapes is self._last else None, shapes
             return self.repeat(frames, feed, control)
         if shapes is self._last and out is None:
             if shapes.countdown <= 1:
@@ -141,8 +145,8 @@ class Replay:
         results._held = outputs = []
         for name, shape, dtype, blocks in shapes.outputs:
             if out is None:
-                for block in blocks.all:  # the variable claims it, before its count is read
-                    if getrefcount(block) == UNLENT:
+                for block in blocks.all:
+                    if getrefcount(block) == FREE:
                         break
                 else:
                     return None
@@ -205,11 +209,11 @@ class Replay:
             }
             if shapes.fastest < BRIEF_NANOSECONDS and len(lendable) == len(outputs):
                 self._add_blocks(shapes, request, lendable)
-            # `resize` finds the frames of shapes that come in turn, while there is room for them.
+            # Shapes that come in turn get frames too, while there is room.
             in_turn = shapes.outputs and len(self._with_frames) < _MOST_WITH_FRAMES
             if (repeated or in_turn) and not request.targets:
                 self._add_frame(shapes, request, lendable)
-        self.frames = shapes.frames if repeated else None
+        self.frame_cycle = shapes.frame_cycle if repeated else None
 
     def _add_blocks(self, shapes: Shapes, request: Request, outputs: dict[int, Tensor]) -> None:
         arrays = [each for each in outputs.values() if isinstance(each, ndarray)]
@@ -232,13 +236,13 @@ class Replay:
         texts = [math.prod(each.shape) for each in values if isinstance(each, StringTensor)]
         if slow or not outputs or size > _FRAME_BYTES or max(texts, default=0) > _MOST_STRINGS:
             return
-        if not shapes.kept:
+        if not shapes.frames:
             self._with_frames.append(shapes)
             if len(self._with_frames) > _MOST_WITH_FRAMES:
                 oldest = self._with_frames.pop(0)
-                oldest.frames, oldest.kept = None, []
-        shapes.kept = kept = [*shapes.kept[1 - MOST_LENT :], Frame(request, outputs)]
-        shapes.frames = itertools.cycle(kept[::-1])
+                oldest.frame_cycle, oldest.frames = None, []
+        shapes.frames = kept = [*shapes.frames[1 - MOST_LENT :], Frame(request, outputs)]
+        shapes.frame_cycle = itertools.cycle(kept[::-1])
 
 
 def _buffer_in(

@@ -32,7 +32,8 @@ class Request:
         self.signature, self.inputs, self.targets = signature, inputs, targets
         self.fixed_cost = signature.fixed_cost  # whether one run's duration tells that of the next
         self.fastest = UNKNOWN  # if so, the nanoseconds of the fastest one so far
-        self.ready: ReadyCall | None = None  # all that a `Binding` has left to do, if that is so
+        # The C function and its arguments, once a `Binding` is brief and has every slot filled.
+        self.ready: ReadyCall | None = None
 
     def load(self) -> Call:
         """A native call with this request's values in its slots."""

@@ -1,4 +1,7 @@
-"""The one entrance to the engine. `run`, `run_async`, bindings and prepared runs all end here."""
+"""The one entrance to the engine. `run`, `run_async`, bindings and prepared runs all end here.
+
+The one exception is the replay, which makes its brief calls itself.
+"""
 
 from managed_ort._native.functions import error_of
 from managed_ort.errors import InvalidArgumentError, OnnxRuntimeError

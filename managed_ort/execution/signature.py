@@ -24,7 +24,7 @@ class Signature:
     """Takes values into the form that the engine reads, and out of it. Safe for many threads."""
 
     def __init__(self, model: Model, inputs: Sequence[str], outputs: naming.Names) -> None:
-        self.model, self.asked = model, outputs
+        self.model, self.output_names = model, outputs
         self.inputs = naming.input_nodes(model.description, inputs)
         self.outputs = naming.output_nodes(model.description, outputs)
         self.slots = {node.name: slot for slot, node in enumerate(self.inputs)}
@@ -33,7 +33,7 @@ class Signature:
         self.short_up_to = -1  # the most input elements that are expected to give a short run
 
         self.input_types = [(node.name, viewed_dtype(node)) for node in self.inputs]
-        # The engine copies to every output, except one that is an input by name.
+        # An output that is an input by name shares its memory, so it cannot be viewed as it is.
         self._output_types = [
             (slot, None if node.name in self.slots else viewed_dtype(node))
             for slot, node in enumerate(self.outputs, len(inputs))

@@ -56,12 +56,16 @@ class _Tracer:
         for node in graph.nodes():
             if (sizing := SIZED_BY.get(node.operator)) is None:
                 return False
+            if node.operator == b"BatchNormalization" and len(node.outputs) > 1:
+                return False  # in training, the engine writes to its inputs
             self.steering |= self._of(node.inputs[at] for at in sizing if at < len(node.inputs))
             sources = set() if node.operator in SHAPE_READERS else self._of(node.inputs)
             for branch in node.subgraphs:
+                outer = self._sources.copy()  # a branch's own names may hide these
                 if not self.trace(branch):
                     return False
                 sources |= self._of(branch.output_names())
+                self._sources = outer
             self._sources |= dict.fromkeys(filter(None, node.outputs), sources)
         return True
 

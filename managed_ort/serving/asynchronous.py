@@ -26,7 +26,8 @@ _workers = Pool(most=min(32, (os.cpu_count() or 1) + 4))
 class _Doorbell:
     """Wakes a loop once for all the jobs that finish before it looks: each ring is a syscall."""
 
-    def __init__(self) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
         self._finished: collections.deque[asyncio.Future[None]] = collections.deque()
         self._rung = False
 
@@ -35,7 +36,7 @@ class _Doorbell:
         if not self._rung:
             self._rung = True
             try:
-                done.get_loop().call_soon_threadsafe(self._answer)
+                self._loop.call_soon_threadsafe(self._answer)
             except RuntimeError:  # the loop has closed
                 self._finished.clear()
                 self._rung = False
@@ -47,7 +48,8 @@ class _Doorbell:
                 done.set_result(None)
 
 
-_doorbells = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Doorbell]()
+# By the id of their loop. Only its tasks keep one alive, so an abandoned loop takes it along.
+_doorbells = weakref.WeakValueDictionary[int, _Doorbell]()
 
 
 class _Task:
@@ -55,7 +57,7 @@ class _Task:
 
     def __init__(self, dispatcher: Dispatcher, request: Request, control: RunControl) -> None:
         loop = asyncio.get_running_loop()
-        doorbell = _doorbells.get(loop) or _doorbells.setdefault(loop, _Doorbell())
+        doorbell = _doorbells.get(id(loop)) or _doorbells.setdefault(id(loop), _Doorbell(loop))
         self._control = control
         self._done: asyncio.Future[None] = loop.create_future()
         serve = functools.partial(dispatcher.serve, request, control)
@@ -91,8 +93,8 @@ async def run(
     control = dispatcher.control(options, timeout)
     # A run of microseconds holds up the loop for less time than handing it to a thread would.
     replay, asked, results = dispatcher.recent, naming.names_of(names), None
-    if replay and replay.asked == asked and type(inputs) is dict:
-        results = replay.resize(inputs, out, control)  # which serves no others
+    if replay and replay.output_names == asked and type(inputs) is dict:
+        results = replay.wrap_and_run(inputs, out, control)  # it serves only brief runs
     if results is None:
         request = dispatcher.accept(inputs, asked, out)
         if not dispatcher.is_brief(request):

@@ -1,4 +1,6 @@
 import asyncio
+import gc
+import time
 
 import numpy as np
 import pytest
@@ -12,11 +14,12 @@ from managed_ort import (
     RunOptions,
     RunTimeoutError,
     SessionOptions,
+    live_handles,
 )
 from managed_ort.environment import process
 from tests import models
 from tests.models import FOREVER
-from tests.support import isolated
+from tests.support import isolated, wait_until
 
 
 async def until_running():
@@ -79,3 +82,17 @@ async def test_inputs_and_the_session_stay_alive_until_the_engine_is_done():
     steps.close()
     session.close()
     assert (await task)[0].numpy() == 200_000
+
+
+@isolated
+def test_an_abandoned_loop_does_not_keep_the_session():
+    session, loop = InferenceSession(models.counter()), asyncio.new_event_loop()
+    loop.set_exception_handler(lambda *_: None)  # the task is destroyed while it is pending
+    task = loop.create_task(session.run_async({"steps": 100_000}))
+    loop.run_until_complete(until_running())
+    wait_until(lambda: not process.in_flight)
+    time.sleep(0.05)
+    loop.close()
+    session.close()
+    del task, loop
+    wait_until(lambda: gc.collect() >= 0 and not any(live_handles().values()))

@@ -78,3 +78,11 @@ def test_it_goes_on_after_a_failed_run_and_keeps_earlier_results(open_model):
             with pytest.raises(InvalidArgumentError, match="input 'b': expected"):
                 binding.run()
     assert [results["sum"].numpy()[0] for results in kept] == list(range(1, WARM + 1))
+
+
+def test_an_input_that_is_reshaped_in_place_is_read_as_it_is_now(open_model):
+    with open_model(models.neg(["a", "b"])).create_io_binding() as binding:
+        binding.bind_input("x", x := np.ones((2, 3), np.float32))
+        for shape in [(2, 3)] * WARM + [(3, 2)]:
+            x.resize(shape)
+            assert binding.run()[0].shape == shape

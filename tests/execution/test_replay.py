@@ -1,5 +1,7 @@
 """The shortcut: it is really taken, only where the graph proves it safe, and changes nothing."""
 
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -191,3 +193,17 @@ def test_any_mix_of_calls_gives_what_the_general_path_gives():
             same(np.asarray(value), wanted)
 
     mix()
+
+
+def test_a_profiler_that_keeps_our_frames_cannot_make_a_result_look_free(open_model):
+    session, frames = open_model(models.neg()), []
+    sys.setprofile(lambda frame, *_: frames.append(frame))
+    warm_up(session, {"x": floats(0)})
+    sys.setprofile(None)
+    for keep in range(len(frames), -1, -50):
+        del frames[keep:]
+        kept = [session.run({"x": floats(n)})[0].numpy() for n in range(5)]
+        assert [array.item() for array in kept] == [0, -1, -2, -3, -4]
+    frames.clear()
+    kept = [session.run({"x": floats(n)})[0].numpy() for n in range(5)]
+    assert [array.item() for array in kept] == [0, -1, -2, -3, -4]

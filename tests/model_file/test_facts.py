@@ -9,6 +9,7 @@ from managed_ort.model_file.reader import ModelFile
 from tests import models
 
 BRANCH = "g () => (float[n] z) { z = Neg(x) }"
+HIDING = "g () => (float[n] w) <int64[1] s = {1}> { w = Tile(x, s) }"
 SPARSE_BRANCH = "g () => (int64[1, m] z) { z = NonZero(x) }"
 
 
@@ -26,11 +27,13 @@ def facts(model):
         ("c = Cast<to = 7>(x)  d = Add(c, s)  y = Tile(x, d)", ["s", "x"]),
         (f"c = Cast<to = 9>(s)  y = If<then_branch = {BRANCH}, else_branch = {BRANCH}>(c)", ["s"]),
         (f"y = If<then_branch = {BRANCH}, else_branch = {SPARSE_BRANCH}>(s)", None),
+        (f"z = If<then_branch = {HIDING}, else_branch = {HIDING}>(x)  y = Tile(z, s)", ["s", "x"]),
+        ("y, m, v = BatchNormalization<training_mode = 1>(x, x, x, x, x)", None),
         ("y = NonZero(x)", None),
         ("y = elsewhere.Neg(x)", None),
         ("y = Neg(x)" + "".join(f" v{n} = Neg(x)" for n in range(500)), None),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_what_decides_a_graphs_cost(body, steered_by):
     model = models.parse(f"(float[n] x, int64[1] s) => (float[m] y) {{ {body} }}")
