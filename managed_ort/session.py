@@ -18,7 +18,6 @@ from managed_ort.errors import (
 from managed_ort.execution.dependents import SessionUser
 from managed_ort.execution.dispatcher import Dispatcher
 from managed_ort.execution.io_binding import IoBinding
-from managed_ort.execution.naming import Inputs, OutputNames, names_of
 from managed_ort.execution.prepared import PreparedRun
 from managed_ort.loading import loader
 from managed_ort.loading.files import Version
@@ -27,6 +26,7 @@ from managed_ort.metadata.model import ModelMetadata
 from managed_ort.metadata.node import NodeMetadata
 from managed_ort.options.run import RunOptions
 from managed_ort.options.session import SessionOptions, session_options
+from managed_ort.values.naming import Inputs, OutputNames, names_of
 from managed_ort.values.owner import CLOSED
 from managed_ort.values.results import RunResults
 

@@ -19,7 +19,7 @@ from managed_ort.errors import (
     RunCancelledError,
     RunTimeoutError,
 )
-from managed_ort.loading.arena import SHRINK_SETTING
+from managed_ort.loading.native_options import for_run
 from managed_ort.options.run import RunOptions
 
 _MESSAGES: dict[type[BaseException], str] = {
@@ -82,7 +82,7 @@ class RunControl:
 
     def native_options(self) -> Handle:
         if self._handle is None:
-            self._handle = _native_options(self._options, self._has_arena)
+            self._handle = for_run(self._options, self._has_arena)
             self.watch(self)  # after that, so that a `stop` either finds the handle or is seen here
         return self._handle
 
@@ -126,20 +126,3 @@ def _seconds(timeout: object) -> float:
         return float(timeout)
     except OverflowError:
         raise InvalidArgumentError(f"timeout: more than {sys.float_info.max:g} seconds") from None
-
-
-def _native_options(options: RunOptions | None, has_arena: bool) -> Handle:
-    handle = api.CreateRunOptions()
-    if options is None:
-        return handle
-    for setter, value in (
-        (api.RunOptionsSetRunTag, options.tag),
-        (api.RunOptionsSetRunLogSeverityLevel, getattr(options.log_level, "value", None)),
-        (api.RunOptionsSetRunLogVerbosityLevel, options.log_verbosity),
-    ):
-        if value is not None:
-            setter(handle, value)
-    shrink = dict([SHRINK_SETTING] if options.shrink_arena and has_arena else [])
-    for key, setting in {**shrink, **options.config}.items():
-        api.AddRunConfigEntry(handle, key, setting)
-    return handle

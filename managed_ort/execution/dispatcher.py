@@ -1,9 +1,7 @@
 """From the arguments of a call to a request, and from there to the replay or the general path."""
 
 from managed_ort._untyped import UserData
-from managed_ort.execution import naming
 from managed_ort.execution.control import RunControl
-from managed_ort.execution.naming import Names
 from managed_ort.execution.replay import Replay
 from managed_ort.execution.request import BRIEF_NANOSECONDS, Request
 from managed_ort.execution.runner import execute
@@ -11,7 +9,9 @@ from managed_ort.execution.signature import Signature
 from managed_ort.execution.targets import Targets
 from managed_ort.loading.loader import Model
 from managed_ort.metadata.node import OnnxValueType
+from managed_ort.values import naming
 from managed_ort.values.base import ValueOwner
+from managed_ort.values.naming import Names
 from managed_ort.values.results import RunResults, results_of
 
 _MOST_SIGNATURES = 64

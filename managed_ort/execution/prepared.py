@@ -2,13 +2,13 @@
 
 import itertools
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 import numpy as np
 
 from managed_ort._native import api
-from managed_ort._untyped import Array, UserData
+from managed_ort._untyped import Array
 from managed_ort.errors import (
     InvalidArgumentError,
     InvalidTypeError,
@@ -16,7 +16,6 @@ from managed_ort.errors import (
     clear_our_frames,
     unknown_name,
 )
-from managed_ort.execution import naming
 from managed_ort.execution.binding import Binding
 from managed_ort.execution.dependents import SessionUser
 from managed_ort.execution.dispatcher import Dispatcher
@@ -25,41 +24,11 @@ from managed_ort.execution.runner import execute
 from managed_ort.execution.targets import Targets
 from managed_ort.metadata.node import NodeMetadata
 from managed_ort.options.run import RunOptions
-from managed_ort.values import device_memory
+from managed_ort.values import device_memory, naming
+from managed_ort.values.buffers import Buffers
 from managed_ort.values.payload import Payload, summary
 
 _WHOLE = itertools.repeat(...)
-
-
-class Buffers(Mapping[str, Array]):
-    """Views of fixed buffers by name. Assigning to a name copies the data into its buffer."""
-
-    def __init__(self, kind: str, nodes: list[NodeMetadata], arrays: dict[str, Array]) -> None:
-        self._kind = kind
-        self._nodes = {node.name: node for node in nodes}
-        self._arrays = arrays
-
-    def __getitem__(self, name: str) -> Array:
-        try:
-            return self._arrays[name].view()
-        except KeyError:
-            raise KeyError(unknown_name(self._kind, name, self._arrays)) from None
-
-    def __setitem__(self, name: str, data: UserData) -> None:
-        buffer = self[name]
-        if type(data) is not np.ndarray or data.dtype is not buffer.dtype:
-            data = naming.convert_input(data, self._nodes[name])
-        if type(data) is not np.ndarray or data.shape != buffer.shape:
-            raise InvalidArgumentError(
-                f"{self._kind} {name!r} was prepared as {summary(buffer)}, not {summary(data)}"
-            )
-        buffer[...] = data
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._arrays)
-
-    def __len__(self) -> int:
-        return len(self._arrays)
 
 
 class _FixedOutputs(Targets):

@@ -8,12 +8,11 @@ from managed_ort._native import api
 from managed_ort._native.call import BoundCall, Call
 from managed_ort._untyped import DType, UserData
 from managed_ort.environment.devices import Device
-from managed_ort.execution import naming
 from managed_ort.execution.control import brief_options
 from managed_ort.loading.loader import Model
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
-from managed_ort.values import device_memory
+from managed_ort.values import device_memory, naming
 from managed_ort.values.containers import MapValue, SequenceValue, adopt
 from managed_ort.values.host_tensors import adopt_tensor
 from managed_ort.values.payload import Payload, Present, Tensor, device_of

@@ -17,7 +17,7 @@ from managed_ort.values.payload import NativeTensor, Payload, Present, Tensor, d
 
 Target = Tensor | Device
 # How releases of the runtime refuse a buffer: its shape, and then the output's.
-_REFUSAL = re.compile(r"(?:Current shape:|OrtValue provided .* has shape )\{(.*?)\}.*?\{(.*?)\}")
+_REFUSAL = r"(?:Current shape:|OrtValue provided .* has shape )\{(.*?)\}.*?\{(.*?)\}"
 
 
 class Targets:
@@ -111,7 +111,7 @@ class Targets:
 
     def explain(self, failure: str) -> str | None:
         """If the engine failed because a buffer has the wrong shape, say which."""
-        if not (found := _REFUSAL.search(failure)):
+        if not (found := re.search(_REFUSAL, failure)):
             return None
         given, made = (tuple(map(int, re.findall(r"\d+", sizes))) for sizes in found.groups())
         first, outputs = len(self._signature.inputs), self._signature.outputs

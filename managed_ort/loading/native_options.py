@@ -1,4 +1,4 @@
-"""Turning `SessionOptions` into an OrtSessionOptions."""
+"""Turning `SessionOptions` and `RunOptions` into the runtime's own."""
 
 import enum
 import os
@@ -8,7 +8,9 @@ from managed_ort._native.handles import Handle
 from managed_ort.environment.env import OrtEnv
 from managed_ort.environment.threads import default_thread_count
 from managed_ort.errors import InvalidArgumentError, OnnxRuntimeError
+from managed_ort.loading.arena import SHRINK_SETTING
 from managed_ort.loading.source import Source
+from managed_ort.options.run import RunOptions
 from managed_ort.options.session import ExecutionMode, SessionOptions, Spinning
 
 _SPIN_MICROSECONDS = "200"
@@ -87,3 +89,20 @@ def _entries(options: SessionOptions, source: Source) -> dict[str, object]:
             else:
                 entries["session.force_spinning_stop"] = "1"
     return entries | dict(options.config)
+
+
+def for_run(options: RunOptions | None, has_arena: bool) -> Handle:
+    handle = api.CreateRunOptions()
+    if options is None:
+        return handle
+    for setter, value in (
+        (api.RunOptionsSetRunTag, options.tag),
+        (api.RunOptionsSetRunLogSeverityLevel, getattr(options.log_level, "value", None)),
+        (api.RunOptionsSetRunLogVerbosityLevel, options.log_verbosity),
+    ):
+        if value is not None:
+            setter(handle, value)
+    shrink = dict([SHRINK_SETTING] if options.shrink_arena and has_arena else [])
+    for key, setting in {**shrink, **options.config}.items():
+        api.AddRunConfigEntry(handle, key, setting)
+    return handle

@@ -12,10 +12,10 @@ import weakref
 
 from managed_ort.environment.workers import Job, Pool
 from managed_ort.errors import RunCancelledError
-from managed_ort.execution import naming
 from managed_ort.execution.control import RunControl, error_for
 from managed_ort.execution.dispatcher import Dispatcher
 from managed_ort.execution.request import Request
+from managed_ort.values import naming
 from managed_ort.values.results import RunResults
 
 # The loop's default executor would serve, but it does more work for each job, and long runs would
