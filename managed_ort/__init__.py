@@ -1,5 +1,7 @@
 """ONNX Runtime with owned handles, typed metadata and results that are safe to keep."""
 
+from typing import TYPE_CHECKING
+
 from managed_ort._native.handles import live_handles
 from managed_ort.environment.devices import Device, DeviceType
 from managed_ort.environment.env import OrtEnv
@@ -18,12 +20,7 @@ from managed_ort.errors import (
     RunCancelledError,
     RunTimeoutError,
 )
-from managed_ort.execution.io_binding import IoBinding
-from managed_ort.execution.prepared import PreparedRun
-from managed_ort.loading.compiling import compile_model
 from managed_ort.metadata.element_types import TensorElementType
-from managed_ort.metadata.model import ModelMetadata
-from managed_ort.metadata.node import NodeMetadata, OnnxValueType
 from managed_ort.options.providers import (
     CoreMLProvider,
     CpuProvider,
@@ -41,11 +38,42 @@ from managed_ort.options.run import CancellationToken, RunOptions
 from managed_ort.options.selection import DevicePolicy, select_devices
 from managed_ort.options.session import ExecutionMode, GraphOptimization, SessionOptions, Spinning
 from managed_ort.session import InferenceSession
-from managed_ort.values.collection import NativeOrtValueCollectionOwner
-from managed_ort.values.named import DisposableNamedOnnxValue, NamedOnnxValue
-from managed_ort.values.ort_value import OrtValue
-from managed_ort.values.results import RunResults
-from managed_ort.values.tensor import OrtValueTensor, Pin
+
+if TYPE_CHECKING:
+    from managed_ort._deferred import (
+        DisposableNamedOnnxValue,
+        IoBinding,
+        ModelMetadata,
+        NamedOnnxValue,
+        NativeOrtValueCollectionOwner,
+        NodeMetadata,
+        OnnxValueType,
+        OrtValue,
+        OrtValueTensor,
+        Pin,
+        PreparedRun,
+        RunResults,
+        compile_model,
+    )
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'managed_ort' has no attribute {name!r}")
+        globals()[name] = found = getattr(_import_the_rest(), name)
+        return found
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
+def _import_the_rest() -> object:
+    import managed_ort._deferred as deferred
+
+    return deferred
+
+
+OrtEnv._while_starting = _import_the_rest
 
 __all__ = [
     "CancellationToken",

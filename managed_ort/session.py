@@ -1,37 +1,34 @@
 """InferenceSession: a model, opened and ready to run."""
 
+from __future__ import annotations
+
 import threading
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Never, Self
+from typing import TYPE_CHECKING, Never, Self
 
 from managed_ort._native import memory
 from managed_ort._untyped import UserData
-from managed_ort.errors import (
-    ForkError,
-    InvalidArgumentError,
-    InvalidTypeError,
-    clear_our_frames,
-    listing,
-)
+from managed_ort.environment.env import OrtEnv
+from managed_ort.errors import InvalidTypeError, clear_our_frames, listing
 from managed_ort.execution.dependents import SessionUser
-from managed_ort.execution.dispatcher import Dispatcher
-from managed_ort.execution.io_binding import IoBinding
-from managed_ort.execution.prepared import PreparedRun
-from managed_ort.loading import loader
-from managed_ort.loading.files import Version
-from managed_ort.loading.source import ModelLike, read_source
-from managed_ort.metadata.model import ModelMetadata
-from managed_ort.metadata.node import NodeMetadata
 from managed_ort.options.run import RunOptions
 from managed_ort.options.session import SessionOptions, session_options
-from managed_ort.values.naming import Inputs, OutputNames, names_of
 from managed_ort.values.owner import CLOSED
-from managed_ort.values.results import RunResults
+
+if TYPE_CHECKING:  # these are imported while the runtime starts; see _deferred.py
+    from managed_ort.execution.dispatcher import Dispatcher
+    from managed_ort.execution.io_binding import IoBinding
+    from managed_ort.execution.prepared import PreparedRun
+    from managed_ort.loading.source import ModelLike
+    from managed_ort.metadata.model import ModelMetadata
+    from managed_ort.metadata.node import NodeMetadata
+    from managed_ort.values.naming import Inputs, OutputNames
+    from managed_ort.values.results import RunResults
 
 
-class InferenceSession(SessionUser[Dispatcher]):
+class InferenceSession(SessionUser["Dispatcher"]):
     """A loaded model, which any number of threads may run at once.
 
     Close it, or use `with` or `async with`. Its metadata stays readable afterwards.
@@ -51,10 +48,12 @@ class InferenceSession(SessionUser[Dispatcher]):
                 "Settings go in InferenceSession(model, SessionOptions(...))"
             )
         self._options = session_options(options)
-        source = read_source(model, self._options)
-        self._path, self._version = source.path, Version.of(source)
+        OrtEnv.instance()
+        from managed_ort.execution.dispatcher import Dispatcher
+        from managed_ort.loading import loader
+
         try:
-            loaded = loader.load(source, self._options)
+            loaded, self._origin = loader.load(model, self._options)
         except BaseException as error:
             clear_our_frames(error)
             raise
@@ -116,7 +115,7 @@ class InferenceSession(SessionUser[Dispatcher]):
         """
         try:
             dispatcher: Dispatcher = self._held or self._use()
-            names = None if output_names is None else names_of(output_names)
+            names = None if output_names is None else dispatcher.names_of(output_names)
             control = (
                 None
                 if options is None and timeout is None
@@ -167,6 +166,8 @@ class InferenceSession(SessionUser[Dispatcher]):
         The buffers start as copies of `inputs`. `carry={"state_out": "state_in"}` feeds an output
         to the next run. The model runs once here, to find the shapes of the outputs.
         """
+        from managed_ort.execution.prepared import PreparedRun
+
         try:
             return PreparedRun._prepare(self._use(), inputs, output_names, carry)
         except BaseException as error:
@@ -175,13 +176,13 @@ class InferenceSession(SessionUser[Dispatcher]):
 
     def create_io_binding(self) -> IoBinding:
         """An empty `IoBinding`, which you own."""
+        from managed_ort.execution.io_binding import IoBinding
+
         return IoBinding._create(self._use())
 
     def end_profiling(self) -> Path:
         """Stop profiling, and return the path of the trace, which is in Chrome's JSON format."""
-        if trace := loader.end_profiling(self._use().model):
-            return trace
-        raise InvalidArgumentError("nothing is being profiled; see SessionOptions.profile_prefix")
+        return self._use().model.end_profiling()
 
     def close(self) -> None:
         """Release the model, once runs in flight, prepared runs and bindings are done with it."""
@@ -196,18 +197,18 @@ class InferenceSession(SessionUser[Dispatcher]):
         self.close()
 
     def __repr__(self) -> str:
-        origin = repr(str(self._path)) if self._path else "from bytes"
+        origin = repr(str(self._origin.path)) if self._origin.path else "from bytes"
         return f"<InferenceSession {origin}{', closed' * self.closed}>"
 
     def __reduce_ex__(self, _: object) -> UserData:
         if self.closed:
             self._use()
-        if self._path is None:
+        if self._origin.path is None:
             raise InvalidTypeError(
                 "a session pickles as its path and options, and this one was opened from bytes, "
                 "which it does not keep. Open it from a path, or send the bytes instead."
             )
-        return type(self), (self._path, self._options)
+        return type(self), (self._origin.path, self._options)
 
     def __del__(self, warn: UserData = warnings.warn) -> None:  # modules may be gone at exit
         if getattr(self, "_held", None):
@@ -226,15 +227,9 @@ class InferenceSession(SessionUser[Dispatcher]):
         return self._held or super()._use()
 
     def _reopen(self) -> Dispatcher:
-        if self._path is None:
-            raise ForkError(
-                "this session was opened from bytes before a fork. Open it from a path, which a "
-                "child reopens by itself, or open it in the child."
-            )
-        options = self._options._replace(optimized_model_path=None)  # the parent's file
-        source = read_source(self._path, options)
-        if not self._version.still_holds(source):
-            raise ForkError(f"{source} has changed since the parent opened it; open it again")
-        loaded = loader.load(source, options)
+        from managed_ort.execution.dispatcher import Dispatcher
+        from managed_ort.loading import loader
+
+        loaded = loader.load_again(self._origin, self._options)
         self._providers = loaded.providers  # a device of the parent's may have been skipped
         return Dispatcher(loaded)

@@ -3,6 +3,7 @@
 import atexit
 import functools
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar, NoReturn
 
@@ -13,6 +14,7 @@ from managed_ort.environment import fields, process
 from managed_ort.environment.devices import CPU_PROVIDER, Device, read_devices
 from managed_ort.environment.logs import LogLevel, logger
 from managed_ort.environment.threads import ThreadPoolOptions, default_thread_count
+from managed_ort.environment.workers import Job
 from managed_ort.errors import InvalidTypeError, OnnxRuntimeError, ProviderUnavailableError
 
 # Provider libraries that are registered when found: (name, its own package or None for one
@@ -30,6 +32,7 @@ class OrtEnv:
     _log_level: ClassVar[LogLevel] = LogLevel.WARNING
     _thread_pool: ClassVar[ThreadPoolOptions | None] = None
     _lock: ClassVar = threading.RLock()  # taken inside `native_work`, so never across a fork
+    _while_starting: ClassVar[Callable[[], object]]  # work that has to be done anyway
 
     _address: int
     _devices: dict[Device, int]
@@ -161,7 +164,7 @@ class OrtEnv:
             # A child has none of the pool's threads, so its sessions get pools of their own.
             process.after_fork(lambda: setattr(cls, "_thread_pool", None))
         else:
-            env._address = api.CreateEnvWithCustomLogger(*logging)
+            env._address = cls._create_in_parallel(logging)
         switch = (
             api.EnableTelemetryEvents if library.Settings.telemetry else api.DisableTelemetryEvents
         )
@@ -170,3 +173,12 @@ class OrtEnv:
         atexit.register(api.UpdateEnvWithCustomLogLevel, env._address, LogLevel.FATAL.value)
         env._devices, env._registered = read_devices(env._address), set()
         return env
+
+    @classmethod
+    def _create_in_parallel(cls, logging: tuple[object, ...]) -> int:
+        job = Job(lambda: api.CreateEnvWithCustomLogger(*logging), on_finished=lambda: None)
+        thread = threading.Thread(target=job.work, name="managed_ort start")
+        thread.start()
+        cls._while_starting()
+        thread.join()
+        return job.result()

@@ -23,6 +23,8 @@ class Dispatcher:
     It is safe for many threads.
     """
 
+    names_of = staticmethod(naming.names_of)
+
     def __init__(self, model: Model) -> None:
         self.model = model
         self._optional = [

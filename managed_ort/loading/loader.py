@@ -9,12 +9,12 @@ from managed_ort._native.handles import Handle
 from managed_ort._native.pointers import allocator, take_text
 from managed_ort.environment import process
 from managed_ort.environment.devices import CPU_PROVIDER, Device
-from managed_ort.errors import InvalidArgumentError, InvalidModelError, listing
+from managed_ort.errors import ForkError, InvalidArgumentError, InvalidModelError, listing
 from managed_ort.loading import shared_weights
 from managed_ort.loading.arena import Arena, OnDrop
-from managed_ort.loading.files import external_files, files_of
+from managed_ort.loading.files import Version, external_files, files_of
 from managed_ort.loading.opening import open_and_describe
-from managed_ort.loading.source import Source
+from managed_ort.loading.source import ModelLike, Source, read_source
 from managed_ort.metadata.model import Description
 from managed_ort.model_file.facts import Facts
 from managed_ort.options.session import ExecutionMode, SessionOptions
@@ -51,12 +51,48 @@ class Model(NamedTuple):
             and not os.environ.get(_NO_SHORTCUT_VARIABLE)
         )
 
+    def end_profiling(self) -> Path:
+        with process.native_work():
+            trace = take_text(api.SessionEndProfiling(self.session, allocator()))
+        if not trace:
+            raise InvalidArgumentError(
+                "nothing is being profiled; see SessionOptions.profile_prefix"
+            )
+        return Path(trace)
+
     def reaches(self, device: Device | None) -> bool:
         """A session would take the memory of a provider that it lacks for host memory."""
         return device is None or device.provider in self.providers
 
 
-def load(source: Source, options: SessionOptions) -> Model:
+class Origin(NamedTuple):
+    """Where a model came from."""
+
+    path: Path | None
+    version: Version
+
+
+def load(model: ModelLike, options: SessionOptions) -> tuple[Model, Origin]:
+    source = read_source(model, options)
+    origin = Origin(source.path, Version.of(source))
+    return _load(source, options), origin
+
+
+def load_again(origin: Origin, options: SessionOptions) -> Model:
+    """For a forked child, which must run the very model that its parent opened."""
+    if origin.path is None:
+        raise ForkError(
+            "this session was opened from bytes before a fork. Open it from a path, which a "
+            "child reopens by itself, or open it in the child."
+        )
+    options = options._replace(optimized_model_path=None)  # the parent's file
+    source = read_source(origin.path, options)
+    if not origin.version.still_holds(source):
+        raise ForkError(f"{source} has changed since the parent opened it; open it again")
+    return _load(source, options)
+
+
+def _load(source: Source, options: SessionOptions) -> Model:
     options = vetted(options, source)
     if options.cache_dir:
         from managed_ort.loading import cache  # its imports would slow every other start
@@ -88,9 +124,3 @@ def vetted(options: SessionOptions, source: Source) -> SessionOptions:
         return shared_weights.reconcile(options, source) if options.shared_initializers else options
     except InvalidModelError as error:
         raise error._about(f"cannot load {source}") from None
-
-
-def end_profiling(model: Model) -> Path | None:
-    with process.native_work():
-        trace = take_text(api.SessionEndProfiling(model.session, allocator()))
-    return Path(trace) if trace else None

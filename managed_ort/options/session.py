@@ -17,8 +17,6 @@ from managed_ort.metadata.element_types import element_type_named
 from managed_ort.metadata.record import Record
 from managed_ort.options.providers import Provider, to_providers
 from managed_ort.options.selection import DeviceRequest, to_request
-from managed_ort.values.arrays import as_array
-from managed_ort.values.conversion import to_tensor
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -54,6 +52,10 @@ def _optimization(value: object) -> GraphOptimization:
 
 
 def _shared_array(value: object) -> Array:
+    # Options are made before the runtime starts, and these are imported while it does.
+    from managed_ort.values.arrays import as_array
+    from managed_ort.values.conversion import to_tensor
+
     array = as_array(value)
     if array is None:
         raise TypeError(f"expected an array, got a {type(value).__name__}")

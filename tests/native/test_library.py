@@ -91,3 +91,14 @@ def test_an_arrays_address_and_shape_are_read_where_numpy_keeps_them():
         code = element_type_of(array.dtype)
         for shaped in array, array.reshape(1, -1, 1):
             assert tensors.read(tensors.wrap(shaped, code)) == (code, shaped.shape, address(array))
+
+
+def test_most_of_the_package_is_imported_while_the_runtime_starts():
+    script = """
+import sys, managed_ort
+managed_ort.SessionOptions(providers="cpu")
+print("managed_ort.execution.runner" in sys.modules, "OrtValue" in dir(managed_ort))
+managed_ort.OrtEnv.instance()
+print("managed_ort.execution.runner" in sys.modules)
+"""
+    assert python("-c", script).split() == ["False", "True", "True"]
