@@ -18,7 +18,8 @@ from managed_ort.environment.logs import LogLevel, logger
 from managed_ort.errors import OnnxRuntimeError, clear_our_frames
 from managed_ort.loading import cache_entry, fingerprints, providers
 from managed_ort.loading.files import data_files
-from managed_ort.loading.opening import Loaded, open_and_describe, open_saved
+from managed_ort.loading.opening import open_saved
+from managed_ort.loading.plain import Loaded, open_and_describe
 from managed_ort.loading.source import Source
 from managed_ort.options.session import SessionOptions
 

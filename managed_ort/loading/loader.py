@@ -13,7 +13,7 @@ from managed_ort.errors import ForkError, InvalidArgumentError, InvalidModelErro
 from managed_ort.loading import shared_weights
 from managed_ort.loading.arena import Arena, OnDrop
 from managed_ort.loading.files import Version, external_files, files_of
-from managed_ort.loading.opening import open_and_describe
+from managed_ort.loading.plain import open_and_describe
 from managed_ort.loading.source import ModelLike, Source, read_source
 from managed_ort.metadata.model import Description
 from managed_ort.model_file.facts import Facts

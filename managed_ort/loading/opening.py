@@ -1,6 +1,5 @@
 """Creating a native session on the first providers that work."""
 
-import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,31 +12,20 @@ from managed_ort.environment.env import OrtEnv
 from managed_ort.environment.logs import logger
 from managed_ort.errors import (
     ForkError,
-    InvalidModelError,
     OnnxRuntimeError,
     ProviderUnavailableError,
-    listing,
 )
 from managed_ort.loading import native_options, providers, shared_weights
-from managed_ort.loading.describe import describe
-from managed_ort.loading.files import data_files, external_files
+from managed_ort.loading.failures import INVALID_PROTOBUF, explain
 from managed_ort.loading.providers import Candidate
 from managed_ort.loading.source import Source
-from managed_ort.metadata.model import Description
-from managed_ort.model_file.facts import Facts, facts_of
-from managed_ort.model_file.wire import DAMAGED
 from managed_ort.options.session import GraphOptimization, SessionOptions
 from managed_ort.values import tiny_models
-
-_INVALID_PROTOBUF = 7
 
 
 class Opened(NamedTuple):
     session: Handle
     providers: tuple[str, ...]
-
-
-Loaded = tuple[Opened, Description, Facts]
 
 
 def open_session(source: Source, options: SessionOptions) -> Opened:
@@ -74,18 +62,6 @@ def open_saved(file: Path, options: SessionOptions) -> Opened:
     return open_session(Source(file, None, file.parent), as_is)
 
 
-def open_and_describe(source: Source, options: SessionOptions) -> Loaded:
-    facts = Facts()
-    if not source.ort_format:
-        try:
-            with source.reading() as model:
-                facts = facts_of(model)
-        except InvalidModelError as error:
-            raise error._about(f"cannot load {source}") from None
-    opened = open_session(source, options)
-    return opened, describe(opened.session), facts
-
-
 def _blame(
     error: OnnxRuntimeError, chosen: Sequence[Candidate], *, last: bool
 ) -> tuple[Candidate, str]:
@@ -101,7 +77,7 @@ def _blame(
         except OnnxRuntimeError as failure:
             return candidate, str(failure)
     refused = isinstance(error, ProviderUnavailableError) or "fallback to CPU EP" in str(error)
-    if refused or not (last or error.code == _INVALID_PROTOBUF):
+    if refused or not (last or error.code == INVALID_PROTOBUF):
         return suspects[0], str(error)
     raise error
 
@@ -127,22 +103,5 @@ def _create(source: Source, options: SessionOptions, chosen: Sequence[Candidate]
         try:
             session = getattr(api, function)(env._address, *arguments, keeps=keeps)
         except OnnxRuntimeError as error:
-            raise _explain(error, source) from None
+            raise explain(error, source, options) from None
     return Opened(session, providers.in_use(session, chosen, options.cpu_fallback))
-
-
-def _explain(error: OnnxRuntimeError, source: Source) -> OnnxRuntimeError:
-    cause = str(error)
-    with contextlib.suppress(InvalidModelError, OSError):
-        if error.code == _INVALID_PROTOBUF:
-            cause = DAMAGED
-        elif not source.data_dir and (names := external_files(source)):
-            cause = (
-                f"its weights are in {listing(names)}. A model given as bytes reads no files "
-                "unless SessionOptions(external_data_dir=...) says where they are"
-            )
-        elif missing := [str(file) for file in data_files(source) if not file.exists()]:
-            cause = f"its external data is missing: {listing(missing)}"
-    explained = InvalidModelError(f"cannot load {source}: {cause}")
-    explained.code = error.code
-    return explained
