@@ -11,6 +11,7 @@ nav:
   - Options: options.md
   - Providers and devices: providers.md
   - Device memory: device-memory.md
+  - Decoders: decoders.md
   - Concurrency and processes: concurrency.md
   - Performance: performance.md
   - Command line: command-line.md
