@@ -11,6 +11,7 @@ import pickle
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -151,4 +152,15 @@ def memory():
     return info.rss - getattr(info, "shared", 0)
 
 
+def makes_symlinks():
+    """Windows asks for a privilege, and Wine reports success and makes nothing."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(OSError):
+        Path(folder, "link").symlink_to("target")
+        return Path(folder, "link").is_symlink()
+    return False
+
+
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+needs_symlinks = pytest.mark.skipif(
+    sys.platform == "win32" and not makes_symlinks(), reason="needs symbolic links"
+)

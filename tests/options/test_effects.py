@@ -22,7 +22,7 @@ from managed_ort import (
 )
 from tests import models
 from tests.models import floats, node, tensor
-from tests.support import isolated, linux_only, memory, nothing_left
+from tests.support import isolated, linux_only, memory, needs_symlinks, nothing_left
 
 
 def started_threads(**options):
@@ -92,12 +92,13 @@ def test_graph_optimization(open_model, tmp_path):
     assert len(saved_operators(open_model, tmp_path, model, graph_optimization="disabled")) == 2
 
 
-def test_output_paths_are_checked_before_loading(open_model, tmp_path):
+@pytest.mark.parametrize("name", [pytest.param("link.onnx", marks=needs_symlinks), "weights.bin"])
+def test_output_paths_are_checked_before_loading(open_model, tmp_path, name):
     path = models.save_external(models.linear(np.eye(2, dtype=np.float32)), tmp_path / "m.onnx")
-    (tmp_path / "link.onnx").symlink_to(path)
-    for name in "link.onnx", "weights.bin":
-        with pytest.raises(InvalidArgumentError, match="overwrite"):
-            open_model(path, optimized_model_path=tmp_path / name)
+    if name == "link.onnx":
+        (tmp_path / name).symlink_to(path)
+    with pytest.raises(InvalidArgumentError, match="overwrite"):
+        open_model(path, optimized_model_path=tmp_path / name)
     for field in "optimized_model_path", "profile_prefix":
         with pytest.raises(InvalidArgumentError, match=f"{field}: there is no folder"):
             open_model(path, **{field: tmp_path / "absent" / "file"})
