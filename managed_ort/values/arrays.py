@@ -11,6 +11,7 @@ from managed_ort.errors import InvalidArgumentError, InvalidTypeError, OnnxRunti
 from managed_ort.metadata.element_types import TensorElementType, element_type_of
 from managed_ort.values import dlpack
 
+MASKED = "ONNX has no masked elements; give them a value with filled()"
 _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
 
 
@@ -22,9 +23,7 @@ def as_array(data: UserData, *, in_place: bool = False) -> Array | None:
         return None
     if isinstance(data, np.ndarray):
         if np.any(getattr(data, "_mask", False)):
-            raise InvalidArgumentError(
-                "ONNX has no masked elements; give them a value with filled()"
-            )
+            raise InvalidArgumentError(MASKED)
         return np.asarray(data)
     exports = hasattr(data, "__dlpack__")
     with _readable(data):
@@ -47,6 +46,8 @@ def as_array(data: UserData, *, in_place: bool = False) -> Array | None:
 def from_lists(data: UserData, dtype: type | None = None) -> Array:
     try:
         return np.array(data, dtype)
+    except UserWarning:  # where warnings are errors, numpy's about masked elements
+        raise InvalidArgumentError(MASKED) from None
     except (RuntimeError, TypeError, ValueError) as error:
         raise InvalidArgumentError(f"the lists do not form a tensor: {error}") from None
 

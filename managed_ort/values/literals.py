@@ -1,6 +1,8 @@
 """Python scalars and nested lists, which take the declared type unless that changes them."""
 
 import numbers
+import sys
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,6 +18,8 @@ _FLOAT4_MAX = 6.0
 def to_array(data: UserData, element_type: TensorElementType) -> Array:
     given, dtype = from_lists(data), element_type.dtype
     _check_nested_arrays(data, given.ndim, element_type)
+    if given.dtype.kind == "f" and "numpy.ma" in sys.modules and np.isnan(given).any():
+        _refuse_masked(data)  # which numpy has made NaN
     if given.dtype is dtype:
         return given
     exact = dtype.kind in "biu" or "INT" in element_type.name
@@ -41,6 +45,14 @@ def _check_nested_arrays(data: UserData, rank: int, element_type: TensorElementT
             require_type(array, element_type)
         else:
             _check_nested_arrays(row, rank - 1, element_type)
+
+
+def _refuse_masked(data: object) -> None:
+    if isinstance(data, np.ndarray):
+        as_array(data)
+    elif isinstance(data, Sequence) and not set(map(type, data)) <= {float, int}:
+        for item in data:
+            _refuse_masked(item)
 
 
 def _check_numbers(items: Array) -> None:
@@ -79,6 +91,7 @@ def _to_floats(given: Array, dtype: DType) -> tuple[Array, Array | None]:
         return array, None
     back = array.astype(np.float64)
     changed = (np.isnan(back) != np.isnan(wide)) | (np.isinf(back) != np.isinf(wide))
+    changed |= np.isinf(wide) & (given != wide)  # a Decimal may be past the largest float64
     if dtype.name == "float4_e2m1fn":  # it has no infinity to overflow into
         changed |= abs(wide) > _FLOAT4_MAX
     return array, np.asarray(changed)

@@ -162,11 +162,23 @@ def test_python_numbers_take_the_declared_type(open_model, kind, data):
         (Type.FLOAT, [[1], [2, 3]], "do not form a tensor"),
         (Type.FLOAT, [np.ones(2), np.ones(2)], "float64"),
         (Type.FLOAT, np.ma.array(floats(1, 2), mask=[0, 1]), "masked"),
+        (Type.FLOAT, list(np.ma.array(floats(1, 2), mask=[0, 1])), "masked"),
+        (Type.FLOAT, [decimal.Decimal("1e400")], "does not fit float32"),
+        (Type.DOUBLE, [decimal.Decimal("1e400")], "does not fit float64"),
     ],
 )
 def test_data_that_would_change_is_refused(open_model, kind, data, cause):
     with pytest.raises(InvalidArgumentError, match=f"input 'x': .*{cause}"):
         open_model(echo(kind)).run({"x": data})
+
+
+@pytest.mark.filterwarnings("ignore:Warning. converting a masked element")
+@pytest.mark.parametrize("kind", [Type.FLOAT, Type.DOUBLE, Type.INT64], ids=str)
+def test_a_masked_element_in_a_list_never_becomes_nan(open_model, kind):
+    row = list(np.ma.array(np.ones(2, kind.dtype), mask=[0, 1]))
+    for data in row, [row], [(1, np.ma.masked)]:
+        with pytest.raises(InvalidArgumentError, match="masked"):
+            open_model(echo(kind)).run({"x": data})
 
 
 class OnlyDLPack:
