@@ -11,6 +11,14 @@ class OnnxRuntimeError(Exception):
     code: int | None = None
     """The runtime's own `OrtErrorCode`, when the error came from there."""
 
+    runtime_message: str | None = None
+    """The runtime's full text, with the place in its source, when the error came from there."""
+
+    def _in_place_of(self, original: "OnnxRuntimeError") -> Self:
+        """Keep what the runtime said of an error that this one words better."""
+        self.code, self.runtime_message = original.code, original.runtime_message
+        return self
+
     def _about(self, subject: str) -> Self:
         """Say which input, option or file the error concerns."""
         self.args = (f"{subject}: {self}",)

@@ -91,6 +91,11 @@ class InferenceSession(SessionUser["Dispatcher"]):
         return self._description.model
 
     @property
+    def files(self) -> tuple[Path, ...]:
+        """The files that it was read from: the model, its external data and operator libraries."""
+        return tuple(map(Path, self._origin.files))
+
+    @property
     def providers(self) -> tuple[str, ...]:
         """The full names of the providers in use, in priority order."""
         return self._providers

@@ -138,5 +138,30 @@ def classifier(labels=(0, 1, 2), features=4):
     )
 
 
+def forest(trees, depth=10):
+    """Full trees over eight features, as scikit-learn's converter writes them: 80 KB for each."""
+    random, ids = np.random.default_rng(0), np.tile(np.arange(2 ** (depth + 1) - 1), trees)
+    tree, leaf = np.repeat(np.arange(trees), len(ids) // trees), ids >= 2**depth - 1
+    lists = {
+        "nodes_treeids": tree,
+        "nodes_nodeids": ids,
+        "nodes_featureids": random.integers(0, 8, len(ids)),
+        "nodes_values": random.random(len(ids)),
+        "nodes_hitrates": np.ones(len(ids)),
+        "nodes_modes": np.where(leaf, b"LEAF", b"BRANCH_LEQ"),
+        "nodes_truenodeids": np.where(leaf, 0, 2 * ids + 1),
+        "nodes_falsenodeids": np.where(leaf, 0, 2 * ids + 2),
+        "target_treeids": tree[leaf],
+        "target_nodeids": ids[leaf],
+        "target_ids": 0 * ids[leaf],
+        "target_weights": random.random(leaf.sum()),
+    }
+    ensemble = node("TreeEnsembleRegressor", ["x"], ["y"], domain="ai.onnx.ml", n_targets=1)
+    for name, items in lists.items():  # `make_attribute` would test the type of each item
+        kind = {"i": "ints", "f": "floats", "S": "strings"}[items.dtype.kind]
+        ensemble.attribute.add(name=name, type=kind.upper(), **{kind: items.tolist()})
+    return build([ensemble], [tensor("x", shape=["rows", 8])], [tensor("y", shape=["rows", 1])])
+
+
 def floats(*values):
     return np.array(values, np.float32)

@@ -75,7 +75,9 @@ def engine_is_at_fault(case, feed, ours):
         graph.input.remove(given)
     if isinstance(ours, Exception):
         theirs = official_outputs(model, feed)
-        return isinstance(theirs, Exception) and str(ours)[-30:] in " ".join(str(theirs).split())
+        return isinstance(theirs, Exception) and ours.runtime_message[-30:] in " ".join(
+            str(theirs).split()
+        )
     for output, array in zip(graph.output, ours, strict=True):
         if is_extra(array):
             graph.node.append(helper.make_node("Cast", [output.name], [f"{output.name}32"], to=1))

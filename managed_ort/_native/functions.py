@@ -9,6 +9,7 @@ from typing import Generic, NamedTuple, TypeVar, cast
 
 from managed_ort import errors
 from managed_ort._native import library
+from managed_ort._native.messages import one_line, without_source
 from managed_ort._untyped import CData, CFunction
 
 T = TypeVar("T")
@@ -150,9 +151,9 @@ def error_of(status: int) -> errors.OnnxRuntimeError:
         code, message = GetErrorCode(status), GetErrorMessage(status)
     finally:
         ReleaseStatus(status)
-    # The message may quote names from the model.
-    error = _ERRORS.get(code, errors.OnnxRuntimeError)(errors.printable(" ".join(message.split())))
-    error.code = code
+    line = one_line(message)
+    error = _ERRORS.get(code, errors.OnnxRuntimeError)(without_source(line))
+    error.code, error.runtime_message = code, line
     return error
 
 

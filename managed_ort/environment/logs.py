@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from managed_ort._native.functions import decode
 from managed_ort._native.logs import records
+from managed_ort._native.messages import one_line, without_source
 from managed_ort.environment.fields import Choice
 from managed_ort.errors import OnnxRuntimeError, printable
 
@@ -46,13 +47,14 @@ def flush(raised: BaseException | None = None) -> None:
     with contextlib.suppress(IndexError):  # other threads drain the queue too
         while True:
             _, severity, _, log_id, place, raw_message = records.popleft()
-            message = printable(" ".join(decode(raw_message).split()))
+            message = one_line(decode(raw_message))
             if message.startswith(_NOISE):
                 severity = 0
             elif isinstance(raised, OnnxRuntimeError) and severity >= LogLevel.ERROR.value:
                 severity = 0
-                if message not in str(raised):  # often the only place that has the cause
-                    raised.args = (f"{raised} ({message})",)
+                cause = without_source(message)
+                if cause not in str(raised):  # this is often the only place that has it
+                    raised.args = (f"{raised} ({cause})",)
             source = printable(decode(log_id or b""))
             extra = {"ort_log_id": source, "ort_location": decode(place or b"")}
             logger().log(_PYTHON_LEVELS[severity], "[%s] %s", source, message, extra=extra)

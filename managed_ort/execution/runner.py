@@ -49,8 +49,4 @@ def explain(error: OnnxRuntimeError, request: Request) -> OnnxRuntimeError:
             if not fits(given.shape, node):
                 better = f"input {node.name!r}: expected {node.type_name}, got {summary(given)}"
                 break
-    if not better:
-        return error
-    explained = InvalidArgumentError(better)
-    explained.code = error.code
-    return explained
+    return InvalidArgumentError(better)._in_place_of(error) if better else error

@@ -30,7 +30,7 @@ class Manifest(NamedTuple):
     facts: Facts
 
     @property
-    def digests(self) -> dict[str, str]:
+    def digests(self) -> dict[str, str | None]:
         return {name: fingerprint.digest for name, fingerprint in self.files.items()}
 
 
@@ -68,10 +68,7 @@ def write(entry: Path, manifest: Manifest) -> None:
 def verify(entry: Path) -> Manifest:
     """The manifest, if every file in it still has the contents that it records."""
     manifest = read(entry)
-    present = {name: fingerprints.take(entry / name, old) for name, old in manifest.files.items()}
-    for name, fingerprint in present.items():
-        if fingerprint.digest != manifest.files[name].digest:
-            raise ValueError(f"{name} has changed")
+    present = fingerprints.confirm(manifest.files, entry)
     if present != manifest.files:
         with contextlib.suppress(OSError):  # new stamps only spare the next start the hashing
             write(entry, manifest._replace(files=present))

@@ -10,7 +10,8 @@ from managed_ort.errors import (
     clear_our_frames,
 )
 from managed_ort.loading import loader
-from managed_ort.loading.files import external_files
+from managed_ort.loading.failures import WriteError
+from managed_ort.loading.files import files_read, refuse_to_overwrite
 from managed_ort.loading.opening import open_saved, open_session
 from managed_ort.loading.source import MAX_BYTES, ModelLike, Source, read_source
 from managed_ort.options.session import GraphOptimization, SessionOptions, session_options
@@ -23,7 +24,8 @@ def compile_model(
 
     Optimisation and compilation are on even if `options` are hardened, so the same options serve
     both steps. The file suits this runtime version, these providers and this kind of CPU, and
-    holds at most 2 GiB. It replaces `destination` only once it has loaded. Returns its path.
+    holds at most 2 GiB. It replaces `destination` only once it has loaded, and never a file that
+    the model is read from. Returns its path.
     """
     import tempfile  # would slow every start
 
@@ -37,14 +39,18 @@ def compile_model(
     if options.shared_initializers:
         raise InvalidArgumentError("shared_initializers cannot be compiled into a model")
     options = loader.vetted(options, model)
-    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-        draft = Path(folder, "model.onnx")
-        try:
-            _save(model, options, draft)
-        except BaseException as error:
-            clear_our_frames(error)
-            raise
-        draft.replace(target)
+    opened_as = getattr(source, "name", None) if hasattr(source, "read") else None
+    read = files_read(model, options) + ([Path(opened_as)] if isinstance(opened_as, str) else [])
+    refuse_to_overwrite("destination", target, read)
+    try:
+        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+            _save(model, options, draft := Path(folder, "model.onnx"))
+            draft.replace(target)
+    except BaseException as error:
+        clear_our_frames(error)
+        if isinstance(error, OSError) and error.errno:  # which names the draft
+            raise WriteError.of(target, error) from None
+        raise
     return target
 
 
@@ -54,7 +60,7 @@ def _save(model: Source, options: SessionOptions, file: Path) -> None:
         "session.optimized_model_external_initializers_file_name": "unused",
         "session.optimized_model_external_initializers_min_size_in_bytes": MAX_BYTES,
     }
-    config = (config if external_files(model) else {}) | dict(options.config)
+    config = (config if model.external_data else {}) | dict(options.config)
     try:
         open_session(model, options._replace(optimized_model_path=file, config=config))
     except InvalidModelError as error:

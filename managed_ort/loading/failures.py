@@ -1,28 +1,102 @@
-"""Saying why a model did not load, in the user's terms."""
+"""Saying why a model did not load, in one line that has the cause and the remedy."""
 
 import contextlib
+import os
+import re
+from pathlib import Path
 
+from managed_ort._native import library
 from managed_ort.errors import InvalidModelError, OnnxRuntimeError, listing
-from managed_ort.loading.files import data_files, external_files
+from managed_ort.loading.files import data_files
 from managed_ort.loading.source import Source
 from managed_ort.model_file.wire import DAMAGED
 from managed_ort.options.session import SessionOptions
 
 INVALID_PROTOBUF = 7
+_UPGRADE = "Upgrade onnxruntime, or export the model"
+_UNKNOWN = "{runtime} has no operator {operator}"
+# What the runtime says, and what we say instead.
+_CAUSES = {
+    r"Opset (?P<given>\d+) is under.* domain (?P<domain>\S+) is till opset (?P<most>\d+)": (
+        "it needs opset {given} of {domain}, and {runtime} has up to {most}. "
+        f"{_UPGRADE} with an older opset"
+    ),
+    r"IR version: (?P<given>\d+), max supported IR version: (?P<most>\d+)": (
+        "its IR version is {given}, and {runtime} reads up to {most}. "
+        f"{_UPGRADE} with ir_version={{most}}"
+    ),
+    r"No Op registered for (?P<operator>\S+) with domain_version of (?P<given>\d+)": (
+        f"{_UNKNOWN} at opset {{given}}. {_UPGRADE} without it"
+    ),
+    r"(?P<operator>\S+)\(-?\d+\) is not a registered function/op": (
+        f"{_UNKNOWN}. Name its library in SessionOptions(custom_op_libraries=...)"
+    ),
+    r"Could not find an implementation for (?P<operator>\S+)\((?P<given>\d+)\) node": (
+        "{runtime} cannot run version {given} of {operator} on these element types. "
+        f"{_UPGRADE} with another opset or type"
+    ),
+    r"Failed to construct locale with name:(?P<locale>[^:]*):": (
+        "its StringNormalizer needs the locale {locale}, which this system lacks. "
+        "Install it (on Debian, the package locales-all), or export the model with the locale C"
+    ),
+    r"escapes model directory.* path: (?P<file>\".*?\") resolved": (
+        "its external data {file} leads out of its folder. If that is a hub's cache of links, "
+        "open the model by its path there, or copy the files into one folder"
+    ),
+}
+_FAILED_TO_SAVE = r"[Ss]erialization failed|Failed to (?:save|write)|open file .* failed"
 
 
 def explain(error: OnnxRuntimeError, source: Source, options: SessionOptions) -> OnnxRuntimeError:
-    cause = str(error)
+    saved = options.optimized_model_path or options.config.get("ep.context_file_path")
+    if (
+        saved
+        and re.search(_FAILED_TO_SAVE, str(error))
+        and (fault := _write_fault(Path(str(saved))))
+    ):
+        return WriteError.of(Path(str(saved)), fault)._in_place_of(error)
+    return InvalidModelError(f"cannot load {source}: {_cause(error, source)}")._in_place_of(error)
+
+
+class WriteError(OnnxRuntimeError, OSError):
+    @classmethod
+    def of(cls, file: Path, fault: OSError) -> "WriteError":
+        cause = os.strerror(fault.errno) if fault.errno else fault
+        error = cls(f"cannot write {str(file)!r}: {cause}. Make room, or choose another place")
+        error.errno = fault.errno
+        return error
+
+
+def _write_fault(file: Path) -> OSError | None:
+    """The runtime does not say why it could not write a file, so try to go on where it stopped."""
+    try:
+        with file.open("ab", buffering=0) as stream:
+            size = stream.tell()
+            try:
+                for _ in range(2):  # the first may fit in part
+                    stream.write(bytes(1 << 16))
+            finally:
+                stream.truncate(size)
+    except OSError as fault:
+        return fault
+    return None
+
+
+def _cause(error: OnnxRuntimeError, source: Source) -> str:
+    text = str(error)
+    if error.code == INVALID_PROTOBUF and not re.search(_FAILED_TO_SAVE, text):
+        return DAMAGED
     with contextlib.suppress(InvalidModelError, OSError):
-        if error.code == INVALID_PROTOBUF:
-            cause = DAMAGED
-        elif not source.data_dir and (names := external_files(source)):
-            cause = (
-                f"its weights are in {listing(names)}. A model given as bytes reads no files "
-                "unless SessionOptions(external_data_dir=...) says where they are"
+        if not source.data_dir and source.external_data:
+            return (
+                f"its weights are in {listing(source.external_data)}. A model given as bytes reads "
+                "no files unless SessionOptions(external_data_dir=...) says where they are"
             )
-        elif missing := [str(file) for file in data_files(source) if not file.exists()]:
-            cause = f"its external data is missing: {listing(missing)}"
-    explained = InvalidModelError(f"cannot load {source}: {cause}")
-    explained.code = error.code
-    return explained
+        if missing := [str(file) for file in data_files(source) if not file.exists()]:
+            return f"its external data is missing: {listing(missing)}"
+    for pattern, wording in _CAUSES.items():
+        if found := re.search(pattern, text):
+            return wording.format(
+                runtime=f"ONNX Runtime {library.load().version}", **found.groupdict()
+            )
+    return re.sub(r"^Load model from .*? failed:", "", text)

@@ -1,7 +1,6 @@
-"""Knowing that a file's contents are unchanged, without always reading them."""
+"""What "the same model" means, for the cache and for a fork: each of its files is unchanged."""
 
 import contextlib
-import hashlib
 import os
 import time
 from pathlib import Path
@@ -9,14 +8,29 @@ from typing import NamedTuple
 
 
 class Fingerprint(NamedTuple):
-    digest: str
-    stamp: list[int] | None  # what `stat` says for as long as the digest holds, if it can tell
+    """At least one of the two. With only a stamp, any touch counts as a change."""
+
+    digest: str | None
+    stamp: list[int] | None  # what `stat` says for as long as the contents stay, if it can tell
 
 
-def take(path: Path, earlier: Fingerprint | None = None) -> Fingerprint:
-    """A file's fingerprint. It is hashed unless `earlier` has its present stamp."""
-    if earlier and earlier.stamp == _stamp(path.stat()):
-        return earlier
+Fingerprints = dict[str, Fingerprint]  # by path
+
+
+class ChangedError(ValueError):
+    """A file is no longer what its fingerprint says."""
+
+
+def glance(path: Path) -> Fingerprint:
+    """A fingerprint for the life of a process. It reads the file only if that was just written."""
+    status = path.stat()
+    return take(path) if _is_fresh(status, time.time_ns()) else Fingerprint(None, _stamp(status))
+
+
+def take(path: Path) -> Fingerprint:
+    """A fingerprint that can be stored, and that outlasts a change which keeps the contents."""
+    import hashlib  # which would slow every start
+
     with path.open("rb") as file:
         started, before = time.time_ns(), os.fstat(file.fileno())
         reliable = _stamp_is_reliable(file.fileno(), before, started)
@@ -24,17 +38,35 @@ def take(path: Path, earlier: Fingerprint | None = None) -> Fingerprint:
     return Fingerprint(digest, _stamp(before) if reliable else None)
 
 
+def confirm(earlier: Fingerprints, folder: Path = Path()) -> Fingerprints:
+    """The same fingerprints with their present stamps. Relative paths start at `folder`."""
+    present = {}
+    for name, old in earlier.items():
+        try:
+            same_stamp = old.stamp == _stamp((folder / name).stat())
+            new = old if same_stamp else old.digest and take(folder / name)
+        except FileNotFoundError:
+            raise ChangedError(f"{name!r} has gone") from None
+        if not new or new.digest != old.digest:
+            raise ChangedError(f"{name!r} has changed")
+        present[name] = new
+    return present
+
+
 def _stamp(status: os.stat_result) -> list[int]:
     """Programs can restore a size and a modification time, but not the change time."""
     return [status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
-def _stamp_is_reliable(descriptor: int, status: os.stat_result, now: int) -> bool:
-    if os.name != "posix":  # Windows reports the creation time instead
-        return False
-    # A second write within one tick of the file system's clock leaves the time as it is.
+def _is_fresh(status: os.stat_result, now: int) -> bool:
+    """A second write within one tick of the file system's clock leaves the time as it is."""
     tick = 20_000_000 if status.st_ctime_ns % 10**9 else 2 * 10**9
-    if now - status.st_ctime_ns < tick or _in_memory(status.st_dev):
+    return abs(now - status.st_ctime_ns) < tick
+
+
+def _stamp_is_reliable(descriptor: int, status: os.stat_result, now: int) -> bool:
+    # Windows reports the creation time in place of the change time.
+    if os.name != "posix" or _is_fresh(status, now) or _in_memory(status.st_dev):
         return False
     # A write through a memory map moves the time only if its page was clean.
     with contextlib.suppress(OSError):  # a read-only file system has nothing to flush

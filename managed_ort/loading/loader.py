@@ -7,13 +7,19 @@ from typing import NamedTuple
 from managed_ort._native import api, library, memory
 from managed_ort._native.handles import Handle
 from managed_ort._native.pointers import allocator, take_text
-from managed_ort.environment import process
+from managed_ort.environment import fields, process
 from managed_ort.environment.devices import CPU_PROVIDER, Device
-from managed_ort.errors import ForkError, InvalidArgumentError, InvalidModelError, listing
-from managed_ort.loading import shared_weights
+from managed_ort.errors import (
+    ForkError,
+    InvalidArgumentError,
+    InvalidModelError,
+    clear_our_frames,
+    listing,
+)
+from managed_ort.loading import fingerprints, plain, shared_weights
 from managed_ort.loading.arena import Arena, OnDrop
-from managed_ort.loading.files import Version, external_files, files_of
-from managed_ort.loading.plain import open_and_describe
+from managed_ort.loading.files import check_writers
+from managed_ort.loading.fingerprints import ChangedError, Fingerprints
 from managed_ort.loading.source import ModelLike, Source, read_source
 from managed_ort.metadata.model import Description
 from managed_ort.model_file.facts import Facts
@@ -68,59 +74,66 @@ class Model(NamedTuple):
 class Origin(NamedTuple):
     """Where a model came from."""
 
-    path: Path | None
-    version: Version
+    path: Path | None  # as it was given, but absolute
+    real_path: Path | None  # in the folder that any links led to at the time
+    files: Fingerprints
 
 
 def load(model: ModelLike, options: SessionOptions) -> tuple[Model, Origin]:
-    source = read_source(model, options)
-    origin = Origin(source.path, Version.of(source))
-    return _load(source, options), origin
+    """A model whose files are replaced while it opens is opened again, if it has a path."""
+    for attempts_left in 2, 1, 0:
+        source = read_source(model, options)
+        try:
+            loaded, files = _load(source, options)
+            break
+        except ChangedError as error:
+            clear_our_frames(error)
+            if not (attempts_left and source.path):
+                raise InvalidModelError(f"cannot load {source}: {error} meanwhile") from None
+    return loaded, Origin(source.path and fields.path(model), source.path, files)
 
 
 def load_again(origin: Origin, options: SessionOptions) -> Model:
     """For a forked child, which must run the very model that its parent opened."""
-    if origin.path is None:
+    if origin.real_path is None:
         raise ForkError(
             "this session was opened from bytes before a fork. Open it from a path, which a "
             "child reopens by itself, or open it in the child."
         )
     options = options._replace(optimized_model_path=None)  # the parent's file
-    source = read_source(origin.path, options)
-    if not origin.version.still_holds(source):
-        raise ForkError(f"{source} has changed since the parent opened it; open it again")
-    return _load(source, options)
+    try:
+        files = fingerprints.confirm(origin.files)
+        loaded, present = _load(read_source(origin.real_path, options), options)
+        fingerprints.confirm(files)
+        if others := present.keys() - files.keys():
+            raise ChangedError(f"its files have changed to {listing(others)}")
+    except (ChangedError, OSError) as error:
+        raise ForkError(f"{error} since the parent opened the model; open it again") from None
+    return loaded
 
 
-def _load(source: Source, options: SessionOptions) -> Model:
+def _load(source: Source, options: SessionOptions) -> tuple[Model, Fingerprints]:
     options = vetted(options, source)
     if options.cache_dir:
         from managed_ort.loading import cache  # its imports would slow every other start
 
-        opened, description, facts = cache.load(source, options)
+        opened, description, facts, files = cache.load(source, options)
     else:
-        opened, description, facts = open_and_describe(source, options)
+        opened, description, facts, files = plain.load(source, options)
     if source.size > _WORTH_TRIMMING:
         memory.trim_heap()  # the parsed file, which has been freed
     arena, before_release = Arena(opened.session), None
     if opened.providers == (CPU_PROVIDER,) and (output := next(iter(description.outputs), "")):
         before_release = OnDrop(lambda: arena.drop_unused_regions(opened.session, output))
-    return Model(*opened, description, facts, options, arena, before_release)
+    return Model(*opened, description, facts, options, arena, before_release), files
 
 
 def vetted(options: SessionOptions, source: Source) -> SessionOptions:
     """Refuse what the options forbid or would destroy, before the runtime sees the model."""
-    for field in "optimized_model_path", "profile_prefix":
-        if (path := getattr(options, field)) and not path.parent.is_dir():
-            raise InvalidArgumentError(f"{field}: there is no folder {str(path.parent)!r}")
-    try:
-        saved = Path(options.optimized_model_path or "")
-        if saved.is_file() and any(f.exists() and f.samefile(saved) for f in files_of(source)):
-            raise InvalidArgumentError(f"optimized_model_path would overwrite part of {source}")
-        if not options.allow_external_data and (names := external_files(source)):
-            raise InvalidModelError(
-                f"it refers to {listing(names)}, and allow_external_data is off"
-            )
-        return shared_weights.reconcile(options, source) if options.shared_initializers else options
-    except InvalidModelError as error:
-        raise error._about(f"cannot load {source}") from None
+    check_writers(source, options)
+    if not options.allow_external_data and source.external_data:
+        raise InvalidModelError(
+            f"cannot load {source}: it refers to {listing(source.external_data)}, "
+            "and allow_external_data is off"
+        )
+    return shared_weights.reconcile(options, source) if options.shared_initializers else options

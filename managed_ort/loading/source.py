@@ -1,11 +1,12 @@
 """A model as the user gave it, checked for the mistakes that the runtime words badly."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
 from io import BytesIO
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 from managed_ort._untyped import UserData
 from managed_ort.environment import fields
@@ -16,6 +17,8 @@ from managed_ort.errors import (
     ModelNotFoundError,
     OnnxRuntimeError,
 )
+from managed_ort.loading.fingerprints import Fingerprints, glance
+from managed_ort.model_file.facts import Facts, facts_of
 from managed_ort.model_file.reader import ModelFile
 from managed_ort.options.session import SessionOptions
 
@@ -31,12 +34,14 @@ _IMPOSTORS = {
 }
 
 
-class Source(NamedTuple):
-    path: Path | None  # where it can be opened again
-    data: bytes | None  # what to load, or None to let the runtime read the path
-    data_dir: Path | None  # the only folder that external data may come from
-    ort_format: bool = False
-    size: int = 0
+class Source:
+    def __init__(self, path: Path | None, data: bytes | None, data_dir: Path | None) -> None:
+        self.path = path  # where it can be opened again
+        self.data = data  # what to load, or None to let the runtime read the path
+        self.data_dir = data_dir  # the only folder that external data may come from
+        self.ort_format = False
+        self.size = len(data or b"")
+        self.files: Fingerprints = {}  # the path's, from before anything of it was read
 
     def __str__(self) -> str:
         return repr(str(self.path)) if self.path else "the model"
@@ -44,34 +49,68 @@ class Source(NamedTuple):
     @contextlib.contextmanager
     def reading(self) -> Iterator[ModelFile]:
         """The model's structure, which must be in the ONNX format."""
-        with (
-            _opened(self.path) if self.path and not self.data else BytesIO(self.data or b"") as file
-        ):
-            yield ModelFile(file)
+        try:
+            by_path = self.path if self.data is None else None
+            with _opened(by_path) if by_path else BytesIO(self.data or b"") as file:
+                yield ModelFile(file)
+        except InvalidModelError as error:
+            raise error._about(f"cannot load {self}") from None
+
+    @property
+    def facts(self) -> Facts:
+        return self._survey[0]
+
+    @property
+    def external_data(self) -> list[str]:
+        """The locations that the model names."""
+        return self._survey[1]
+
+    @functools.cached_property
+    def _survey(self) -> tuple[Facts, list[str]]:
+        if self.ort_format:
+            return Facts(), []
+        with self.reading() as model:
+            return facts_of(model), model.external_files()
 
 
 def read_source(model: ModelLike, options: SessionOptions) -> Source:
-    data_dir = Path(options.external_data_dir) if options.external_data_dir else None
+    data_dir = _real(Path(options.external_data_dir)) if options.external_data_dir else None
     if isinstance(model, str | os.PathLike):
-        path = fields.checked("model", fields.path, model)
-        # The runtime takes external data from beside a path, whatever it is told.
-        by_path = options.allow_external_data and not data_dir
-        with _opened(path) as file:
-            regular = path.is_file()  # a pipe can be read only once
-            by_path = by_path and regular
-            size = os.fstat(file.fileno()).st_size
-            head = file.read(_HEAD if by_path or size > MAX_BYTES else -1)
-        source = Source(path, None, path.parent) if by_path else Source(path, head, data_dir)
-        source = source if regular else source._replace(path=None)
+        source, head = _from_path(fields.checked("model", fields.path, model), data_dir, options)
     else:
-        head, size = _bytes_of(model), 0
-        source = Source(None, head, data_dir)
-    source = source._replace(ort_format=head[4:8] == b"ORTM", size=max(size, len(head)))
+        source = Source(None, head := _bytes_of(model), data_dir)
+    source.ort_format = head[4:8] == b"ORTM"
     if problem := _problem(head[:_HEAD], source.size):
         raise InvalidModelError(f"{source} is {problem}")
     if source.ort_format and not options.allow_ort_format:
         raise InvalidModelError(f"{source} is in the ORT format, and allow_ort_format is off")
     return source
+
+
+def _from_path(given: Path, data_dir: Path | None, options: SessionOptions) -> tuple[Source, bytes]:
+    # A link to the folder may move to another release at any time. The file itself may be a link,
+    # as in a hub's cache, whose external data lies beside the link.
+    path = _real(given.parent) / given.name
+    files = {}
+    with contextlib.suppress(OSError):  # opening it will say why
+        if path.is_file():  # a pipe can be read only once
+            files[str(path)] = glance(path)
+    # The runtime takes external data from beside a path, whatever it is told.
+    by_path = bool(files) and options.allow_external_data and data_dir in (None, path.parent)
+    with _opened(path) as file:
+        size = os.fstat(file.fileno()).st_size
+        head = file.read(_HEAD if by_path or size > MAX_BYTES else -1)
+    source = (
+        Source(path, None, path.parent)
+        if by_path
+        else Source(path if files else None, head, data_dir)
+    )
+    source.size, source.files = max(size, len(head)), files
+    return source, head
+
+
+def _real(folder: Path) -> Path:
+    return Path(os.path.realpath(folder))  # unlike `resolve`, it never raises
 
 
 def _opened(path: Path) -> IO[bytes]:

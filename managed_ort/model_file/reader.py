@@ -26,6 +26,7 @@ _TENSOR_PLAIN_DATA = tag(4), tag(9), tag(10)  # float_data, raw_data, double_dat
 _ENTRY_KEY, _ENTRY_VALUE, _VALUE_NAME = tag(1), tag(2), tag(1)
 
 _DEEPEST_SUBGRAPH = 64  # the runtime's own parser stops at about half of this
+_MOST_LIST_ITEMS = 16
 _MOST_MODEL_FIELDS = 1_000_000  # metadata entries and functions
 
 
@@ -63,8 +64,8 @@ class Node:
         self.operator = operator if domain in (b"", b"ai.onnx") else domain + b"." + operator
 
     def read_attribute(self, message: Blob, depth: int) -> None:
-        for field, _, contents in fields(message):
-            if field in _ATTRIBUTE_LIST_ITEMS:
+        for count, (field, _, contents) in enumerate(fields(message)):
+            if count > _MOST_LIST_ITEMS and field in _ATTRIBUTE_LIST_ITEMS:
                 return  # an attribute has one value, and a forest's lists have millions of items
             if field in _ATTRIBUTE_TENSORS:
                 self.tensors.append(contents)

@@ -105,6 +105,40 @@ def test_a_child_never_runs_other_weights_than_its_parent(tmp_path):
         in_fork(child)
 
 
+@linux_only
+@pytest.mark.parametrize("cached", [False, True])
+@isolated
+def test_a_child_follows_its_parents_files_and_no_link_that_has_moved(tmp_path, cached):
+    def same_answer():
+        assert score(session) == 256
+
+    def refused():
+        with pytest.raises(ForkError, match=cause):
+            score(session)
+
+    for factor in 1, 2:
+        (tmp_path / f"v{factor}").mkdir()
+        models.save_external(models.linear(factor * ONES["x"]), tmp_path / f"v{factor}" / "m.onnx")
+    os.link(tmp_path / "v1/m.onnx", tmp_path / "graph")
+    (tmp_path / "graph").replace(tmp_path / "v2/m.onnx")  # one graph file, with other weights
+    (current := tmp_path / "current").symlink_to("v1")
+    time.sleep(0.03)
+    options = SessionOptions(cache_dir=tmp_path / "cache" if cached else None)
+    with InferenceSession(current / "m.onnx", options) as session:
+        current.unlink()
+        current.symlink_to("v2")
+        in_fork(same_answer)
+        (tmp_path / "v1/weights.bin").unlink()
+        cause = "weights.bin' has gone"
+        in_fork(refused)
+        (tmp_path / "v1/weights.bin").symlink_to(tmp_path / "v2/weights.bin")
+        cause = "weights.bin' has changed"
+        in_fork(refused)
+        (tmp_path / "v1/m.onnx").unlink()
+        cause = "m.onnx' has gone"
+        in_fork(refused)
+
+
 def test_an_earlier_exit_handler_can_still_use_its_threads(path):
     script = f"""
 import atexit, threading

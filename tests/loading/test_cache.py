@@ -158,3 +158,31 @@ def test_processes_may_race(model, folder):
         for racer in [pool.submit(in_subprocess, race, model, folder) for _ in range(3)]:
             racer.result()
     assert len(list(folder.iterdir())) <= 8 + 2
+
+
+def die_while_building(model, folder):
+    cache.cache_entry.write = lambda *_: os._exit(0)
+    factor_of(model, folder)
+
+
+def test_the_next_build_removes_a_killed_ones_draft(model, folder):
+    for _ in range(2):
+        in_subprocess(die_while_building, model, folder)
+        assert len([path for path in folder.iterdir() if path.is_dir()]) == 1
+    assert (factor_of(model, folder), len(list(folder.iterdir()))) == (2, 1)
+
+
+def test_a_build_leaves_the_draft_of_a_live_one(model, folder):
+    with cache.cache_folder.draft_of(folder / f"ort-{0:016}-{0:032}-0") as draft:
+        assert (factor_of(model, folder), draft.is_dir()) == (2, True)
+
+
+def test_an_entry_that_cannot_be_removed_gets_a_successor(
+    model, folder, misses, caplog, monkeypatch
+):
+    with InferenceSession(model, SessionOptions(cache_dir=folder)):  # which is enough on Windows
+        (held,), remove = folder.iterdir(), cache.cache_entry.remove
+        monkeypatch.setattr(cache.cache_entry, "remove", lambda it: it == held or remove(it))
+        model.write_bytes(scaling(3).SerializeToString())
+        assert [factor_of(model, folder), factor_of(model, folder), misses()] == [3, 3, 2]
+        assert "could not cache" not in caplog.text

@@ -18,7 +18,7 @@ from managed_ort import (
 )
 from tests import models
 from tests.models import node, tensor
-from tests.support import linux_only, nothing_left, python
+from tests.support import linux_only, needs_symlinks, nothing_left, python
 
 MODEL = models.neg()
 HARDENED = SessionOptions.hardened()
@@ -38,6 +38,7 @@ def test_any_bytes_like_object_or_binary_file(open_model, tmp_path):
         mapped.close()  # nothing still refers to it
 
 
+@needs_symlinks
 def test_any_spelling_of_a_path(open_model, tmp_path, monkeypatch):
     (tmp_path / "módel 1.ORT").write_bytes(MODEL)  # the contents say the format, not the name
     (tmp_path / "link").symlink_to("módel 1.ORT")
@@ -57,13 +58,14 @@ def test_a_pipe_is_read_once():
     [
         (b"", "is empty"),
         (MODEL[:-9], "truncated"),
+        (bytes(999), "not an ONNX model"),
         (b"\xff" * 99, "not an ONNX model"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS pointer"),
         (b"\n<!DOCTYPE html>", "web page"),
         (gzip.compress(MODEL, mtime=0), "gzip"),
         (models.unary("NoSuchOperator"), "NoSuchOperator"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_what_is_not_a_model_is_named(tmp_path, contents, cause, caplog):
     (tmp_path / "m.onnx").write_bytes(contents)
@@ -158,7 +160,7 @@ def test_compile_model_writes_what_hardened_options_can_load(tmp_path):
     (tmp_path / "out").mkdir()
     source, target = models.save_external(model, tmp_path / "m.onnx"), tmp_path / "out" / "c.onnx"
     assert compile_model(source, target) == target
-    compile_model(target, target, HARDENED)
+    compile_model(target.read_bytes(), target, HARDENED)
     with pytest.raises(InvalidModelError):
         compile_model(MODEL[:-9], target)
     assert list(target.parent.iterdir()) == [target]
