@@ -2,14 +2,16 @@
 
 import io
 import json
+import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from managed_ort import InferenceSession, InvalidArgumentError, NodeMetadata, TensorElementType
 from managed_ort._untyped import UserData
+from managed_ort.errors import unknown_name
 
 _NUMPY_MAGIC = (b"\x93NUMPY", b"PK")
 
@@ -19,7 +21,7 @@ def read_inputs(specifications: Iterable[str], session: InferenceSession) -> dic
     pairs: list[tuple[str, UserData]] = []
     for specification in specifications:
         name, file = _split(specification, nodes)
-        data = _read(Path(os.path.expanduser(file)))
+        data = _read(file, nodes.keys() if name is None else ())
         if name is not None:
             pairs.append((name, data))
         elif isinstance(data, dict):
@@ -27,26 +29,41 @@ def read_inputs(specifications: Iterable[str], session: InferenceSession) -> dic
         elif len(session.input_names) == 1:
             pairs.append((session.input_names[0], data))
         else:
-            raise InvalidArgumentError(f"say which input {file!r} is, with --input NAME=FILE")
+            raise InvalidArgumentError(f"say which input {str(file)!r} is, with --input NAME=FILE")
     return {name: _with_keys(data, nodes.get(name)) for name, data in _unique(pairs).items()}
 
 
-def _split(specification: str, names: Iterable[str]) -> tuple[str | None, str]:
+def files_named(specifications: Iterable[str], session: InferenceSession) -> list[Path]:
+    names = [*session.input_names, *session.overridable_initializer_metadata]
+    return [_split(specification, names)[1] for specification in specifications]
+
+
+def _split(specification: str, names: Iterable[str]) -> tuple[str | None, Path]:
     """Both a name and a path may hold `=`, so the model's own names decide."""
     if matches := [name for name in names if specification.startswith(f"{name}=")]:
         name = max(matches, key=len)
-        return name, specification[len(name) + 1 :]
+        return name, _path(specification[len(name) + 1 :])
     name, equals, file = specification.partition("=")
-    return (name, file) if equals and not Path(specification).exists() else (None, specification)
+    if equals and not Path(specification).exists():
+        return name, _path(file)
+    return None, _path(specification)
 
 
-def _read(file: Path) -> UserData:
+def _path(spelled: str) -> Path:
+    return Path(os.path.expanduser(spelled))
+
+
+def _read(file: Path, names: Collection[str]) -> UserData:
     contents = file.read_bytes()  # once, so that a pipe will do
     try:
         if not contents.startswith(_NUMPY_MAGIC):
-            return json.loads(contents, object_pairs_hook=_unique)
+            return json.loads(contents, object_pairs_hook=_unique, parse_float=_finite)
         loaded = np.load(io.BytesIO(contents), allow_pickle=False)
-        return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+        if isinstance(loaded, np.ndarray):
+            return loaded
+        unknown = [name for name in loaded.files if name not in names]
+        if not unknown:  # before anything is expanded, perhaps a thousandfold
+            return dict(loaded)
     except Exception as error:  # each layer of a damaged file has its own kind
         cause = (
             "it holds pickled objects, which are never loaded" if "pickle" in str(error) else error
@@ -54,6 +71,15 @@ def _read(file: Path) -> UserData:
         raise InvalidArgumentError(
             f"cannot read {str(file)!r} as .npy, .npz or .json: {cause}"
         ) from None
+    if not names:
+        raise InvalidArgumentError(f"{str(file)!r} names its arrays itself; leave out NAME=")
+    raise InvalidArgumentError(f"{str(file)!r}: {unknown_name('input', unknown[0], names)}")
+
+
+def _finite(text: str) -> float:
+    if math.isinf(number := float(text)):
+        raise ValueError(f"{text:.40} is too large for any float")
+    return number
 
 
 def _unique(pairs: Iterable[tuple[UserData, UserData]]) -> dict[UserData, UserData]:

@@ -3,7 +3,7 @@
 import os
 import tempfile
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +11,19 @@ import numpy as np
 from managed_ort import InvalidArgumentError
 from managed_ort._untyped import Array, UserData
 
+_MOST_PADDING = 16 << 20  # characters, or 64 MB
 
-def destination(spelled: str, model: str) -> Path:
+
+def destination(spelled: str, read: Iterable[Path]) -> Path:
     """Where to write, checked before the run so that a long one is not wasted."""
     path = Path(os.path.realpath(os.path.expanduser(spelled)))
     if not path.parent.is_dir() or (path.exists() and not path.is_file()):
         raise InvalidArgumentError(f"--output: {spelled!r} is not a file in a folder that exists")
-    if path == Path(os.path.realpath(os.path.expanduser(model))):
-        raise InvalidArgumentError("--output would overwrite the model")
+    for file in read if path.exists() else ():
+        if file.exists() and path.samefile(file):
+            raise InvalidArgumentError(
+                f"--output would overwrite {str(file)!r}, which this run reads"
+            )
     return path
 
 
@@ -42,11 +47,7 @@ def write(path: Path, outputs: Mapping[str, UserData]) -> None:
 
 
 def storable(array: Array) -> Array:
-    """The same values in a type that numpy itself has."""
-    if array.dtype == object:
-        if any(text.endswith("\0") for text in array.flat):
-            raise InvalidArgumentError("a .npz file cannot hold a string that ends in NUL")
-        return array.astype(str)
+    """The same numbers in a type that numpy itself has."""
     if array.dtype.type.__module__ == "numpy":
         return array
     return array.astype(np.int8 if "int" in array.dtype.name else np.float32)
@@ -54,13 +55,31 @@ def storable(array: Array) -> Array:
 
 def _flatten(name: str, value: UserData) -> Iterator[tuple[str, Array]]:
     if isinstance(value, np.ndarray):
-        yield name, storable(value)
+        yield from _strings(name, value) if value.dtype == object else [(name, storable(value))]
     elif isinstance(value, dict):
-        yield f"{name}/keys", np.array(list(value))
-        yield f"{name}/values", np.array(list(value.values()))
+        yield from _column(f"{name}/keys", value)
+        yield from _column(f"{name}/values", value.values())
     elif value and all(isinstance(row, dict) and row.keys() == value[0].keys() for row in value):
-        yield f"{name}/keys", np.array(list(value[0]))
+        yield from _column(f"{name}/keys", value[0])
         yield f"{name}/values", np.array([list(row.values()) for row in value], np.float32)
     else:
         for index, item in enumerate(value or ()):
             yield from _flatten(f"{name}/{index}", item)
+
+
+def _column(name: str, items: Collection[UserData]) -> Iterator[tuple[str, Array]]:
+    text = any(isinstance(item, str) for item in items)
+    return _flatten(name, np.array(list(items), object if text else None))
+
+
+def _strings(name: str, strings: Array) -> list[tuple[str, Array]]:
+    """numpy pads each string to the longest, and drops NULs at the end. Failing that, UTF-8."""
+    lengths = [len(text) for text in strings.flat]
+    padded = len(lengths) * max(lengths, default=0)
+    if padded < 16 * sum(lengths) + _MOST_PADDING and not any(
+        text.endswith("\0") for text in strings.flat
+    ):
+        return [(name, strings.astype(str))]
+    encoded = [text.encode() for text in strings.flat]
+    ends = np.cumsum([len(each) for each in encoded]).reshape(strings.shape)
+    return [(f"{name}/utf8", np.frombuffer(b"".join(encoded), np.uint8)), (f"{name}/ends", ends)]

@@ -7,7 +7,7 @@ import numpy as np
 
 from managed_ort._untyped import UserData
 from managed_ort.cli import output_files
-from managed_ort.cli.input_files import read_inputs
+from managed_ort.cli.input_files import files_named, read_inputs
 from managed_ort.cli.sessions import open_session
 from managed_ort.errors import printable
 
@@ -16,12 +16,11 @@ _SHOWN = 6
 
 def run(arguments: argparse.Namespace) -> None:
     """Run a model once, and summarise or save its results."""
-    path = (
-        None
-        if arguments.output is None
-        else output_files.destination(arguments.output, arguments.model)
-    )
     with open_session(arguments) as session:
+        path = None
+        if arguments.output is not None:
+            read = [*session.files, *files_named(arguments.input, session)]
+            path = output_files.destination(arguments.output, read)
         results = session.run(read_inputs(arguments.input, session), timeout=arguments.timeout)
         outputs = {output.name: output.to_python() for output in results}
     if path:

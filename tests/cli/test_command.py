@@ -1,5 +1,6 @@
 import json
 import os
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ def files(tmp_path, monkeypatch):
     np.savez("both.npz", a=floats(5, 7), b=floats(1, 2))
     np.save("pickled.npy", np.array([{}], object))
     Path("both.json").write_text('{"a": [5, 7], "b": [1, 2]}', "utf-8-sig")
+    Path("huge.json").write_text('{"a": [1e400], "b": [1]}')
     Path("twice.json").write_text('{"a": [5, 7], "a": [1, 2]}')
     Path("header.npy").write_bytes(Path("b.npy").read_bytes().replace(b"}", b"("))
     Path("cut.npz").write_bytes(Path("both.npz").read_bytes()[:99])
@@ -118,7 +120,10 @@ def test_every_kind_of_result_is_shown_and_saved_without_pickle(command, declare
         ("run --input both.npz --input a=b.npy two.onnx", 1, "twice"),
         ("run two.onnx --input a=~nobody-at-all/b.npy", 1, "b.npy"),
         ("run two.onnx --input a=header.npy", 1, "cannot read"),
-        ("run two.onnx --input both.npz --output ./two.onnx", 1, "overwrite the model"),
+        ("run two.onnx --input both.npz --output ./two.onnx", 1, "would overwrite"),
+        ("run two.onnx --input both.npz --output both.npz", 1, "would overwrite"),
+        ("run two.onnx --input huge.json", 1, "1e400 is too large"),
+        ("run two.onnx --input a=both.npz", 1, "leave out NAME="),
         ("run two.onnx --input both.npz --output no/out.npz", 1, "--output"),
         ("run two.onnx --input both.npz --timeout 0", 1, "timeout"),
     ],
@@ -159,3 +164,39 @@ def test_bench_shows_progress_on_a_terminal(monkeypatch):
         monkeypatch.setattr("sys.stderr", screen)
         assert main(["bench", "counter.onnx", "--seconds", "0.3"]) == 0
         assert b"of 0.3 s" in reader.read(999)
+
+
+def test_the_output_never_replaces_the_weights(command):
+    models.save_external(models.linear(np.eye(2, dtype=np.float32)), Path("m.onnx").absolute())
+    Path("x.json").write_text("[[1, 2]]")
+    os.link("weights.bin", "alias.npz")
+    for name in "weights.bin", "alias.npz":
+        assert "weights.bin" in command(f"run m.onnx --input x.json --output {name}", code=1)
+    assert command("run m.onnx --input x.json").endswith("1.0 2.0\n")
+
+
+def peak_of(action):
+    tracemalloc.start()
+    try:
+        return action(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_an_unknown_array_is_refused_before_it_is_expanded(command):
+    np.savez_compressed("bomb.npz", a=floats(1), c=np.zeros(30_000_000, np.uint8))
+    message, peak = peak_of(lambda: command("run two.onnx --input bomb.npz", code=1))
+    assert "unknown input 'c'" in message
+    assert peak < 5e6
+
+
+@pytest.mark.parametrize(
+    "texts", [["é" * 100_000] + ["a"] * 39_999, ["ends in\0", ""]], ids=range(2)
+)
+def test_strings_that_numpy_would_pad_or_cut_are_saved_as_utf8(command, texts):
+    Path("m.onnx").write_bytes(models.pass_through(models.tensor_type(models.STRING)))
+    Path("x.json").write_text(json.dumps(texts))
+    assert peak_of(lambda: command("run m.onnx --input x.json --output out.npz"))[1] < 20e6
+    with np.load("out.npz") as saved:
+        pieces = np.split(saved["x/utf8"], saved["x/ends"].ravel()[:-1])
+    assert [piece.tobytes().decode() for piece in pieces] == texts
