@@ -17,6 +17,9 @@ FEEDS = {
     "model.onnx": real_models.minilm_feed(),
     "en_US-ljspeech-medium.onnx": real_models.piper_feed(8),
     "sigmoid.onnx": {"x": np.ones((3, 4, 5), np.float32)},
+    "forest.onnx": {"x": np.ones((1, 8), np.float32)},
+    "chain.onnx": {"x": np.ones(4, np.float32)},
+    "nested.onnx": {"x": np.ones(4, np.float32)},
 }
 
 

@@ -5,9 +5,11 @@ import os
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
+from benchmarks import workloads
 from benchmarks.harness import in_turns, require_agreement
-from tests import real_models
+from tests import models, real_models
 
 # Both sides start from compiled bytecode, as installed packages do.
 _BYTECODE = tempfile.TemporaryDirectory()
@@ -47,10 +49,27 @@ def warm_cache():
             yield _compare(name, "memory", real_models.minilm(), cache, rounds=3, unit="B")
 
 
+def large_graphs():
+    """Models whose size is in their structure, and not in their weights."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, file, model in (
+            ("a 30 MB forest", "forest.onnx", models.forest(trees=360)),
+            ("20,000 nodes", "chain.onnx", workloads.chain(20_000)),
+            ("subgraphs 24 deep", "nested.onnx", workloads.nested(24)),
+        ):
+            (path := Path(folder, file)).write_bytes(model)
+            yield _compare(
+                f"open to first result, no cache, {name}", "first_result", path, rounds=5
+            )
+            yield _compare(
+                f"open to first result, warm cache, {name}", "first_result", path, folder, rounds=5
+            )
+
+
 def idle():
     minilm = real_models.minilm()
     yield _compare("CPU time at 30 runs a second, MiniLM", "paced", minilm, rounds=3)
     yield _compare("three sessions in turn, MiniLM", "three", minilm, rounds=5)
 
 
-GROUPS = [start_up, warm_cache, idle]
+GROUPS = [start_up, warm_cache, large_graphs, idle]

@@ -1,9 +1,11 @@
 """The models under test, each opened by both bindings."""
 
 import contextlib
+import itertools
 
 import numpy as np
 import onnxruntime
+from onnx import helper
 
 import managed_ort
 from benchmarks.harness import require_agreement
@@ -35,6 +37,33 @@ def relus(count):
     ends = [[tensor(f"{end}{n}", shape=["batch", 16]) for n in range(count)] for end in "xy"]
     nodes = [node("Relu", [f"x{n}"], [f"y{n}"]) for n in range(count)]
     return build(nodes, *ends), {f"x{n}": noise(1, 16) + n for n in range(count)}
+
+
+def _steps(count, first, prefix):
+    """Operators that no optimiser merges, from `first` to the tensor `prefix`."""
+    names = [first, *(f"{prefix}_{n}" for n in range(1, count)), prefix]
+    return [node("Sin", [given], [made]) for given, made in itertools.pairwise(names)]
+
+
+def chain(count):
+    return build(_steps(count, "x", "y"), [tensor("x")], [tensor("y")])
+
+
+def nested(depth):
+    """Each `If` has 40 nodes and the next one in its branch."""
+
+    def branch(name, nodes):
+        return helper.make_graph(nodes, name, [], [tensor(name)])
+
+    nodes = _steps(40, "x", "y0")
+    for level in range(1, depth + 1):
+        inner, other = (
+            branch(f"y{level - 1}", nodes),
+            branch(f"z{level}", _steps(40, "x", f"z{level}")),
+        )
+        nodes = [node("If", ["go"], [f"y{level}"], then_branch=inner, else_branch=other)]
+    go = [node("ReduceMax", ["x"], ["top"]), node("Cast", ["top"], ["go"], to=9)]
+    return build(go + nodes, [tensor("x")], [tensor(f"y{depth}")])
 
 
 SMALL = {"Relu": relu(), "MLP": mlp(), "32 Relus": relus(32)}
