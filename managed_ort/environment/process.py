@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
-from managed_ort._native import handles
+from managed_ort._native import api, handles
 from managed_ort._native.logs import records
 from managed_ort.environment import logs
 from managed_ort.environment.os_threads import get_ident, get_native_id
@@ -28,6 +28,7 @@ main_thread = get_ident() if _main.native_id == get_native_id() else _main.ident
 exiting = False
 _accelerator_process: int | None = None
 _fork_gate = threading.RLock()
+_held_across_fork: list[handles.Handle] = []
 
 
 @contextlib.contextmanager
@@ -71,17 +72,27 @@ def _others() -> list[Stoppable | None]:
     return [work for thread, work in in_flight.copy().items() if thread != get_ident()]
 
 
-def _wait_for_loads() -> None:
+def _before_fork() -> None:
     """Loading takes process-wide native locks, which a child would inherit locked for good."""
     _fork_gate.acquire()
     while None in _others():
         time.sleep(0.001)
+    # A child drops the other threads' `threading.local` data before it calls any hook of ours.
+    for kind in api.SESSION, api.DEVICE_VALUE, api.VALUE:
+        _held_across_fork.extend(kind.live.members())
+
+
+def _resume_in_parent() -> None:
+    held, _held_across_fork[:] = _held_across_fork[:], []
+    _fork_gate.release()
+    del held  # only now, since a release may take long
 
 
 def _reset_in_child() -> None:
     global main_thread, _fork_gate
     main_thread, _fork_gate = get_ident(), threading.RLock()
     handles.disown_all()
+    _held_across_fork.clear()
     in_flight.clear()
     records.clear()
 
@@ -111,7 +122,7 @@ class _LastWord:
 atexit.register(_LastWord())
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_wait_for_loads,
-        after_in_parent=lambda: _fork_gate.release(),
+        before=_before_fork,
+        after_in_parent=_resume_in_parent,
         after_in_child=_reset_in_child,
     )

@@ -139,6 +139,22 @@ def test_a_child_follows_its_parents_files_and_no_link_that_has_moved(tmp_path, 
         in_fork(refused)
 
 
+@linux_only
+@isolated
+def test_a_child_does_not_release_the_session_of_a_thread_that_it_lacks(path):
+    def own():
+        local.session = InferenceSession(path, THREADED)
+        score(local.session)
+        opened.set()
+        time.sleep(600)
+
+    local, opened = threading.local(), threading.Event()
+    threading.Thread(target=own, daemon=True).start()
+    opened.wait()
+    time.sleep(0.05)  # its workers fall asleep
+    in_fork(lambda: None)
+
+
 def test_an_earlier_exit_handler_can_still_use_its_threads(path):
     script = f"""
 import atexit, threading
