@@ -12,9 +12,9 @@ from managed_ort._native import memory
 from managed_ort._untyped import UserData
 from managed_ort.environment.env import OrtEnv
 from managed_ort.errors import InvalidTypeError, clear_our_frames, listing
-from managed_ort.execution.dependents import SessionUser
 from managed_ort.options.run import RunOptions
 from managed_ort.options.session import SessionOptions, session_options
+from managed_ort.values.dependents import SessionUser
 from managed_ort.values.owner import CLOSED
 
 if TYPE_CHECKING:  # these are imported while the runtime starts; see _deferred.py

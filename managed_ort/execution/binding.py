@@ -5,24 +5,23 @@ from managed_ort._native.call import Call
 from managed_ort.execution.request import BRIEF_NANOSECONDS, UNKNOWN, Request
 from managed_ort.execution.signature import Signature
 from managed_ort.execution.targets import Targets
-from managed_ort.values.payload import Present, handle_of
+from managed_ort.values.payload import Present, handle_of, to_numpy
 
 
 class Binding(Request):
     """Keeps its native call, with every slot filled, from run to run. One thread at a time."""
 
-    __slots__ = ("_call", "_copied", "_output_handles", "_shapes")
+    __slots__ = ("_call", "_copied", "_output_handles", "_shapes", "_steered")
     targets: Targets
 
     def __init__(self, signature: Signature, inputs: list[Present], targets: Targets) -> None:
         super().__init__(signature, inputs, targets)
-        # The caller may change what a bound input holds, with nothing to tell us.
-        self.fixed_cost = self.fixed_cost and not signature.steering
         self._output_handles = {
             slot: handle_of(buffer, api.PLAN_VALUE) for slot, buffer in targets.buffers.items()
         }
         self.filled = [buffer for _, buffer in sorted(targets.buffers.items())]
         self._shapes = [value.shape for value in inputs]
+        self._steered: list[bytes] = []  # what the steering inputs held at the last run
         self._call: Call | None = None  # None before the first run, and after a failed one
         self._copied: set[int] = set()  # the inputs that an output would overwrite
 
@@ -38,6 +37,10 @@ class Binding(Request):
 
     def load(self) -> Call:
         call = self._take_call()
+        if steering := self.signature.steering:  # which the caller may change without telling us
+            held = [to_numpy(self.inputs[slot]).tobytes() for slot in steering if self.fixed_cost]
+            if held != self._steered:
+                self._steered, self.fastest = held, UNKNOWN
         if call and not self._copied:
             return call
         stale = list(self._copied) if call else range(len(self.inputs))
@@ -48,7 +51,8 @@ class Binding(Request):
 
     def unload(self, call: Call) -> None:
         self._call = call
-        if self.fastest < BRIEF_NANOSECONDS and self._fills_every_output() and not self._copied:
+        needs_loading = self._copied or self.signature.steering
+        if self.fastest < BRIEF_NANOSECONDS and self._fills_every_output() and not needs_loading:
             self.ready = call.brief
 
     def _take_call(self) -> Call | None:

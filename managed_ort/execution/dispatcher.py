@@ -66,8 +66,13 @@ class Dispatcher:
         """The general path, from which a replay learns."""
         self.recent = replay = self._replays.get(request.signature)
         shapes = replay.find(request) if replay else None
-        if shapes:
-            request.fastest = shapes.fastest
+        if replay and shapes:
+            request.fastest, frames = shapes.fastest, shapes.frame_cycle
+            # A run that is not brief may have come to a worker thread without trying its frames.
+            if frames and shapes.fastest >= BRIEF_NANOSECONDS and not request.targets:
+                feed = dict(zip(request.signature.slots, request.inputs, strict=True))
+                if (results := replay.repeat(frames, feed, control)) is not None:
+                    return results
         outputs = execute(request, control)
         if replay and shapes:
             replay.learn(shapes, request, outputs)

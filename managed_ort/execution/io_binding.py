@@ -8,13 +8,13 @@ from managed_ort.environment.devices import Device
 from managed_ort.environment.os_threads import new_lock
 from managed_ort.errors import InvalidArgumentError, clear_our_frames
 from managed_ort.execution.binding import Binding
-from managed_ort.execution.dependents import SessionUser
 from managed_ort.execution.dispatcher import Dispatcher
 from managed_ort.execution.runner import execute
 from managed_ort.execution.targets import Target, Targets
 from managed_ort.options.run import RunOptions
 from managed_ort.values import device_memory, naming
 from managed_ort.values.base import held_by
+from managed_ort.values.dependents import SessionUser
 from managed_ort.values.device_memory import DeviceLike
 from managed_ort.values.payload import device_of
 from managed_ort.values.results import RunResults, results_of

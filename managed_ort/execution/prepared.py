@@ -17,7 +17,6 @@ from managed_ort.errors import (
     unknown_name,
 )
 from managed_ort.execution.binding import Binding
-from managed_ort.execution.dependents import SessionUser
 from managed_ort.execution.dispatcher import Dispatcher
 from managed_ort.execution.request import Request
 from managed_ort.execution.runner import execute
@@ -26,6 +25,7 @@ from managed_ort.metadata.node import NodeMetadata
 from managed_ort.options.run import RunOptions
 from managed_ort.values import device_memory, naming
 from managed_ort.values.buffers import Buffers
+from managed_ort.values.dependents import SessionUser
 from managed_ort.values.payload import Payload, summary
 
 _WHOLE = itertools.repeat(...)

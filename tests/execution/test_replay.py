@@ -97,9 +97,11 @@ def test_a_run_that_a_value_makes_long_releases_the_gil(engine_calls, open_model
     with session.prepare({"x": x, "s": shape}) as step:
         warm_up(session, {"x": x, "s": shape})
         assert engine_calls[-1].keeps_gil
-        for _ in range(50):
+        assert [step.run() or engine_calls[-1].keeps_gil for _ in range(3)] == [False, True, True]
+        step.inputs["s"] = [1000, 1]
+        with pytest.raises(InvalidArgumentError, match="was prepared as"):
             step.run()
-            assert not engine_calls[-1].keeps_gil
+        assert not engine_calls[-1].keeps_gil
     shape[:] = 1000, 1
     assert session.run({"x": x, "s": shape})[0].shape == (1000, 1000)
     assert not engine_calls[-1].keeps_gil
