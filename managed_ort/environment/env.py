@@ -13,7 +13,11 @@ from managed_ort._native.pointers import read_texts
 from managed_ort.environment import fields, process
 from managed_ort.environment.devices import CPU_PROVIDER, Device, read_devices
 from managed_ort.environment.logs import LogLevel, logger
-from managed_ort.environment.threads import ThreadPoolOptions, default_thread_count
+from managed_ort.environment.threads import (
+    ThreadPoolOptions,
+    count_in_variable,
+    default_thread_count,
+)
 from managed_ort.environment.workers import Job
 from managed_ort.errors import InvalidTypeError, OnnxRuntimeError, ProviderUnavailableError
 
@@ -156,7 +160,8 @@ class OrtEnv:
         if pool := cls._thread_pool:
             threads = api.CreateThreadingOptions()
             api.SetGlobalIntraOpNumThreads(threads, pool.intra_op_threads or default_thread_count())
-            api.SetGlobalInterOpNumThreads(threads, pool.inter_op_threads)
+            inter_op = pool.inter_op_threads or count_in_variable("INTER") or 1
+            api.SetGlobalInterOpNumThreads(threads, inter_op)
             api.SetGlobalSpinControl(threads, pool.spinning)
             if pool.denormals_as_zero:
                 api.SetGlobalDenormalAsZero(threads)

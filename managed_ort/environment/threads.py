@@ -4,12 +4,12 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 from managed_ort.environment.fields import checked, flag, integer, option
 from managed_ort.metadata.record import Record
 
 thread_count = integer(1, 2048)
-_COUNT_VARIABLE = "ORT_INTRA_OP_NUM_THREADS"
 
 
 class ThreadPoolOptions(Record, kw_only=True):
@@ -17,12 +17,20 @@ class ThreadPoolOptions(Record, kw_only=True):
 
     intra_op_threads: int | None = option(thread_count)
     """Threads that share one operator's work. The default is the same as a session's."""
-    inter_op_threads: int = option(thread_count, 1)
-    """Threads that run operators side by side, in the parallel execution mode."""
+    inter_op_threads: int | None = option(thread_count)
+    """Threads for the parallel execution mode. The default is `ORT_INTER_OP_NUM_THREADS`, or 1."""
     spinning: bool = option(flag, False)
     """Whether idle workers spin. A shared pool has no brief spin, so this is off by default."""
     denormals_as_zero: bool = option(flag, False)
     """Whether the workers flush denormal floats to zero."""
+
+
+def count_in_variable(pool: Literal["INTRA", "INTER"]) -> int:
+    """The count that the runtime's environment variable for a pool asks for, or 0."""
+    variable = f"ORT_{pool}_OP_NUM_THREADS"
+    if (named := os.environ.get(variable, "").strip()) in ("", "0"):
+        return 0
+    return checked(variable, lambda value: thread_count(int(value)), named)
 
 
 def default_thread_count() -> int:
@@ -30,8 +38,8 @@ def default_thread_count() -> int:
 
     0 leaves the choice to the runtime, on systems that have neither.
     """
-    if (named := os.environ.get(_COUNT_VARIABLE, "").strip()) not in ("", "0"):
-        return checked(_COUNT_VARIABLE, lambda value: thread_count(int(value)), named)
+    if named := count_in_variable("INTRA"):
+        return named
     if not hasattr(os, "sched_getaffinity"):
         return 0
     return usable_cores(os.sched_getaffinity(0), Path("/"))

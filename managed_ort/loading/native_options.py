@@ -6,7 +6,7 @@ import os
 from managed_ort._native import api, library
 from managed_ort._native.handles import Handle
 from managed_ort.environment.env import OrtEnv
-from managed_ort.environment.threads import default_thread_count
+from managed_ort.environment.threads import count_in_variable, default_thread_count
 from managed_ort.errors import InvalidArgumentError, OnnxRuntimeError
 from managed_ort.loading.arena import SHRINK_SETTING
 from managed_ort.loading.source import Source
@@ -69,7 +69,8 @@ def _set_threads(native: Handle, options: SessionOptions) -> None:
     # Left at 0, the runtime counts the machine's cores and pins a worker to each.
     api.SetIntraOpNumThreads(native, options.intra_op_threads or default_thread_count())
     if options.execution_mode is ExecutionMode.PARALLEL:
-        api.SetInterOpNumThreads(native, options.inter_op_threads or default_thread_count())
+        asked = options.inter_op_threads or count_in_variable("INTER")
+        api.SetInterOpNumThreads(native, asked or default_thread_count())
 
 
 def _entries(options: SessionOptions, source: Source) -> dict[str, object]:

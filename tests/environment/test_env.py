@@ -1,4 +1,5 @@
 import logging
+import os
 import threading
 
 import numpy as np
@@ -17,7 +18,7 @@ from managed_ort import (
 )
 from managed_ort.environment.threads import usable_cores
 from tests import models
-from tests.support import in_subprocess, isolated, linux_only
+from tests.support import in_subprocess, isolated, linux_only, wait_until
 
 
 def test_the_environment_reports_itself():
@@ -64,6 +65,18 @@ def test_sessions_share_one_pool():
         denormal = np.ones(1_000_000, np.uint32).view(np.float32)
         sums = (first.run({"a": denormal, "b": denormal})[0].numpy() for _ in range(200))
         assert any((total.view(np.uint32) == 0).any() for total in sums)
+
+
+@linux_only
+@pytest.mark.parametrize("shared", [False, True])
+@isolated
+def test_each_pool_has_its_variable(shared):
+    os.environ.update(ORT_INTRA_OP_NUM_THREADS="2", ORT_INTER_OP_NUM_THREADS="6")
+    threads = psutil.Process().num_threads
+    before = threads()
+    OrtEnv.configure(thread_pool=ThreadPoolOptions() if shared else None)
+    with InferenceSession(models.neg(), SessionOptions(execution_mode="parallel")):
+        wait_until(lambda: threads() == before + 1 + 5, seconds=5)  # the caller is one of each
 
 
 @isolated
