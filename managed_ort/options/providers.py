@@ -17,6 +17,13 @@ from managed_ort.environment.fields import (
 from managed_ort.errors import InvalidArgumentError, unknown_name
 from managed_ort.metadata.record import REQUIRED, Record
 
+# These refuse "1" and "0". The others take them, and QNN and WebGPU take nothing else.
+_SPELL_BOOLEANS_OUT = ("openvino", "dml")
+
+
+def _raw_value(value: object) -> bool | str:
+    return value if isinstance(value, bool) else fields.setting(value)
+
 
 class Provider(Record, kw_only=True):
     """The base of the provider records.
@@ -26,21 +33,23 @@ class Provider(Record, kw_only=True):
 
     name: ClassVar[str]
     """The provider's full name."""
-    _booleans: ClassVar = ("0", "1")
 
-    options: Mapping[str, object] = option(fields.mapping_of(fields.setting), NO_ENTRIES)
+    options: Mapping[str, object] = option(fields.mapping_of(_raw_value), NO_ENTRIES)
     """Raw provider options, under the runtime's own keys. They win over typed fields."""
 
     def _native_options(self) -> dict[str, str]:
-        native = {}
+        native: dict[str, object] = {}
         for name, field in self._fields.items():
             value = getattr(self, name)
             if value is not None and "key" in field.metadata:
-                spelled = self._booleans[value] if isinstance(value, bool) else str(value)
-                native[field.metadata["key"]] = spelled
+                native[field.metadata["key"]] = value
                 if "enables" in field.metadata:
-                    native[field.metadata["enables"]] = "1"
-        return native | {key: str(value) for key, value in self.options.items()}
+                    native[field.metadata["enables"]] = True
+        spelled = ("false", "true") if short_name(self.name) in _SPELL_BOOLEANS_OUT else ("0", "1")
+        return {
+            key: spelled[value] if isinstance(value, bool) else str(value)
+            for key, value in {**native, **self.options}.items()
+        }
 
 
 class CpuProvider(Provider, kw_only=True):

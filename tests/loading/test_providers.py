@@ -65,11 +65,22 @@ def test_directml_changes_the_options_only_when_it_is_used():
     assert (adapted.memory_pattern, adapted.execution_mode) == (False, mo.ExecutionMode.SEQUENTIAL)
 
 
+@pytest.mark.parametrize(
+    ("name", "spelled"),
+    [("directml", ["true", "false"]), ("cuda", ["1", "0"]), ("QNNExecutionProvider", ["1", "0"])],
+)
+def test_a_raw_boolean_is_spelled_as_its_provider_reads_it(name, spelled):
+    (record,) = SessionOptions(providers=[(name, {"on": True, "off": False})]).providers
+    assert [record._native_options()[key] for key in ("on", "off")] == spelled
+
+
 def use_openvino(folder):
     options = SessionOptions(
         providers=mo.OpenVINOProvider(device_type="cpu", precision="fp32"), cpu_fallback=False
     )
     assert providers_with(options) == ("OpenVINOExecutionProvider",)
+    pair = "OpenVINOExecutionProvider", {"device_type": "CPU", "disable_dynamic_shapes": True}
+    assert providers_with(SessionOptions(providers=[pair]))[0] == pair[0]
     hardened = SessionOptions.hardened(providers=options.providers)
     with pytest.raises(mo.OnnxRuntimeError, match="compil"):
         providers_with(hardened)
