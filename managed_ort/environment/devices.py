@@ -13,6 +13,8 @@ PROVIDER_SUFFIX = "ExecutionProvider"
 CPU_PROVIDER = "CPUExecutionProvider"
 _SOFTWARE_IDS = {(0x1414, 0x8C), (0x1AE0, 0xC0DE)}  # Windows' basic renderer, SwiftShader
 _SOFTWARE_NAMES = ("swiftshader", "llvmpipe", "lavapipe", "basic render")
+# These drive anyone's hardware. The vendor alone cannot tell: CUDA's also reads "Microsoft".
+_PORTABLE_PROVIDERS = ("webgpu", "dml")
 
 
 class DeviceType(Choice):
@@ -60,6 +62,7 @@ def best_device(devices: Iterable[Device], kind: DeviceType) -> Device | None:
         (device for device in devices if device.type is kind and not _is_software(device)),
         key=lambda device: (
             device.metadata.get("Discrete") != "1",
+            short_name(device.provider) in _PORTABLE_PROVIDERS,
             device.provider_vendor.lower().split()[:1] != device.vendor.lower().split()[:1],
         ),
         default=None,

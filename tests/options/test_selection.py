@@ -17,7 +17,7 @@ INTEL_CPU, INTEL_GPU, INTEL_NPU = (
 )
 WEB_INTEGRATED = device("WebGpu", "gpu", "Intel")
 WEB_DISCRETE = device("WebGpu", "gpu", "NVIDIA", metadata={"Discrete": "1"}, index=1)
-CUDA = attrs.evolve(WEB_DISCRETE, provider="CUDAExecutionProvider", provider_vendor="NVIDIA")
+CUDA = attrs.evolve(WEB_DISCRETE, provider="CUDAExecutionProvider")  # also by Microsoft
 WARP = device("Dml", "gpu", vendor_id=0x1414, device_id=0x8C, metadata={"Discrete": "1"})
 LLVMPIPE = device("WebGpu", "gpu", metadata={"Description": "llvmpipe (LLVM 15)"})
 
