@@ -1,5 +1,6 @@
 """What the options ask to run on, and how each provider is added to a session."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -57,7 +58,7 @@ def candidates(options: SessionOptions) -> tuple[list[Candidate], list[str]]:
         if not any(wish in (device, device.type) for device in chosen)
     ]
     return [
-        Candidate(name, devices=[device for device in chosen if device.provider == name])
+        Candidate(name, providers.defaults_of(name), [d for d in chosen if d.provider == name])
         for name in dict.fromkeys(device.provider for device in chosen)
     ], absent
 
@@ -70,11 +71,26 @@ def _by_name(records: Sequence[providers.Provider]) -> tuple[list[Candidate], li
         if short in built_in:
             found.append(Candidate(built_in[short], options))
         elif offered := [d for d in env.devices if short_name(d.provider) == short]:
-            best = best_device(offered, DeviceType.GPU) or best_device(offered, DeviceType.NPU)
-            found.append(Candidate(offered[0].provider, options, [best or offered[0]]))
+            if device := _device_for(offered, options.get("device_id", "")):
+                found.append(Candidate(device.provider, options, [device]))
+            else:
+                there = ", ".join(map(str, offered))
+                absent.append(f"no device has device_id {options['device_id']} (there is {there})")
         else:
             absent.append(f"{record.name} is not installed (there is {', '.join(env.providers)})")
     return found, absent
+
+
+def _device_for(offered: Sequence[Device], device_id: str) -> Device | None:
+    """A plugin's best device, or the one of that kind that a number names.
+
+    A plugin runs on the device that it is handed, whatever its options say.
+    """
+    best = best_device(offered, DeviceType.GPU) or best_device(offered, DeviceType.NPU)
+    best = best or offered[0]
+    if not re.fullmatch(r"-?\d+", device_id):
+        return best
+    return dict(enumerate(d for d in offered if d.type is best.type)).get(int(device_id))
 
 
 def adapt(options: SessionOptions, chosen: Sequence[Candidate]) -> SessionOptions:

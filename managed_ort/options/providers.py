@@ -198,6 +198,13 @@ _RECORDS: dict[str, type[Provider]] = {
 } | {"trt": TensorRTProvider, "directml": DirectMLProvider}
 
 
+def defaults_of(name: str) -> dict[str, str]:
+    """The options of a provider that was chosen through a device, which brings its own id."""
+    record = _RECORDS.get(short_name(name))
+    options = record()._native_options() if record else {}
+    return {key: value for key, value in options.items() if key != "device_id"}
+
+
 def to_provider(value: UserData) -> Provider:
     """A record from a record, a name, or the official binding's `(name, options)` pair."""
     if isinstance(value, Provider) and type(value) is not Provider:

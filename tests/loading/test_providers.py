@@ -11,7 +11,7 @@ from managed_ort.loading import providers
 from tests import models
 from tests.support import in_subprocess, needs_path
 
-CPU = "CPUExecutionProvider"
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 MODEL = models.linear(2 * np.eye(4, dtype=np.float32)).SerializeToString()
 
 
@@ -72,6 +72,28 @@ def test_directml_changes_the_options_only_when_it_is_used():
 def test_a_raw_boolean_is_spelled_as_its_provider_reads_it(name, spelled):
     (record,) = SessionOptions(providers=[(name, {"on": True, "off": False})]).providers
     assert [record._native_options()[key] for key in ("on", "off")] == spelled
+
+
+@pytest.fixture
+def two_gpus(monkeypatch):
+    """Made-up records of a CUDA plugin, which no session is opened on."""
+    gpus = [mo.Device(provider=CUDA, type=mo.DeviceType.GPU, index=index) for index in (0, 1)]
+    monkeypatch.setattr(mo.OrtEnv, "devices", (mo.OrtEnv.instance()._host, *gpus))
+    monkeypatch.setattr(mo.OrtEnv.instance(), "_built_in", [CPU])
+    return gpus
+
+
+def test_a_device_gets_its_providers_defaults_and_keeps_its_own_id(two_gpus):
+    (chosen,), _ = providers.candidates(SessionOptions(device=two_gpus[1]))
+    assert chosen.devices == two_gpus[1:]
+    assert chosen.options == {"cudnn_conv_algo_search": "HEURISTIC"}
+
+
+def test_device_id_picks_among_a_plugins_devices(two_gpus):
+    (chosen,), _ = providers.candidates(SessionOptions(providers=mo.CudaProvider(device_id=1)))
+    assert chosen.devices == two_gpus[1:]
+    with pytest.raises(ProviderUnavailableError, match="no device has device_id 2"):
+        providers_with(SessionOptions(providers=mo.CudaProvider(device_id=2)))
 
 
 def use_openvino(folder):

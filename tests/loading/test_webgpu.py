@@ -164,6 +164,9 @@ def test_choosing_it_by_device_record_or_kind():
     env.register_provider_library(onnxruntime_ep_webgpu.get_library_path())
     (device,) = [device for device in env.devices if device.provider == WEBGPU]
     choices = [{"device": device}, {"providers": WebGpuProvider(layout="nchw")}]
+    choices.append({"providers": WebGpuProvider(options={"device_id": 0})})
+    with pytest.raises(ProviderUnavailableError, match="no device has device_id 9"):
+        InferenceSession(MODEL, SessionOptions(providers=("webgpu", {"device_id": 9})))
     if device.type is DeviceType.GPU:
         choices += [{"device": "gpu"}, {"device": "prefer_gpu"}]
     else:  # a software adapter
