@@ -1,12 +1,16 @@
 """Finding and loading the shared library, once per process."""
 
+import contextlib
 import ctypes
 import functools
 import importlib.util
+import itertools
 import os
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from managed_ort._native.loader import file_with
 from managed_ort._untyped import CData
 from managed_ort.errors import LibraryError
 
@@ -22,7 +26,7 @@ _REMEDY = (
 class Settings:
     """What must be decided before the library loads."""
 
-    path: Path | None = None
+    path: Path | None = None  # from `named`
     telemetry = False
     # A chatty runtime logs while it holds its own locks, and logging needs the GIL. A call
     # that kept the GIL while it waited for such a lock would deadlock.
@@ -49,8 +53,28 @@ class _ApiBase(ctypes.Structure):
 
 def package_folder(package: str) -> Path | None:
     """Where a package is installed, found without importing it."""
-    spec = importlib.util.find_spec(package)
-    return Path(spec.origin).parent if spec and spec.origin else None
+    with contextlib.suppress(ValueError):  # a stand-in in `sys.modules` has no spec
+        if (spec := importlib.util.find_spec(package)) and spec.origin:
+            return Path(spec.origin).parent
+    return None
+
+
+def named(spelled: str) -> Path:
+    """An absolute path, or a bare name that is no file here, for the loader to search for."""
+    path = Path(os.path.expanduser(spelled))
+    return path if spelled == path.name and not path.is_file() else path.absolute()
+
+
+def in_wheel() -> Path | None:
+    """The library of the `onnxruntime` package, even when a stand-in has taken its name."""
+    on_path = (Path(entry, "onnxruntime") for entry in sys.path if isinstance(entry, str))
+    for folder in itertools.chain(filter(None, [package_folder("onnxruntime")]), on_path):
+        for pattern in _FILE_PATTERNS:
+            # Wheels of different builds overwrite each other's Python files, but leave
+            # differently numbered libraries behind. The last one installed is the live one.
+            if found := list(folder.glob(f"capi/{pattern}")):
+                return max(found, key=lambda file: file.stat().st_ctime).absolute()
+    return None
 
 
 def is_loaded() -> bool:
@@ -73,6 +97,8 @@ def load() -> Library:
     if _release(version) < (1, API_VERSION):  # GetApi would print its refusal to stderr
         raise LibraryError(f"ONNX Runtime {version} at {path} is too old. {_REMEDY}")
     functions = ctypes.cast(base.GetApi(API_VERSION), ctypes.POINTER(ctypes.c_void_p))
+    if not path.is_absolute():
+        path = file_with("OrtGetApiBase", exports)
     return Library(path, version, exports, functions)
 
 
@@ -81,12 +107,7 @@ def _release(version: str) -> tuple[int, ...]:
 
 
 def _locate() -> Path:
-    if named := Settings.path or os.environ.get(_PATH_VARIABLE):
-        return Path(named).expanduser().absolute()
-    if folder := package_folder("onnxruntime"):
-        for pattern in _FILE_PATTERNS:
-            # Wheels of different builds overwrite each other's Python files, but leave
-            # differently numbered libraries behind. The last one installed is the live one.
-            if found := list(folder.glob(f"capi/{pattern}")):
-                return max(found, key=lambda file: file.stat().st_ctime)
+    variable = os.environ.get(_PATH_VARIABLE)
+    if path := Settings.path or (named(variable) if variable else in_wheel()):
+        return path
     raise LibraryError(f"the ONNX Runtime library was not found. {_REMEDY}")

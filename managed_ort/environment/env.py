@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -57,8 +58,8 @@ class OrtEnv:
         """Set up the environment. Call this before making any session or value.
 
         Args:
-            library_path: The runtime's shared library. It wins over `MANAGED_ORT_LIBRARY`,
-                which wins over the library in the `onnxruntime` wheel.
+            library_path: The runtime's shared library, or a name for the system's loader to find.
+                It wins over `MANAGED_ORT_LIBRARY`, which wins over the `onnxruntime` wheel's.
             log_level: The least severity passed to `logging.getLogger("managed_ort")`.
             telemetry: Whether the runtime may upload usage events to its maker.
             thread_pool: One pool for all sessions that ask for no thread count of their own.
@@ -66,7 +67,8 @@ class OrtEnv:
         level = fields.checked("log_level", LogLevel, log_level)
         fields.checked("telemetry", fields.flag, telemetry)
         if library_path is not None:
-            library_path = fields.checked("library_path", fields.path, library_path)
+            fields.checked("library_path", fields.path, library_path)
+            library_path = library.named(os.fsdecode(library_path))
         if not isinstance(thread_pool, ThreadPoolOptions | None):
             raise InvalidTypeError(f"thread_pool: expected ThreadPoolOptions, got {thread_pool!r}")
         if library.is_loaded():

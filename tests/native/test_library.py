@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -59,6 +60,32 @@ def test_a_missing_wheel_says_what_to_do():
     os.environ.pop("MANAGED_ORT_LIBRARY", None)
     sys.path[:] = []
     refuses("was not found")
+
+
+def runs_on(path, **configuration):
+    OrtEnv.configure(**configuration)
+    with InferenceSession(models.neg()) as session:
+        assert session.run({"x": [1]})[0].numpy() == -1
+    assert OrtEnv.instance().library_path == path
+
+
+@linux_only
+def test_a_bare_name_is_left_to_the_systems_loader(tmp_path):
+    link = tmp_path / "libonnxruntime.so.1"
+    link.symlink_to(OrtEnv.instance().library_path)
+    env = {"LD_LIBRARY_PATH": str(tmp_path)}
+    in_subprocess(runs_on, link, env=env | {"MANAGED_ORT_LIBRARY": link.name})
+    in_subprocess(runs_on, link, library_path=link.name, env=env)
+
+
+@pytest.mark.parametrize("with_spec", [False, True])
+@isolated
+def test_a_stand_in_for_the_official_package_does_not_hide_its_library(with_spec):
+    os.environ.pop("MANAGED_ORT_LIBRARY", None)
+    folder = library.package_folder("onnxruntime")
+    sys.modules["onnxruntime"] = stand_in = types.ModuleType("onnxruntime")
+    stand_in.__spec__ = models.__spec__ if with_spec else None
+    assert OrtEnv.instance().library_path.parent == folder / "capi"
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
