@@ -12,7 +12,7 @@ from managed_ort._native import api, library
 from managed_ort._native.logs import callback
 from managed_ort._native.pointers import read_texts
 from managed_ort.environment import fields, process
-from managed_ort.environment.devices import CPU_PROVIDER, Device, read_devices
+from managed_ort.environment.devices import CPU_PROVIDER, Device, read_devices, short_name
 from managed_ort.environment.logs import LogLevel, logger
 from managed_ort.environment.threads import (
     ThreadPoolOptions,
@@ -22,9 +22,8 @@ from managed_ort.environment.threads import (
 from managed_ort.environment.workers import Job
 from managed_ort.errors import InvalidTypeError, OnnxRuntimeError, ProviderUnavailableError
 
-# Provider libraries that are registered when found: (name, its own package or None for one
-# that lies beside the runtime).
-_KNOWN_LIBRARIES = (("webgpu", "onnxruntime_ep_webgpu"), ("cuda", None), ("openvino", None))
+# Providers that come with the runtime, and report their devices once they are registered.
+_WITH_DEVICES = ("CUDAExecutionProvider", "OpenVINOExecutionProvider")
 
 
 class OrtEnv:
@@ -108,20 +107,19 @@ class OrtEnv:
     def devices(self) -> tuple[Device, ...]:
         """The devices that providers offer. Installed provider libraries are registered first."""
         with process.native_work(), self._lock:
-            for name, package in _KNOWN_LIBRARIES:
-                folder = library.package_folder(package) if package else self.library_path.parent
-                for file in folder.glob(f"*onnxruntime_providers_{name}.*") if folder else ():
-                    self._register_found(file)
+            for file in self._installed:
+                self._register_found(file)
         return tuple(self._devices)
 
     def register_provider_library(self, path: fields.StrPath, name: str | None = None) -> None:
         """Load a plugin provider's shared library, which adds its devices. Twice is harmless.
 
-        `name` is what the runtime files the library under; the default is the file's name.
+        Some plugins take `name` for their provider's. The default is the name that the library's
+        installed package gives, or else the file's.
         """
         file = fields.checked("path", fields.path, path).resolve()
-        name = fields.checked("name", fields.text, name or file.name)
         with process.native_work(), self._lock:
+            name = fields.checked("name", fields.text, name or self._installed.get(file, file.name))
             if file in self._registered:
                 return
             try:
@@ -138,11 +136,30 @@ class OrtEnv:
         raise InvalidTypeError("each process has its own OrtEnv: call OrtEnv.instance() there")
 
     @functools.cache  # noqa: B019 (the one instance lives for good)
-    def _register_found(self, file: Path) -> None:
+    def _register_found(self, file: Path) -> str | None:
+        """Try once, and return why it failed."""
         try:
             self.register_provider_library(file)
         except ProviderUnavailableError as error:
             logger().warning("%s", str(error))
+            return str(error)
+        return None
+
+    def _why_absent(self, provider: str) -> str:
+        there = ", ".join(self.providers)
+        for file, name in self._installed.items():
+            if short_name(name) == short_name(provider):
+                failure = self._register_found(file) or "it finds no device that it supports"
+                return f"{name} is installed, but {failure}"
+        return f"{provider} is not installed (there is {there})"
+
+    @functools.cached_property
+    def _installed(self) -> dict[Path, str]:
+        """The provider libraries that are found without help, and their providers' names."""
+        from managed_ort.environment import plugins  # its imports would slow every start
+
+        beside = {name: library.provider_beside(short_name(name)) for name in _WITH_DEVICES}
+        return plugins.libraries() | {file.resolve(): name for name, file in beside.items() if file}
 
     @functools.cached_property
     def _built_in(self) -> list[str]:

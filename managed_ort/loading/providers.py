@@ -77,7 +77,7 @@ def _by_name(records: Sequence[providers.Provider]) -> tuple[list[Candidate], li
                 there = ", ".join(map(str, offered))
                 absent.append(f"no device has device_id {options['device_id']} (there is {there})")
         else:
-            absent.append(f"{record.name} is not installed (there is {', '.join(env.providers)})")
+            absent.append(env._why_absent(record.name))
     return found, absent
 
 
