@@ -104,4 +104,7 @@ def _create(source: Source, options: SessionOptions, chosen: Sequence[Candidate]
             session = getattr(api, function)(env._address, *arguments, keeps=keeps)
         except OnnxRuntimeError as error:
             raise explain(error, source, options) from None
-    return Opened(session, providers.in_use(session, chosen, options.cpu_fallback))
+    in_use = providers.in_use(session, chosen, options.cpu_fallback)
+    if options.shared_initializers and in_use != (CPU_PROVIDER,):
+        shared_weights.refuse_other_values(options.shared_initializers, source)
+    return Opened(session, in_use)

@@ -10,7 +10,7 @@ from managed_ort._native.handles import Handle
 from managed_ort._native.memory import address_of
 from managed_ort._untyped import UserData
 from managed_ort.environment.logs import logger
-from managed_ort.errors import InvalidArgumentError, listing, unknown_name
+from managed_ort.errors import InvalidArgumentError, ProviderUnavailableError, listing, unknown_name
 from managed_ort.loading.source import Source
 from managed_ort.metadata.element_types import TensorElementType, element_type_of
 from managed_ort.model_file.reader import Graph, Stored
@@ -32,7 +32,25 @@ def reconcile(options: SessionOptions, source: Source) -> SessionOptions:
     """
     if source.ort_format:
         raise InvalidArgumentError("shared_initializers need a model in the ONNX format")
-    arrays: Mapping[str, UserData] = options.shared_initializers
+    changed = _differing(options.shared_initializers, source)
+    if changed and options.graph_optimization is not GraphOptimization.DISABLED:
+        logger().warning(
+            "not optimising %s, as %s may differ from its own", str(source), listing(changed)
+        )
+        return options._replace(graph_optimization=GraphOptimization.DISABLED)
+    return options
+
+
+def refuse_other_values(arrays: Mapping[str, UserData], source: Source) -> None:
+    """For a provider other than the CPU, which takes the model's own values without a word."""
+    if changed := _differing(arrays, source):
+        raise ProviderUnavailableError(
+            f"it would compute with the model's own {listing(changed)}, which shared_initializers "
+            "replace only on the CPU"
+        )
+
+
+def _differing(arrays: Mapping[str, UserData], source: Source) -> list[str]:
     with source.reading() as model:
         graphs = (part for part in model.walk() if isinstance(part, Graph))
         known = {decode(each.name): each for graph in graphs for each in graph.initializers()}
@@ -46,13 +64,7 @@ def reconcile(options: SessionOptions, source: Source) -> SessionOptions:
                     f"shared initializer {name!r} is {element_type}{list(stored.shape)} in the "
                     f"model, not {summary(array)}"
                 )
-        changed = [n for n in arrays if not _holds(known[n], source, arrays[n].tobytes())]
-    if changed and options.graph_optimization is not GraphOptimization.DISABLED:
-        logger().warning(
-            "not optimising %s, as %s may differ from its own", str(source), listing(changed)
-        )
-        return options._replace(graph_optimization=GraphOptimization.DISABLED)
-    return options
+        return [n for n in arrays if not _holds(known[n], source, arrays[n].tobytes())]
 
 
 def _holds(stored: Stored, source: Source, data: bytes) -> bool:

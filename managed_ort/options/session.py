@@ -119,7 +119,8 @@ class SessionOptions(Record, kw_only=True):
     )
     """Arrays to use, uncopied, for the model's initializers. Do not change them afterwards.
 
-    Sessions that are given the same arrays also share their pre-packed forms.
+    Sessions that are given the same arrays also share their pre-packed forms. Only the CPU
+    provider can use values other than the model's own.
     """
 
     external_data_dir: StrPath | None = option(fields.path)

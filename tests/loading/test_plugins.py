@@ -17,6 +17,7 @@ from managed_ort import (
     compile_model,
 )
 from tests import models
+from tests.loading.test_providers import never_ignores_shared_values
 from tests.support import in_subprocess, isolated, needs_path
 
 QNN = "QNNExecutionProvider"
@@ -57,6 +58,11 @@ def test_qnn_is_found_and_reloads_what_it_compiled(tmp_path):
     assert list(tmp_path.iterdir()) == [compiled]
     assert [node.op_type for node in onnx.load(compiled).graph.node] == ["EPContext"]
     doubles(compiled, hardened)
+
+
+@on_qnn
+def test_qnn_never_ignores_shared_values():
+    never_ignores_shared_values(HTP, DOUBLE)
 
 
 @on_qnn

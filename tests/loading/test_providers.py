@@ -21,6 +21,19 @@ def providers_with(options, model=MODEL):
         return session.providers
 
 
+def never_ignores_shared_values(provider, model=MODEL):
+    own, other = ({"w": factor * np.eye(4, dtype=np.float32)} for factor in (2, 5))
+    with InferenceSession(
+        model, SessionOptions(providers=provider, shared_initializers=own)
+    ) as same:
+        assert same.providers[0] != CPU
+    with pytest.raises(ProviderUnavailableError, match="the model's own 'w'"):
+        InferenceSession(model, SessionOptions(providers=provider, shared_initializers=other))
+    either = SessionOptions(providers=[provider, "cpu"], shared_initializers=other)
+    with InferenceSession(model, either) as session:
+        assert session.run({"x": [[1, 1, 1, 1]]})[0].numpy().tolist() == [[5, 5, 5, 5]]
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -101,6 +114,7 @@ def use_openvino(folder):
         providers=mo.OpenVINOProvider(device_type="cpu", precision="fp32"), cpu_fallback=False
     )
     assert providers_with(options) == ("OpenVINOExecutionProvider",)
+    never_ignores_shared_values(*options.providers)
     pair = "OpenVINOExecutionProvider", {"device_type": "CPU", "disable_dynamic_shapes": True}
     assert providers_with(SessionOptions(providers=[pair]))[0] == pair[0]
     hardened = SessionOptions.hardened(providers=options.providers)

@@ -23,6 +23,7 @@ from managed_ort import (
     live_handles,
 )
 from tests import models
+from tests.loading.test_providers import never_ignores_shared_values
 from tests.support import WARM, in_subprocess, needs_path, nothing_left
 
 WEBGPU, CPU = "WebGpuExecutionProvider", "CPUExecutionProvider"
@@ -198,3 +199,8 @@ def test_a_forked_child_is_told_to_spawn(tmp_path):
         x = OrtValue.from_numpy(X).to("webgpu")
         in_fork(child)
         close_to(session.run({"x": x}).take(0), X @ W)
+
+
+@on_webgpu
+def test_it_never_ignores_shared_values():
+    never_ignores_shared_values("webgpu")
