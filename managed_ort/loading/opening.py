@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from managed_ort._native import api
+from managed_ort._native import api, placement
 from managed_ort._native.handles import Handle
 from managed_ort.environment import process
 from managed_ort.environment.devices import CPU_PROVIDER
@@ -83,13 +83,47 @@ def _blame(
 
 
 def _create(source: Source, options: SessionOptions, chosen: Sequence[Candidate]) -> Opened:
-    env, options = OrtEnv.instance(), providers.adapt(options, chosen)
+    options = providers.adapt(options, chosen)
+    if providers.only_cpu(chosen):
+        return Opened(_load(source, options, chosen), (CPU_PROVIDER,))
+    logged = _rehearse(source, options, chosen) if source.ort_format else None
+    session = _load(source, options, chosen)
+    in_use = providers.in_use(logged or placement.recorded(session), chosen, options.cpu_fallback)
+    if options.shared_initializers and in_use != (CPU_PROVIDER,):
+        shared_weights.refuse_other_values(options.shared_initializers, source)
+    return Opened(session, in_use)
+
+
+def _rehearse(source: Source, options: SessionOptions, chosen: Sequence[Candidate]) -> list[str]:
+    """The providers that take a `.ort` model's nodes.
+
+    For that format the runtime neither records them nor enforces `cpu_fallback`. Only a verbose
+    log names them, and a session that stayed would go on logging, so this one is dropped.
+    """
+    log = placement.PlacementLog()
+    _load(source, options._replace(optimized_model_path=None, profile_prefix=None), chosen, log)
+    assigned = log.providers()
+    if CPU_PROVIDER in assigned and not options.cpu_fallback:
+        raise ProviderUnavailableError("it leaves nodes to the CPU, and cpu_fallback is off")
+    return assigned
+
+
+def _load(
+    source: Source,
+    options: SessionOptions,
+    chosen: Sequence[Candidate],
+    log: placement.PlacementLog | None = None,
+) -> Handle:
+    env = OrtEnv.instance()
     with process.native_work():
         native = native_options.build(options, source)
         providers.append(native, chosen)
         # The options hold custom-operator libraries open. The bytes are copied, unless raw
         # configuration asks the runtime to go on using them.
         keeps: list[object] = [native] if options.custom_op_libraries else []
+        if log:
+            log.attach(native)
+            keeps.append(log)
         if "session.use_ort_model_bytes_directly" in options.config:
             keeps.append(source.data)
         function, arguments = "CreateSession", list[object]([source.path, native])
@@ -101,10 +135,7 @@ def _create(source: Source, options: SessionOptions, chosen: Sequence[Candidate]
             arguments.append(container)
             keeps += [container, tensors]
         try:
-            session = getattr(api, function)(env._address, *arguments, keeps=keeps)
+            session: Handle = getattr(api, function)(env._address, *arguments, keeps=keeps)
         except OnnxRuntimeError as error:
             raise explain(error, source, options) from None
-    in_use = providers.in_use(session, chosen, options.cpu_fallback)
-    if options.shared_initializers and in_use != (CPU_PROVIDER,):
-        shared_weights.refuse_other_values(options.shared_initializers, source)
-    return Opened(session, in_use)
+    return session

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from managed_ort._native import api
 from managed_ort._native.handles import Handle
-from managed_ort._native.pointers import append_nnapi, pairs, read_pointers
+from managed_ort._native.pointers import append_nnapi, pairs
 from managed_ort.environment import fields, process
 from managed_ort.environment.devices import (
     CPU_PROVIDER,
@@ -127,16 +127,15 @@ def append(native: Handle, chosen: Sequence[Candidate]) -> None:
         api.AddSessionConfigEntry(native, "session.record_ep_graph_assignment_info", "1")
 
 
-def in_use(session: Handle, chosen: Sequence[Candidate], cpu_fallback: bool) -> tuple[str, ...]:
+def in_use(
+    assigned: Sequence[str], chosen: Sequence[Candidate], cpu_fallback: bool
+) -> tuple[str, ...]:
     """The session's providers. It refuses one that ended up wholly on a CPU it did not prefer."""
     names = [candidate.name for candidate in chosen]
-    if not only_cpu(chosen):
-        parts = read_pointers(*api.Session_GetEpGraphAssignmentInfo(session))
-        assigned = [api.EpAssignedSubgraph_GetEpName(part) for part in parts]
-        if chosen[0].policy:
-            names = sorted(dict.fromkeys(assigned), key=lambda name: name == CPU_PROVIDER)
-        elif set(assigned) == {CPU_PROVIDER} and names[0] != CPU_PROVIDER:
-            raise ProviderUnavailableError("it can run none of this model's nodes")
+    if chosen[0].policy:
+        names = sorted(dict.fromkeys(assigned), key=lambda name: name == CPU_PROVIDER)
+    elif set(assigned) == {CPU_PROVIDER} and names[0] != CPU_PROVIDER:
+        raise ProviderUnavailableError("it can run none of this model's nodes")
     return tuple(dict.fromkeys(names + [CPU_PROVIDER] * cpu_fallback))
 
 

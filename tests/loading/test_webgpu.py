@@ -204,3 +204,23 @@ def test_a_forked_child_is_told_to_spawn(tmp_path):
 @on_webgpu
 def test_it_never_ignores_shared_values():
     never_ignores_shared_values("webgpu")
+
+
+@on_webgpu
+def test_a_model_in_the_ort_format_does_not_land_on_the_cpu(tmp_path):
+    def saved(model):
+        path = tmp_path / "m.ort"
+        options = SessionOptions(optimized_model_path=path, graph_optimization="basic")
+        InferenceSession(model, options).close()
+        return path
+
+    some = SessionOptions(providers="webgpu")
+    with nothing_left(), InferenceSession(saved(MODEL), ONLY_WEBGPU) as session:
+        close_to(session.run({"x": X}).take(0), X @ W)
+    with pytest.raises(ProviderUnavailableError, match="none of this model's nodes"):
+        InferenceSession(saved(models.classifier()), some)
+    partly = saved(models.parse("(float[8, 8] x) => (float y) { n = Neg(x) y = Det(n) }"))
+    with InferenceSession(partly, some) as session:
+        assert session.providers == (WEBGPU, CPU)
+    with pytest.raises(ProviderUnavailableError, match="cpu_fallback is off"):
+        InferenceSession(partly, ONLY_WEBGPU)

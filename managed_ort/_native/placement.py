@@ -1,0 +1,39 @@
+"""Which providers took a model's nodes."""
+
+import ctypes
+import functools
+import re
+
+from managed_ort._native import api
+from managed_ort._native.functions import CHARS, INT, PTR, decode
+from managed_ort._native.handles import Handle
+from managed_ort._native.pointers import read_pointers
+
+_PLACED = re.compile(rb" (?:All nodes|Node\(s\)) placed on \[(.*)\]")
+
+
+def recorded(session: Handle) -> list[str]:
+    """From the session's record, which the runtime keeps for the ONNX format only."""
+    parts = read_pointers(*api.Session_GetEpGraphAssignmentInfo(session))
+    return [api.EpAssignedSubgraph_GetEpName(part) for part in parts]
+
+
+class PlacementLog:
+    """Takes the verbose log of one session, and must outlive it."""
+
+    def __init__(self) -> None:
+        self._records: list[tuple[bytes, ...]] = []
+        # Made of C calls alone, as the environment's callback is.
+        call = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, CHARS)(
+            ("PyObject_CallFunction", ctypes.pythonapi)
+        )
+        append = functools.partial(call, self._records.append, b"((yiyyyy))")
+        self._callback = ctypes.CFUNCTYPE(None, PTR, INT, CHARS, CHARS, CHARS, CHARS)(append)
+
+    def attach(self, session_options: Handle) -> None:
+        api.SetSessionLogSeverityLevel(session_options, 0)
+        api.SetUserLoggingFunction(session_options, self._callback, None)
+
+    def providers(self) -> list[str]:
+        matches = (_PLACED.match(record[-1]) for record in self._records)
+        return [decode(match[1]) for match in matches if match]
