@@ -77,17 +77,6 @@ def in_wheel() -> Path | None:
     return None
 
 
-def provider_beside(short_name: str) -> Path | None:
-    """The library of a provider that the runtime keeps in a file of its own."""
-    for file in (
-        f"libonnxruntime_providers_{short_name}.so",
-        f"onnxruntime_providers_{short_name}.dll",
-    ):
-        if (path := load().path.with_name(file)).is_file():
-            return path
-    return None
-
-
 def is_loaded() -> bool:
     return load.cache_info().currsize > 0
 

@@ -15,3 +15,14 @@ def file_with(symbol: str, library: ctypes.CDLL) -> Path:
     info = (ctypes.c_char_p * 4)()  # Dl_info, which starts with the file's name
     ctypes.CDLL(None).dladdr(library[symbol], info)
     return Path(os.fsdecode(info[0] or b"")).absolute()
+
+
+def first_with(symbol: str, file_name: str) -> Path | None:
+    """Where a library that loaded now would find a symbol. Windows goes by the file's name."""
+    if sys.platform == "win32":
+        find = ctypes.WinDLL("kernel32").GetModuleHandleW
+        find.restype = ctypes.c_void_p
+        handle = find(file_name)
+        return file_with(symbol, ctypes.CDLL(file_name, handle=handle)) if handle else None
+    everything = ctypes.CDLL(None)
+    return file_with(symbol, everything) if hasattr(everything, symbol) else None

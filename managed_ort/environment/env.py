@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar, NoReturn
 
-from managed_ort._native import api, library
+from managed_ort._native import api, library, provider_files
 from managed_ort._native.logs import callback
 from managed_ort._native.pointers import read_texts
 from managed_ort.environment import fields, process
@@ -123,6 +123,7 @@ class OrtEnv:
             if file in self._registered:
                 return
             try:
+                provider_files.prepare(file)
                 api.RegisterExecutionProviderLibrary(self._address, name, file)
             except OnnxRuntimeError as error:
                 raise ProviderUnavailableError(f"cannot register {file}: {error}") from error
@@ -158,7 +159,7 @@ class OrtEnv:
         """The provider libraries that are found without help, and their providers' names."""
         from managed_ort.environment import plugins  # its imports would slow every start
 
-        beside = {name: library.provider_beside(short_name(name)) for name in _WITH_DEVICES}
+        beside = {name: provider_files.find(short_name(name)) for name in _WITH_DEVICES}
         return plugins.libraries() | {file.resolve(): name for name, file in beside.items() if file}
 
     @functools.cached_property

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from managed_ort._native import api
+from managed_ort._native import api, provider_files
 from managed_ort._native.handles import Handle
 from managed_ort._native.pointers import append_nnapi, pairs
 from managed_ort.environment import fields, process
@@ -108,6 +108,8 @@ def append(native: Handle, chosen: Sequence[Candidate]) -> None:
     for candidate in chosen[: -1 if chosen[-1].name == CPU_PROVIDER else None]:
         process.use_accelerator()
         name, options = candidate.name, pairs(candidate.options)
+        if not candidate.devices and (file := provider_files.find(short_name(name))):
+            provider_files.prepare(file)
         if candidate.policy:
             api.SessionOptionsSetEpSelectionPolicy(native, candidate.policy.value)
         elif candidate.devices or name == CPU_PROVIDER:

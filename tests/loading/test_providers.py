@@ -135,6 +135,27 @@ def test_the_openvino_build(tmp_path):
     in_subprocess(use_openvino, tmp_path, env={"MANAGED_ORT_LIBRARY": str(library)})
 
 
+def use_openvino_after_the_official_binding(same_build):
+    import onnxruntime  # noqa: F401
+
+    options = SessionOptions(providers=mo.OpenVINOProvider(device_type="cpu"))
+    assert mo.OrtEnv.instance().devices
+    if same_build:
+        assert providers_with(options)[0] == "OpenVINOExecutionProvider"
+    else:
+        with pytest.raises(ProviderUnavailableError, match="another ONNX Runtime"):
+            providers_with(options)
+
+
+@pytest.mark.parametrize("same_build", [False, True])
+def test_the_openvino_build_after_the_official_binding(same_build):
+    library = needs_path("MANAGED_ORT_TEST_OPENVINO", "the library in onnxruntime-openvino")
+    env = {"MANAGED_ORT_LIBRARY": str(library)}
+    if same_build:
+        env["PYTHONPATH"] = str(library.parents[2])
+    in_subprocess(use_openvino_after_the_official_binding, same_build, env=env)
+
+
 def use_the_gpu_build():
     logged = []
     logging.getLogger("managed_ort").addFilter(lambda record: logged.append(record.getMessage()))

@@ -1,0 +1,37 @@
+"""Providers that the runtime keeps in files beside it, such as CUDA and OpenVINO."""
+
+import contextlib
+import sys
+from pathlib import Path
+
+from managed_ort._native import library, loader
+from managed_ort.errors import ProviderUnavailableError
+
+_FILE = (
+    "onnxruntime_providers_%s.dll" if sys.platform == "win32" else "libonnxruntime_providers_%s.so"
+)
+_BRIDGE = _FILE % "shared"
+
+
+def find(short_name: str) -> Path | None:
+    file = library.load().path.with_name(_FILE % short_name)
+    return file if file.is_file() else None
+
+
+def prepare(file: Path) -> None:
+    """Call this before the runtime loads a provider's library. A plugin needs nothing."""
+    if file.with_name(_BRIDGE).is_file():
+        _check_bridge()
+
+
+def _check_bridge() -> None:
+    """Such a provider calls whichever runtime loaded a bridge first. Another build crashes it."""
+    if not (first := loader.first_with("Provider_GetHost", _BRIDGE)):
+        return
+    with contextlib.suppress(OSError):
+        if first.samefile(library.load().path.with_name(_BRIDGE)):
+            return
+    raise ProviderUnavailableError(
+        f"another ONNX Runtime, in {first.parent}, was loaded first, and the provider would call "
+        "that one. Install the build in its place, or do not `import onnxruntime` beforehand"
+    )
