@@ -4,7 +4,7 @@ import contextlib
 import sys
 from pathlib import Path
 
-from managed_ort._native import library, loader
+from managed_ort._native import cuda, library, loader
 from managed_ort.errors import ProviderUnavailableError
 
 _FILE = (
@@ -22,6 +22,8 @@ def prepare(file: Path) -> None:
     """Call this before the runtime loads a provider's library. A plugin needs nothing."""
     if file.with_name(_BRIDGE).is_file():
         _check_bridge()
+        if file.name in (_FILE % "cuda", _FILE % "tensorrt"):
+            cuda.preload(file.parent)
 
 
 def _check_bridge() -> None:

@@ -1,6 +1,13 @@
 """Falling back, and never doing so silently. Other builds of the runtime load in subprocesses."""
 
+import contextlib
+import ctypes
 import logging
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -174,3 +181,26 @@ def test_the_gpu_build_without_a_gpu():
     library = needs_path("MANAGED_ORT_TEST_GPU_BUILD", "the library in onnxruntime-gpu")
     env = {"MANAGED_ORT_LIBRARY": str(library), "CUDA_VISIBLE_DEVICES": ""}
     in_subprocess(use_the_gpu_build, env=env)
+
+
+def ask_for_cuda(folder):
+    sys.path.append(str(folder))
+    with contextlib.suppress(ProviderUnavailableError):
+        providers_with(SessionOptions(providers="cuda"))
+    for name in "cublasLt.so.13", "cublas.so.13", "curand.so.10", "cudart.so.13", "cudnn.so.9":
+        ctypes.CDLL(f"lib{name}", os.RTLD_NOLOAD)  # loaded, under the name that CUDA asks for
+    assert "libcublas.so.12" not in Path("/proc/self/maps").read_text()
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_the_gpu_build_finds_the_cuda_libraries_that_pip_installs(tmp_path):
+    library = needs_path("MANAGED_ORT_TEST_GPU_BUILD", "the library in onnxruntime-gpu")
+    # Empty libraries, where NVIDIA's wheels put their gigabytes.
+    toolkit = "cublasLt.so.13", "cublas.so.13", "curand.so.10", "cudart.so.13"
+    folders = dict.fromkeys(toolkit, "cu13") | {"cudnn.so.9": "cudnn", "cublas.so.12": "cublas"}
+    for name, folder in folders.items():
+        file = tmp_path / "nvidia" / folder / "lib" / f"lib{name}"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        compiler = ["cc", "-shared", f"-Wl,-soname,{file.name}", "-xc", os.devnull, "-o", file]
+        subprocess.run(compiler, check=True)
+    in_subprocess(ask_for_cuda, tmp_path, env={"MANAGED_ORT_LIBRARY": str(library)})
