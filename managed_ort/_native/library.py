@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from managed_ort._native import wheels
 from managed_ort._native.loader import file_with
 from managed_ort._untyped import CData
 from managed_ort.errors import LibraryError
@@ -17,10 +18,6 @@ from managed_ort.errors import LibraryError
 API_VERSION = 24
 _PATH_VARIABLE = "MANAGED_ORT_LIBRARY"
 _FILE_PATTERNS = ("libonnxruntime.so*", "libonnxruntime.*dylib", "onnxruntime.dll")
-_REMEDY = (
-    f"Run `pip install --force-reinstall 'onnxruntime>=1.{API_VERSION}'`, "
-    f"or point {_PATH_VARIABLE} at the runtime's shared library."
-)
 
 
 class Settings:
@@ -67,7 +64,7 @@ def named(spelled: str) -> Path:
 
 def in_wheel() -> Path | None:
     """The library of the `onnxruntime` package, even when a stand-in has taken its name."""
-    on_path = (Path(entry, "onnxruntime") for entry in sys.path if isinstance(entry, str))
+    on_path = (Path(entry, "onnxruntime") for entry in sys.path)
     for folder in itertools.chain(filter(None, [package_folder("onnxruntime")]), on_path):
         for pattern in _FILE_PATTERNS:
             # Wheels of different builds overwrite each other's Python files, but leave
@@ -91,11 +88,11 @@ def load() -> Library:
         exports = ctypes.CDLL(str(path))
         exports.OrtGetApiBase.restype = ctypes.POINTER(_ApiBase)
     except (OSError, AttributeError) as error:
-        raise LibraryError(f"cannot load {path} as ONNX Runtime: {error}. {_REMEDY}") from None
+        raise _failure(f"cannot load {path} as ONNX Runtime: {error}") from None
     base = exports.OrtGetApiBase().contents
     version = base.GetVersionString().decode()
     if _release(version) < (1, API_VERSION):  # GetApi would print its refusal to stderr
-        raise LibraryError(f"ONNX Runtime {version} at {path} is too old. {_REMEDY}")
+        raise _failure(f"ONNX Runtime {version} at {path} is too old")
     functions = ctypes.cast(base.GetApi(API_VERSION), ctypes.POINTER(ctypes.c_void_p))
     if not path.is_absolute():
         path = file_with("OrtGetApiBase", exports)
@@ -110,4 +107,15 @@ def _locate() -> Path:
     variable = os.environ.get(_PATH_VARIABLE)
     if path := Settings.path or (named(variable) if variable else in_wheel()):
         return path
-    raise LibraryError(f"the ONNX Runtime library was not found. {_REMEDY}")
+    raise _failure("the ONNX Runtime library was not found")
+
+
+def _failure(cause: str) -> LibraryError:
+    if getattr(sys, "frozen", False) or "__compiled__" in globals():  # the latter is Nuitka's
+        remedy = "Bundle the libraries in onnxruntime/capi (Nuitka: --include-module=onnxruntime)"
+    else:
+        builds = next(filter(None, (wheels.installed(Path(site)) for site in sys.path)), {})
+        remedy = f"Run {wheels.reinstalling(builds, f'>=1.{API_VERSION}')}"
+    return LibraryError(
+        f"{cause}. {remedy}, or point {_PATH_VARIABLE} at the runtime's shared library."
+    )

@@ -32,6 +32,8 @@ def devices(arguments: argparse.Namespace) -> None:
         "providers": list(env.providers),
         "devices": list(env.devices),
     }
+    if problem := env.install_problem:
+        sections["install_problem"] = printable(problem)
     _show(sections, arguments.json)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar, NoReturn
 
-from managed_ort._native import api, library, provider_files
+from managed_ort._native import api, library, provider_files, wheels
 from managed_ort._native.logs import callback
 from managed_ort._native.pointers import read_texts
 from managed_ort.environment import fields, process
@@ -98,6 +98,11 @@ class OrtEnv:
         return library.load().path
 
     @property
+    def install_problem(self) -> str | None:
+        """Which builds of the runtime have overwritten each other, if any, and the remedy."""
+        return wheels.clash(self.library_path)
+
+    @property
     def providers(self) -> tuple[str, ...]:
         """The full names of built-in and plugin providers. A listed one may yet fail to load."""
         plugins = [device.provider for device in self.devices]
@@ -159,8 +164,13 @@ class OrtEnv:
         """The provider libraries that are found without help, and their providers' names."""
         from managed_ort.environment import plugins  # its imports would slow every start
 
-        beside = {name: provider_files.find(short_name(name)) for name in _WITH_DEVICES}
-        return plugins.libraries() | {file.resolve(): name for name, file in beside.items() if file}
+        found = plugins.libraries()
+        for name in _WITH_DEVICES:
+            file = provider_files.find(short_name(name))
+            # One that an overwritten build left behind would crash this runtime.
+            if file and (name in self._built_in or not self.install_problem):
+                found[file.resolve()] = name
+        return found
 
     @functools.cached_property
     def _built_in(self) -> list[str]:

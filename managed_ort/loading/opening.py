@@ -49,9 +49,10 @@ def open_session(source: Source, options: SessionOptions) -> Opened:
             for reason in skipped:
                 logger().warning("skipped a provider: %s", reason)
             return opened
-    raise ProviderUnavailableError(
-        f"{'; '.join(skipped)}. To accept the CPU instead, end the list with 'cpu'."
+    advice = (
+        OrtEnv.instance().install_problem or "To accept the CPU instead, end the list with 'cpu'"
     )
+    raise ProviderUnavailableError(f"{'; '.join(skipped)}. {advice}.")
 
 
 def open_saved(file: Path, options: SessionOptions) -> Opened:
