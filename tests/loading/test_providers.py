@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import logging
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,9 +15,10 @@ import pytest
 
 import managed_ort as mo
 from managed_ort import InferenceSession, ProviderUnavailableError, SessionOptions
+from managed_ort._native import api
 from managed_ort.loading import providers
 from tests import models
-from tests.support import in_subprocess, needs_path
+from tests.support import ROOT, in_subprocess, isolated, needs_path
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 MODEL = models.linear(2 * np.eye(4, dtype=np.float32)).SerializeToString()
@@ -76,6 +78,20 @@ def test_an_absent_one_never_lands_on_the_cpu(options, cause, tmp_path):
     for cache_dir in None, tmp_path:
         with pytest.raises(ProviderUnavailableError, match=cause):
             providers_with(SessionOptions(**options, cache_dir=cache_dir))
+
+
+@isolated
+def test_the_manual_names_the_built_in_providers_that_the_runtime_takes_by_name():
+    mo.OrtEnv.instance()
+    with pytest.raises(mo.OnnxRuntimeError, match="Unknown provider name") as refusal:
+        api.SessionOptionsAppendExecutionProvider(
+            api.CreateSessionOptions(), "DnnlExecutionProvider", [], [], 0
+        )
+    known = set(re.findall(r"'(\w+ExecutionProvider)'", str(refusal.value)))
+    manual = (ROOT / "docs" / "providers.md").read_text("utf-8")
+    listed = re.findall(r"`(\w+)`", re.search(r"A full name works(.*?)\.\s", manual, re.S)[1])
+    assert len(listed) > 3
+    assert {f"{name}ExecutionProvider" for name in listed} <= known
 
 
 def test_directml_changes_the_options_only_when_it_is_used():

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import sys
+import tomllib
 
 import pytest
 
@@ -16,7 +17,7 @@ from managed_ort import (
     SessionOptions,
 )
 from tests import models
-from tests.support import in_subprocess, isolated, needs_path, python
+from tests.support import ROOT, in_subprocess, isolated, needs_path, python
 
 MEND = (
     "Run `pip uninstall -y onnxruntime onnxruntime-openvino`, "
@@ -68,3 +69,10 @@ def test_a_frozen_application_is_not_told_to_run_pip():
     sys.path[:], sys.frozen = [], True
     with pytest.raises(LibraryError, match=r"not found\. Bundle the libraries"):
         OrtEnv.instance()
+
+
+def test_the_install_line_for_an_accelerator_build_names_every_other_dependency():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    others = [f'"{each}"' for each in project["dependencies"] if not each.startswith("onnxruntime")]
+    line = f"pip install {' '.join(others)} && pip install --no-deps ."
+    assert line in (ROOT / "docs" / "providers.md").read_text("utf-8").splitlines()
