@@ -162,7 +162,7 @@ class OrtEnv:
     @functools.cached_property
     def _installed(self) -> dict[Path, str]:
         """The provider libraries that are found without help, and their providers' names."""
-        from managed_ort.environment import plugins  # its imports would slow every start
+        from managed_ort.environment import plugins  # which most programs never need
 
         found = plugins.libraries()
         for name in _WITH_DEVICES:

@@ -1,15 +1,24 @@
 """Finding the installed packages that each hold a plugin provider."""
 
+import contextlib
 import importlib
-import pkgutil
+import os
+import re
+import sys
 from pathlib import Path
 
 from managed_ort.environment.logs import logger
 
+_NAME = re.compile(r"onnxruntime_(ep_\w+|qnn)")
+
 
 def package_names() -> list[str]:
-    names = {module.name for module in pkgutil.iter_modules() if module.ispkg}
-    return sorted(n for n in names if n.startswith("onnxruntime_ep_") or n == "onnxruntime_qnn")
+    """A plugin holds a native library, so it is a real folder even in a frozen application."""
+    names: set[str] = set()
+    for site in sys.path:
+        with contextlib.suppress(OSError), os.scandir(site or ".") as entries:
+            names.update(e.name for e in entries if _NAME.fullmatch(e.name) and e.is_dir())
+    return sorted(names)
 
 
 def libraries() -> dict[Path, str]:
