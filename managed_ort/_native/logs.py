@@ -3,6 +3,7 @@
 import collections
 import ctypes
 import functools
+from collections.abc import Callable
 
 from managed_ort._native.functions import CHARS, INT, PTR
 
@@ -10,9 +11,8 @@ Record = tuple[None, int, bytes, bytes, bytes, bytes]  # -, severity, category, 
 records: collections.deque[Record] = collections.deque(maxlen=100_000)
 
 
-@functools.cache
-def callback() -> object:
-    """An OrtLoggingFunction that appends its arguments to `records`.
+def appending_to(append: Callable[[Record], None]) -> object:
+    """An OrtLoggingFunction that passes its arguments to the `append` of a list or a deque.
 
     It is made of C calls alone. Python code here would run inside the engine's locks, and would
     swallow a pending Ctrl-C, since an exception cannot pass through the engine.
@@ -20,7 +20,13 @@ def callback() -> object:
     call = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, CHARS)(
         ("PyObject_CallFunction", ctypes.pythonapi)
     )
-    append = functools.partial(call, records.append, b"((yiyyyy))")
-    function = ctypes.CFUNCTYPE(None, PTR, INT, CHARS, CHARS, CHARS, CHARS)(append)
+    prototype = ctypes.CFUNCTYPE(None, PTR, INT, CHARS, CHARS, CHARS, CHARS)
+    return prototype(functools.partial(call, append, b"((yiyyyy))"))
+
+
+@functools.cache
+def callback() -> object:
+    """The environment's, which appends to `records`."""
+    function = appending_to(records.append)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(function))  # the runtime holds it to the end
     return function

@@ -1,12 +1,11 @@
 """Which providers took a model's nodes."""
 
-import ctypes
-import functools
 import re
 
 from managed_ort._native import api
-from managed_ort._native.functions import CHARS, INT, PTR, decode
+from managed_ort._native.functions import decode
 from managed_ort._native.handles import Handle
+from managed_ort._native.logs import Record, appending_to
 from managed_ort._native.pointers import read_pointers
 
 _PLACED = re.compile(rb" (?:All nodes|Node\(s\)) placed on \[(.*)\]")
@@ -22,13 +21,8 @@ class PlacementLog:
     """Takes the verbose log of one session, and must outlive it."""
 
     def __init__(self) -> None:
-        self._records: list[tuple[bytes, ...]] = []
-        # Made of C calls alone, as the environment's callback is.
-        call = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, CHARS)(
-            ("PyObject_CallFunction", ctypes.pythonapi)
-        )
-        append = functools.partial(call, self._records.append, b"((yiyyyy))")
-        self._callback = ctypes.CFUNCTYPE(None, PTR, INT, CHARS, CHARS, CHARS, CHARS)(append)
+        self._records: list[Record] = []
+        self._callback = appending_to(self._records.append)
 
     def attach(self, session_options: Handle) -> None:
         api.SetSessionLogSeverityLevel(session_options, 0)
