@@ -10,7 +10,8 @@ GROUPS = {group.__name__: group for group in [*calls.GROUPS, *decoding.GROUPS, *
 def amount(value, unit):
     if unit == "B":
         return f"{value / 1e6:.0f} MB"
-    return f"{value * 1e6:.3g} µs" if value < 1e-3 else f"{value * 1e3:.3g} ms"
+    scale, unit = (1, "s") if value >= 0.9995 else (1e3, "ms") if value >= 9.995e-4 else (1e6, "µs")
+    return f"{value * scale:.3g} {unit}"
 
 
 def main():

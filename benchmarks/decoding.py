@@ -19,7 +19,9 @@ def decoder():
             caches = dict(zip(names, theirs.run(None, feed)[1:], strict=True))
             for way, loops in ("a growing cache", growing), ("its cache in place", in_place):
                 name = f"SmolLM2 token, {context} of context, {way}"
-                yield race(name, *loops(ours, theirs, caches, context), rest=0.1, per=TOKENS)
+                yield race(
+                    name, *loops(ours, theirs, caches, context), rounds=61, rest=0.1, per=TOKENS
+                )
 
 
 def steps(context):
