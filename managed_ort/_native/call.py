@@ -10,7 +10,7 @@ from numpy import ndarray
 
 from managed_ort._native import api, tensors
 from managed_ort._native.functions import PTR, SIZE, SIZES, check, encode, error_of, text_array
-from managed_ort._native.handles import Handle
+from managed_ort._native.handles import Handle, hidden
 from managed_ort._native.memory import ANY_SIZE, DATA_OFFSET, Block, Shape, pointer_at
 from managed_ort._native.pointers import allocator, host_memory, take_pointers
 from managed_ort._untyped import Array, CFunction
@@ -56,8 +56,7 @@ class Call:
         """`codes` has the element type of any array that each slot will get."""
         slots, owning = (PTR * len(codes))(), api.VALUE.owning
         self.cells = [
-            api.VALUE.uncounted(owning.from_buffer(slots, at * sizeof(PTR)))
-            for at in range(len(slots))
+            hidden(owning.from_buffer(slots, at * sizeof(PTR))) for at in range(len(slots))
         ]
         self.take_view = tensors.Reader().take_view
         self._session, self._input_count = session, len(inputs)

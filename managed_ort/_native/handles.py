@@ -37,6 +37,15 @@ class Handle(PTR):
         self.__class__ = Handle
 
 
+def hidden(handle: Handle) -> Handle:
+    """Take a handle out of the cycle collector's sight, so that reference counts alone decide.
+
+    The collector finalises in no order, and before a user's `__del__` has had its turn.
+    """
+    _hide_from_collector(handle)
+    return handle
+
+
 class Kind(Out[Handle]):
     """One kind of native object. As a function's result, it is a new handle of that kind."""
 
@@ -57,7 +66,7 @@ class Kind(Out[Handle]):
         return type("Handle", (Handle,), {"__slots__": (), "__del__": release})
 
     def new(self, keeps: object = None) -> Handle:
-        handle = self.uncounted(self.owning())
+        handle = hidden(self.owning())
         handle.keeps = keeps
         self.live.add(handle)
         return handle
@@ -67,12 +76,6 @@ class Kind(Out[Handle]):
         handle = self.new(keeps)
         # Python handles signals only at calls and loops, so exactly one of them has it.
         handle.value, cell.value = cell.value, None
-        return handle
-
-    def uncounted(self, handle: Handle) -> Handle:
-        # The cycle collector finalises in no order, and before a user's `__del__` has had its
-        # turn with the object. Out of its sight, reference counts alone decide.
-        _hide_from_collector(handle)
         return handle
 
     def receive(self, function: CFunction, arguments: Sequence[object], keeps: object) -> Handle:
