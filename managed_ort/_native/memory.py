@@ -72,7 +72,10 @@ def discard_pages(address: int, size: int) -> None:
     length = (address + size - start) // mmap.PAGESIZE * mmap.PAGESIZE
     pages = ctypes.c_void_p(start), ctypes.c_size_t(max(length, 0))
     if sys.platform == "win32":
-        ctypes.WinDLL("kernel32").DiscardVirtualMemory(*pages)
+        # DiscardVirtualMemory does both, but Wine 8 lacks it. Unlocking pages that are not locked
+        # takes them out of the working set.
+        _KERNEL.VirtualAlloc(*pages, _MEM_RESET, _PAGE_READWRITE)
+        _KERNEL.VirtualUnlock(*pages)
     else:
         advice = mmap.MADV_DONTNEED if sys.platform == "linux" else mmap.MADV_FREE
         _C_LIBRARY.madvise(*pages, advice)
@@ -84,5 +87,7 @@ def trim_heap() -> None:
         trim(0)
 
 
-if sys.platform != "win32":
+if sys.platform == "win32":
+    _KERNEL, _MEM_RESET, _PAGE_READWRITE = ctypes.WinDLL("kernel32"), 0x80000, 4
+else:
     _C_LIBRARY = ctypes.CDLL(None)
