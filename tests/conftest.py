@@ -11,6 +11,10 @@ def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "isolated: runs in an interpreter of its own")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield

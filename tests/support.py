@@ -36,7 +36,7 @@ def python(*arguments, env=None, timeout=120, cwd=ROOT, stdin=b"", code=0):
         env=os.environ | (env or {}),
         timeout=timeout,
     )
-    out, errors = done.stdout.decode(), done.stderr.decode()
+    out, errors = (text.decode().replace(os.linesep, "\n") for text in (done.stdout, done.stderr))
     assert done.returncode == code, errors
     assert code or not errors, errors
     return errors if code else out
@@ -66,7 +66,7 @@ def isolated(test):
     def launch(**fixtures):
         in_subprocess(test, **fixtures)
 
-    return launch
+    return pytest.mark.isolated(launch)
 
 
 def needs_path(variable, what):

@@ -1,5 +1,6 @@
 """Timeouts, tokens, Ctrl-C and closing, against a run that would never end."""
 
+import _thread
 import asyncio
 import concurrent.futures
 import itertools
@@ -27,7 +28,9 @@ from managed_ort import (
 from tests import models
 from tests.engine_calls import recording
 from tests.models import FOREVER
-from tests.support import WARM, has_gil, isolated, linux_only, nothing_left, python, wait_for_runs
+from tests.support import WARM, has_gil, isolated, nothing_left, python, wait_for_runs
+
+needs_posix_signals = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
 
 def counts(session, steps=3, **limits):
@@ -39,7 +42,10 @@ def when_running(action):
 
 
 def press_ctrl_c():
-    os.kill(os.getpid(), signal.SIGINT)
+    if sys.platform == "win32":  # where `kill` ends the process, and a console calls from a thread
+        signal.raise_signal(signal.SIGINT)
+    else:
+        os.kill(os.getpid(), signal.SIGINT)
 
 
 @isolated
@@ -91,20 +97,19 @@ def test_close_lets_runs_finish_and_then_releases():
     assert live_handles()["session"] == 0
 
 
-@linux_only
+@pytest.mark.parametrize("press", [press_ctrl_c, _thread.interrupt_main])  # Jupyter's, on Windows
 @isolated
-def test_ctrl_c_stops_the_first_run_and_a_warm_one():
+def test_ctrl_c_stops_the_first_run_and_a_warm_one(press):
     handler = signal.getsignal(signal.SIGINT)
     with nothing_left(), InferenceSession(models.counter()) as session:
         for limits in {}, {}, {"timeout": 1e6}:
-            when_running(press_ctrl_c)
+            when_running(press)
             with pytest.raises(KeyboardInterrupt):
                 session.run(FOREVER, **limits)
             assert all(counts(session) for _ in range(WARM))
     assert (signal.getsignal(signal.SIGINT), signal.set_wakeup_fd(-1)) == (handler, -1)
 
 
-@linux_only
 @pytest.mark.parametrize("moment", ["before", "at the start", "during"])
 @isolated
 def test_ctrl_c_stops_a_blocking_run_inside_asyncio(moment):
@@ -124,7 +129,6 @@ def test_ctrl_c_stops_a_blocking_run_inside_asyncio(moment):
                 asyncio.run(main())
 
 
-@linux_only
 @isolated
 def test_a_task_that_ctrl_c_cancelled_can_still_run_a_model():
     async def main():
@@ -140,7 +144,6 @@ def test_a_task_that_ctrl_c_cancelled_can_still_run_a_model():
     assert cleaned_up == [True]
 
 
-@linux_only
 @isolated
 def test_ctrl_c_near_either_end_of_a_run_is_raised_exactly_once():
     chance = random.Random(0)
@@ -153,7 +156,6 @@ def test_ctrl_c_near_either_end_of_a_run_is_raised_exactly_once():
             assert counts(session, 500)  # which a late watcher would stop
 
 
-@linux_only
 @isolated
 def test_a_handler_that_returns_runs_at_once_and_the_run_goes_on():
     handled, (reader, writer) = [], socket.socketpair()
@@ -168,7 +170,6 @@ def test_a_handler_that_returns_runs_at_once_and_the_run_goes_on():
     assert (reader.recv(9), signal.set_wakeup_fd(-1)) == (bytes([signal.SIGINT]), writer.fileno())
 
 
-@linux_only
 @isolated
 def test_a_handler_may_stop_the_run_or_make_another():
     options = RunOptions(cancellation=CancellationToken())
@@ -184,7 +185,6 @@ def test_a_handler_may_stop_the_run_or_make_another():
                 session.run(FOREVER, options=options)
 
 
-@linux_only
 @isolated
 def test_under_a_handler_only_a_run_that_may_be_long_leaves_the_main_thread():
     def on_main(size):
@@ -198,7 +198,7 @@ def test_under_a_handler_only_a_run_that_may_be_long_leaves_the_main_thread():
         assert not on_main(1000)
 
 
-@linux_only
+@needs_posix_signals
 @isolated
 def test_the_applications_wakeup_fd_gets_its_signals_and_stays_quiet():
     reader, writer = socket.socketpair()
@@ -246,7 +246,7 @@ with subprocess.Popen(f"sleep 0.5; kill -INT {os.getpid()}", shell=True):
 """
 
 
-@linux_only
+@needs_posix_signals
 @pytest.mark.parametrize("patched", ["before", "after"])
 def test_timeouts_and_ctrl_c_work_under_gevent(patched):
     pytest.importorskip("gevent", reason="needs gevent")
@@ -254,7 +254,6 @@ def test_timeouts_and_ctrl_c_work_under_gevent(patched):
     assert printed.split() == ["RunTimeoutError", "RunTimeoutError", "KeyboardInterrupt"]
 
 
-@linux_only
 @isolated
 def test_a_stale_wakeup_fd_does_not_fail_a_run():
     with InferenceSession(models.counter()) as session:
@@ -267,7 +266,7 @@ def test_a_stale_wakeup_fd_does_not_fail_a_run():
     assert signal.set_wakeup_fd(-1) == -1
 
 
-@linux_only
+@needs_posix_signals
 @isolated
 def test_an_interrupt_at_any_point_corrupts_nothing():
     def interrupt(_, frame):
@@ -303,7 +302,7 @@ def test_an_interrupt_at_any_point_corrupts_nothing():
     assert signal.set_wakeup_fd(-1) == -1
 
 
-@linux_only
+@needs_posix_signals
 # Without the GIL, so many signals crash 3.14.3 when threads wait on a queue (CPython gh-148820).
 @pytest.mark.parametrize("own_handler", [False, True] if has_gil() else [False])
 @pytest.mark.parametrize("model", ["neg", "counter"])

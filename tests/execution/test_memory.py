@@ -7,9 +7,8 @@ import pytest
 
 from managed_ort import InferenceSession, SessionOptions
 from tests import models, real_models
-from tests.support import in_subprocess, isolated, linux_only, memory
+from tests.support import in_subprocess, isolated, memory
 
-pytestmark = linux_only
 MB = 1 << 20
 PEAK = "big = ConstantOfShape<value = float[1] {1}>(n)  top = ReduceMax(big)"
 

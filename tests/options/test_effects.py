@@ -204,7 +204,6 @@ def hungry():
     return models.build(nodes, [tensor("n", models.INT64, [1])], [tensor("y", shape=[1])])
 
 
-@linux_only
 @isolated
 def test_shrinking_the_arena_after_a_peak():
     with InferenceSession(hungry()) as session:
@@ -218,7 +217,6 @@ def test_shrinking_the_arena_after_a_peak():
         assert session.run({"n": [1]}, options=RunOptions(shrink_arena=True))[0].numpy() == 1
 
 
-@linux_only
 @isolated
 def test_memory_comes_back_although_a_result_is_held():
     model = models.linear(np.ones((4096, 4096), np.float32)).SerializeToString()
