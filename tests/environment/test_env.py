@@ -18,7 +18,7 @@ from managed_ort import (
 )
 from managed_ort.environment.threads import usable_cores
 from tests import models
-from tests.support import in_subprocess, isolated, linux_only, wait_until
+from tests.support import in_subprocess, isolated, linux_only, needs_symlinks, wait_until
 
 
 def test_the_environment_reports_itself():
@@ -46,6 +46,7 @@ def load_from(path):
     assert OrtEnv.instance().library_path == path
 
 
+@needs_symlinks
 def test_a_configured_library_wins_over_the_variable(tmp_path):
     (tmp_path / "mine").symlink_to(OrtEnv.instance().library_path)
     in_subprocess(load_from, tmp_path / "mine", env={"MANAGED_ORT_LIBRARY": "absent"})

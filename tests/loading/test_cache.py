@@ -78,6 +78,7 @@ def test_a_change_that_keeps_size_and_time_misses(tmp_path, folder, external):
     assert len(list(folder.iterdir())) == 1
 
 
+@linux_only  # Windows opens no model whose weights are open for writing
 def test_a_write_through_a_memory_map_misses(tmp_path, folder):
     path = models.save_external(scaling(2), tmp_path / "m.onnx")
     weights = np.memmap(tmp_path / "weights.bin", np.float32, "r+")
