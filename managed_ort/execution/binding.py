@@ -11,7 +11,7 @@ from managed_ort.values.payload import Present, handle_of, to_numpy
 class Binding(Request):
     """Keeps its native call, with every slot filled, from run to run. One thread at a time."""
 
-    __slots__ = ("_call", "_copied", "_output_handles", "_shapes", "_steered")
+    __slots__ = ("_call", "_copied", "_output_handles", "_shapes", "_steered", "steering")
     targets: Targets
 
     def __init__(self, signature: Signature, inputs: list[Present], targets: Targets) -> None:
@@ -19,9 +19,9 @@ class Binding(Request):
         self._output_handles = {
             slot: handle_of(buffer, api.PLAN_VALUE) for slot, buffer in targets.buffers.items()
         }
-        self.filled = [buffer for _, buffer in sorted(targets.buffers.items())]
         self._shapes = [value.shape for value in inputs]
-        self._steered: list[bytes] = []  # what the steering inputs held at the last run
+        self.steering = signature.steering  # which the caller may change without telling us
+        self._steered: list[bytes] = []  # what they held at the last run
         self._call: Call | None = None  # None before the first run, and after a failed one
         self._copied: set[int] = set()  # the inputs that an output would overwrite
 
@@ -37,7 +37,7 @@ class Binding(Request):
 
     def load(self) -> Call:
         call = self._take_call()
-        if steering := self.signature.steering:  # which the caller may change without telling us
+        if steering := self.steering:
             held = [to_numpy(self.inputs[slot]).tobytes() for slot in steering if self.fixed_cost]
             if held != self._steered:
                 self._steered, self.fastest = held, UNKNOWN
@@ -51,8 +51,8 @@ class Binding(Request):
 
     def unload(self, call: Call) -> None:
         self._call = call
-        needs_loading = self._copied or self.signature.steering
-        if self.fastest < BRIEF_NANOSECONDS and self._fills_every_output() and not needs_loading:
+        needs_loading = self._copied or self.steering
+        if self.fastest < BRIEF_NANOSECONDS and self.targets.all_filled and not needs_loading:
             self.ready = call.brief
 
     def _take_call(self) -> Call | None:
@@ -62,15 +62,12 @@ class Binding(Request):
 
     def _new_call(self) -> Call:
         # Outputs that the engine allocates on the host are cheaper to get from a plain call.
-        on_cpu = self._fills_every_output() and self.signature.model.is_cpu_only
+        on_cpu = self.targets.all_filled and self.signature.model.is_cpu_only
         places = self.targets.places
         call = self.signature.new_call(places if places or on_cpu else None)
         for slot, handle in self._output_handles.items():
             call.lend(slot, handle)
         return call
-
-    def _fills_every_output(self) -> bool:
-        return len(self._output_handles) == len(self.signature.outputs)
 
     def _lend_input(self, call: Call, slot: int) -> None:
         value = self.targets.protect(slot, self.inputs[slot])

@@ -26,27 +26,24 @@ from managed_ort.execution.request import SHORT_NANOSECONDS, Request
 _POLL_SECONDS = 0.05  # a signal does not end a wait on Windows, nor one that has only just begun
 _MARK = b"\0"  # no signal has this number
 _workers = Pool(most=32)  # one is enough, unless a signal handler runs a model too
-_exit_only = functools.cache(RunControl.unlimited)
+_exit_only = functools.cache(RunControl.unlimited)  # for runs that nothing but the exit stops
 
 
 def guard(call: Call, control: RunControl | None, request: Request) -> int:
     """`RunControl.launch`, in the way that this thread and the SIGINT handler need."""
-    if request.fastest < SHORT_NANOSECONDS or get_ident() != process.main_thread or process.exiting:
-        return (control or _background_control()).launch(call)
+    if process.exiting:  # which stops the shared control, while the main thread may still run
+        return (control or RunControl()).launch(call)
+    if request.fastest < SHORT_NANOSECONDS or get_ident() != process.main_thread:
+        return (control or _exit_only()).launch(call)
     handler = getsignal(SIGINT)
     if handler is default_int_handler:
         return _watcher().watch(call, control)
     if not callable(handler) or request.is_expected_short():
-        elapsed = (control or _background_control()).launch(call)
+        elapsed = (control or _exit_only()).launch(call)
     else:
         elapsed = _hand_over(call, control or RunControl(), handler)
     request.note_duration(elapsed)
     return elapsed
-
-
-def _background_control() -> RunControl:
-    """The control for runs that only the exit stops. After that, the main thread may still run."""
-    return RunControl() if process.exiting else _exit_only()
 
 
 class _Watcher:

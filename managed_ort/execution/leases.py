@@ -70,7 +70,7 @@ class Frame(Binding):
             for position, like in outputs.items()
         }
         super().__init__(signature, inputs, Targets(signature, written))
-        self.fixed_cost = True  # since steering inputs never change, and strings are short
+        self.fixed_cost, self.steering = True, []  # its steering is fixed, and its strings short
         self.input_count, self.positions = len(inputs), list(written)
         self.outputs = [(signature.outputs[at].name, _twin(each)) for at, each in written.items()]
         handles.reserves.add(self)

@@ -107,7 +107,10 @@ class Replay:
         if frame.texts and not frame.fill_texts(feed):
             return None
         if frame.ready is None or control is not None:
-            made = list(execute(frame, control))  # with any outputs that the engine allocated
+            made = execute(frame, control)
+            if len(made) == len(outputs):
+                return results
+            made = list(made)  # with the outputs that the engine allocated
             for position, output in zip(frame.positions, outputs, strict=True):
                 made[position] = output._held
             return results_of(self._positions, made)

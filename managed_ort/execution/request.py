@@ -7,7 +7,7 @@ from numpy import ndarray
 from managed_ort._native.call import Call, ReadyCall
 from managed_ort.execution.signature import Signature
 from managed_ort.execution.targets import Targets
-from managed_ort.values.payload import Payload, Present
+from managed_ort.values.payload import Present
 
 UNKNOWN = 1 << 62
 # Below this, handing the GIL to another thread and back costs about as much as the run does.
@@ -22,9 +22,7 @@ class Request:
     This one serves a single run, and borrows a native call for it. A `Binding` is one that lasts.
     """
 
-    __slots__ = ("fastest", "filled", "fixed_cost", "inputs", "ready", "signature", "targets")
-
-    filled: list[Payload]  # the outputs, while `ready` is set
+    __slots__ = ("fastest", "fixed_cost", "inputs", "ready", "signature", "targets")
 
     def __init__(
         self, signature: Signature, inputs: list[Present], targets: Targets | None

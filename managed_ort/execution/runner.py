@@ -23,7 +23,7 @@ def execute(request: Request, control: RunControl | None) -> list[Payload]:
             function, arguments = request.ready
             if status := function(*arguments):
                 raise error_of(status)
-            return request.filled
+            return request.targets.all_filled  # type: ignore[union-attr, return-value]
         call = request.load()
         if request.fastest < BRIEF_NANOSECONDS and (not control or control.allows_a_brief_run()):
             function, arguments = call.brief

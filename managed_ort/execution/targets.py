@@ -39,6 +39,9 @@ class Targets:
                     self.buffers[first + position] = target
             elif signature.can_place(position, target):
                 self.places[first + position] = device_memory.memory_info(target)
+        self.all_filled: list[Payload] | None = None  # the outputs, if the engine fills every one
+        if len(self.buffers) == len(signature.outputs):
+            self.all_filled = [self.buffers[slot] for slot in sorted(self.buffers)]
         self._footprint = Footprint(by_position)
         if len(by_position) > 1 and (clash := self._footprint.clash()):
             names = " and ".join(repr(signature.outputs[position].name) for position in clash)
@@ -85,6 +88,8 @@ class Targets:
 
     def deliver(self, call: Call) -> list[Payload]:
         """Every output of a run that has just ended."""
+        if self.all_filled is not None:
+            return self.all_filled
         signature, outputs = self._signature, list[Payload]()
         for position, slot in enumerate(range(len(signature.inputs), len(call.cells))):
             output: Payload = self.buffers.get(slot)
