@@ -31,7 +31,8 @@ class Binding(Request):
         if value.shape != self._shapes[slot]:
             self.fastest = UNKNOWN
         self.inputs[slot], self._shapes[slot] = value, value.shape
-        if call:
+        # Whether one cache is used in place decides it for its partner too, so that starts anew.
+        if call and self.signature.inputs[slot].name not in self.signature.model.facts.in_place:
             self._lend_input(call, slot)
             self.unload(call)
 
@@ -70,6 +71,6 @@ class Binding(Request):
         return call
 
     def _lend_input(self, call: Call, slot: int) -> None:
-        value = self.targets.protect(slot, self.inputs[slot])
+        value = self.targets.protect(slot, self.inputs)
         (self._copied.discard if value is self.inputs[slot] else self._copied.add)(slot)
         call.lend(slot, handle_of(value, api.PLAN_VALUE))

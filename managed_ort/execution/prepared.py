@@ -51,7 +51,8 @@ class _Step:
         outputs = dict(zip(signature.positions, made, strict=True))
         _check_carry(carry, inputs, outputs)
         for name, array in outputs.items():
-            in_place = name in carry and signature.model.facts.in_place.get(carry[name]) == name
+            caches = signature.model.facts.in_place.get(carry.get(name, ""), {})
+            in_place = name in carry and caches.get(carry[name]) == name
             outputs[name] = inputs[carry[name]] if in_place else _buffer_like(array)
         copied = [name for name, to in carry.items() if outputs[name] is not inputs[to]]
         self.carry_from = [outputs[name] for name in copied]

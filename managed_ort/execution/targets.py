@@ -63,24 +63,26 @@ class Targets:
     def around(self, inputs: list[Present]) -> list[Present | None]:
         """What goes in each slot of a call: the inputs, and then the buffers."""
         values: list[Present | None] = []
-        for given in inputs:
-            values.append(self.protect(len(values), given))
+        for slot in range(len(inputs)):
+            values.append(self.protect(slot, inputs))
         for slot in range(len(inputs), len(inputs) + len(self._signature.outputs)):
             values.append(self.buffers.get(slot))
         return values
 
-    def protect(self, slot: int, given: Present) -> Present:
+    def protect(self, slot: int, inputs: list[Present]) -> Present:
         """An input, or a copy of it if the engine would overwrite it while it still reads it."""
-        if not self._footprint.touches(given) or self._is_updated_in_place(slot, given):
+        if not self._footprint.touches(given := inputs[slot]):
+            return given
+        caches = self._signature.model.facts.in_place.get(self._signature.inputs[slot].name)
+        if caches and all(self._is_one_buffer(*pair, inputs) for pair in caches.items()):
             return given
         return device_memory.copy_to(given, device_of(given))
 
-    def _is_updated_in_place(self, slot: int, given: Present) -> bool:
-        signature = self._signature
-        output = signature.model.facts.in_place.get(signature.inputs[slot].name, "")
-        if (position := signature.positions.get(output)) is None:
+    def _is_one_buffer(self, past: str, present: str, inputs: list[Present]) -> bool:
+        slot, position = self._signature.slots.get(past), self._signature.positions.get(present)
+        if slot is None or position is None:
             return False
-        buffer = self.buffers.get(len(signature.inputs) + position)
+        given, buffer = inputs[slot], self.buffers.get(len(inputs) + position)
         return buffer is not None and (span_of(buffer), buffer.shape) == (
             span_of(given),
             given.shape,

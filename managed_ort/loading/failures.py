@@ -39,7 +39,7 @@ _CAUSES = {
         "its StringNormalizer needs the locale {locale}, which this system lacks. "
         "Install it (on Debian, the package locales-all), or export the model with the locale C"
     ),
-    r"escapes model directory.* path: (?P<file>\".*?\") resolved": (
+    r"^(?=.*escapes model directory).*?External data path: (?P<file>\".*?\")": (
         "its external data {file} leads out of its folder. If that is a hub's cache of links, "
         "open the model by its path there, or copy the files into one folder"
     ),

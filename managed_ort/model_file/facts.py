@@ -19,8 +19,9 @@ class Facts(NamedTuple):
     steered_by: list[str] | None = None
     # The values of its inputs may make it run for ever.
     loops: bool = True
-    # For each of these inputs, the output that may be written over it.
-    in_place: dict[str, str] = {}  # noqa: RUF012 (never changed)
+    # For each cache input, all the caches of its node, with the output that may be written over
+    # each. An operator may take one shared buffer to mean that all are, so it is all or none.
+    in_place: dict[str, dict[str, str]] = {}  # noqa: RUF012 (never changed)
 
 
 def facts_of(model: ModelFile) -> Facts:
@@ -73,18 +74,26 @@ class _Tracer:
         return set().union(*(self._sources.get(name, {name}) for name in names))
 
 
-def _in_place(graph: Graph) -> dict[str, str]:
-    """An operator may overwrite its cache only if nothing else reads the old contents."""
-    pairs = [
-        (node.inputs[past], node.outputs[present])
+def _in_place(graph: Graph) -> dict[str, dict[str, str]]:
+    """An operator may overwrite its caches only if nothing else reads their old contents."""
+    nodes = [
+        {
+            node.inputs[past]: node.outputs[present]
+            for past, present in UPDATES_IN_PLACE[node.operator]
+            if past < len(node.inputs) and present < len(node.outputs)
+        }
         for node in graph.nodes(*_words(UPDATES_IN_PLACE))
-        for past, present in UPDATES_IN_PLACE.get(node.operator, ())
-        if past < len(node.inputs) and present < len(node.outputs)
+        if node.operator in UPDATES_IN_PLACE
     ]
     readers = collections.Counter[bytes]()
-    for part in graph.walk() if pairs else ():
+    for part in graph.walk() if nodes else ():
         if isinstance(part, Graph):
             readers.update(part.output_names())
         elif part.operator not in SHAPE_READERS:
             readers.update(part.inputs)
-    return {decode(past): decode(present) for past, present in pairs if readers[past] == 1}
+    return {
+        decode(name): {decode(past): decode(present) for past, present in caches.items()}
+        for caches in nodes
+        if all(readers[past] == 1 for past in caches)
+        for name in caches
+    }

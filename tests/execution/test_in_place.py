@@ -71,8 +71,26 @@ def test_a_decoders_cache(engine_calls, open_model, loop, other_reader):
     ):
         np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-4)
         shared = [each in engine_calls[-1].inputs for each in engine_calls[-1].addresses[1:5]]
-        assert shared == [not other_reader, True, True, True]
-        assert engine_calls[-1].addresses[2] == address(caches["past.0.value"])
+        assert shared == [not other_reader, not other_reader, True, True]
+        assert engine_calls[-1].addresses[4] == address(caches["past.1.value"])
+
+
+def test_a_key_and_its_value_are_in_place_together_or_not_at_all(engine_calls, open_model):
+    model, caches = toy_decoder().SerializeToString(), empty_caches(16)
+    with open_model(model).create_io_binding() as binding:
+        binding.bind_output("logits")
+        for name, cache in caches.items():
+            binding.bind_input(name, cache)
+            binding.bind_output(name.replace("past", "present"), cache)
+        for turn, wanted in enumerate(logits_of_a_growing_cache(model)):
+            apart = turn % 3 == 2
+            key = caches["past.0.key"]
+            for name, value in (
+                feed_for(turn) | {"past.0.key": key.copy() if apart else key}
+            ).items():
+                binding.bind_input(name, value)
+            np.testing.assert_allclose(binding.run()[0].numpy(), wanted, rtol=1e-4, atol=1e-4)
+            assert (address(caches["past.0.value"]) in engine_calls[-1].inputs) != apart
 
 
 SCATTER = """(float[1, 4, 1] past, float[1, 1, 1] new, int64[1] at) => (float[1, 4, 1] present, y) {
@@ -93,7 +111,9 @@ BRANCH = "g () => (float[1, 4, 1] z) { z = Add(past, present) }"
         ),
     ],
 )
-def test_only_a_cache_with_no_other_reader(engine_calls, open_model, reader, in_place, wanted):
+def test_scatter_only_into_a_cache_with_no_other_reader(
+    engine_calls, open_model, reader, in_place, wanted
+):
     model = onnx.load_from_string(models.parse(SCATTER % reader, opset=24))
     session = open_model(model.SerializeToString())
     for _ in range(WARM):
@@ -104,7 +124,7 @@ def test_only_a_cache_with_no_other_reader(engine_calls, open_model, reader, in_
         assert (address(cache) in engine_calls[-1].inputs) == in_place
 
 
-def test_a_cache_that_only_overlaps_its_output_is_copied(open_model):
+def test_scatter_into_a_cache_that_only_overlaps_its_output_is_copied(open_model):
     session = open_model(models.parse(SCATTER % "y = Neg(present)", opset=24))
     memory = floats(1, 2, 3, 4, 0)
     feed = {"past": memory[:4].reshape(1, 4, 1), "new": [[[7]]], "at": [0]}

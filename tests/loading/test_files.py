@@ -13,6 +13,7 @@ from managed_ort import (
     InferenceSession,
     InvalidArgumentError,
     InvalidModelError,
+    OrtEnv,
     SessionOptions,
     compile_model,
 )
@@ -136,5 +137,9 @@ def test_a_hubs_cache_of_links(open_model, tmp_path, folder):
         (blobs / name).rename(blobs / f"{number}")
         (snapshot / name).symlink_to(f"../blobs/{number}")
     (tmp_path / "alias").symlink_to(snapshot)
+    if OrtEnv.instance().version == "1.24.1":  # which follows no such link, even from a path
+        with pytest.raises(InvalidModelError, match=r"leads out of its folder.*copy the files"):
+            open_model(snapshot / "m.onnx", external_data_dir=folder and tmp_path / folder)
+        return
     session = open_model(snapshot / "m.onnx", external_data_dir=folder and tmp_path / folder)
     assert factor_of(session) == 2
