@@ -1,6 +1,5 @@
 """One call of the engine, whose arguments are built once and reused."""
 
-import functools
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from ctypes import byref, sizeof
@@ -8,6 +7,7 @@ from typing import Protocol
 
 from numpy import ndarray
 
+from managed_ort._cached import cached_property
 from managed_ort._native import api, tensors
 from managed_ort._native.functions import PTR, SIZE, SIZES, check, encode, error_of, text_array
 from managed_ort._native.handles import Handle, hidden
@@ -126,7 +126,7 @@ class Call:
         status: int | None = self._function.bare(self._target, options, *self._arguments)
         return status
 
-    @functools.cached_property
+    @cached_property
     def brief(self) -> ReadyCall:
         """`invoke` with the GIL kept, for a run of microseconds. It is valid while this call is."""
         arguments = self._target, PTR.from_param(self._brief_options.value), *self._arguments

@@ -1,13 +1,13 @@
 """How a C function is declared and called, and the one status check."""
 
 import ctypes
-import functools
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, NamedTuple, TypeVar, cast
 
 from managed_ort import errors
+from managed_ort._cached import cached_property
 from managed_ort._native import library
 from managed_ort._native.messages import one_line, without_source
 from managed_ort._untyped import CData, CFunction
@@ -103,7 +103,7 @@ class Function(Generic[T]):
         ]
         return self.result.receive(self._converting, encoded, keeps)
 
-    @functools.cached_property
+    @cached_property
     def bare(self) -> CFunction:
         """The function itself, for hot loops inside `_native`. It converts and checks nothing.
 
@@ -111,7 +111,7 @@ class Function(Generic[T]):
         """
         return self.look_up(blocks=self.blocks)
 
-    @functools.cached_property
+    @cached_property
     def bare_keeping_gil(self) -> CFunction:
         """`bare`, for a call that is known to be too brief to block."""
         return self.look_up(blocks=False)
@@ -124,7 +124,7 @@ class Function(Generic[T]):
         function.argtypes = None
         return function
 
-    @functools.cached_property
+    @cached_property
     def _converting(self) -> CFunction:
         function = self.look_up(blocks=self.blocks)
         given = [kind if isinstance(kind, type) else PTR for kind in self.parameters]

@@ -6,10 +6,10 @@ must outlive it.
 """
 
 import ctypes
-import functools
 from collections.abc import Sequence
 from typing import Protocol
 
+from managed_ort._cached import cached_property
 from managed_ort._native.functions import PTR, Function, Out, check
 from managed_ort._untyped import CFunction
 from managed_ort._weak import WeakBag
@@ -56,7 +56,7 @@ class Kind(Out[Handle]):
         self.live = WeakBag[Handle]()
         _kinds.append(self)
 
-    @functools.cached_property
+    @cached_property
     def owning(self) -> type[Handle]:
         """The handle class whose `__del__` is the C release function itself.
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar, NoReturn
 
+from managed_ort._cached import cached_property
 from managed_ort._native import api, library, provider_files, wheels
 from managed_ort._native.logs import callback
 from managed_ort._native.pointers import read_texts
@@ -159,7 +160,7 @@ class OrtEnv:
                 return f"{name} is installed, but {failure}"
         return f"{provider} is not installed (there is {there})"
 
-    @functools.cached_property
+    @cached_property
     def _installed(self) -> dict[Path, str]:
         """The provider libraries that are found without help, and their providers' names."""
         from managed_ort.environment import plugins  # which most programs never need
@@ -172,14 +173,14 @@ class OrtEnv:
                 found[file.resolve()] = name
         return found
 
-    @functools.cached_property
+    @cached_property
     def _built_in(self) -> list[str]:
         names, count = api.GetAvailableProviders()
         providers = read_texts(names, count)
         api.ReleaseAvailableProviders(names, count)
         return providers
 
-    @functools.cached_property
+    @cached_property
     def _host(self) -> Device:
         return next(device for device in self._devices if device.provider == CPU_PROVIDER)
 

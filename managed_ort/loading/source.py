@@ -1,13 +1,13 @@
 """A model as the user gave it, checked for the mistakes that the runtime words badly."""
 
 import contextlib
-import functools
 import os
 from collections.abc import Iterator
 from io import BytesIO
 from pathlib import Path
 from typing import IO
 
+from managed_ort._cached import cached_property
 from managed_ort._untyped import UserData
 from managed_ort.environment import fields
 from managed_ort.errors import (
@@ -65,7 +65,7 @@ class Source:
         """The locations that the model names."""
         return self._survey[1]
 
-    @functools.cached_property
+    @cached_property
     def _survey(self) -> tuple[Facts, list[str]]:
         if self.ort_format:
             return Facts(), []

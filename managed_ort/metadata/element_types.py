@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from managed_ort._cached import cached_property
 from managed_ort._untyped import DType, UserData
 from managed_ort.errors import InvalidTypeError
 
@@ -62,7 +63,7 @@ class TensorElementType(enum.IntEnum):
     def _missing_(cls, value: object) -> "TensorElementType | None":
         return cls.UNDEFINED if isinstance(value, int) else None  # a later runtime's type
 
-    @functools.cached_property
+    @cached_property
     def dtype(self) -> DType:
         """The numpy dtype: `object` for strings, and one from `ml_dtypes` where numpy has none."""
         if self is TensorElementType.UNDEFINED:

@@ -155,6 +155,23 @@ def test_a_child_does_not_release_the_session_of_a_thread_that_it_lacks(path):
     in_fork(lambda: None)
 
 
+@linux_only
+@isolated
+def test_forking_while_another_thread_reads_a_models_graph(path):
+    from managed_ort.loading import source
+
+    def stall(model):
+        if threading.current_thread() is reader:
+            reading.set()
+            time.sleep(600)
+        return real(model)
+
+    real, reading, source.facts_of = source.facts_of, threading.Event(), stall
+    (reader := threading.Thread(target=InferenceSession, args=[path], daemon=True)).start()
+    reading.wait()
+    in_fork(lambda: InferenceSession(path).close())
+
+
 def test_an_earlier_exit_handler_can_still_use_its_threads(path):
     script = f"""
 import atexit, threading
