@@ -10,6 +10,8 @@ import functools
 import os
 import weakref
 
+from managed_ort.environment import process
+from managed_ort.environment.os_threads import get_ident
 from managed_ort.environment.workers import Job, Pool
 from managed_ort.errors import RunCancelledError
 from managed_ort.execution.control import RunControl, error_for
@@ -27,11 +29,13 @@ class _Doorbell:
     """Wakes a loop once for all the jobs that finish before it looks: each ring is a syscall."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
+        self._loop, self._thread = loop, get_ident()
         self._finished: collections.deque[asyncio.Future[None]] = collections.deque()
         self._rung = False
 
     def ring(self, done: asyncio.Future[None]) -> None:
+        if process.exiting and self._thread != process.main_thread:
+            return  # a daemon thread's task would only report the exit as its error
         self._finished.append(done)
         if not self._rung:
             self._rung = True
