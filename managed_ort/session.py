@@ -12,9 +12,8 @@ from managed_ort._native import memory
 from managed_ort._untyped import UserData
 from managed_ort.environment.env import OrtEnv
 from managed_ort.errors import InvalidTypeError, clear_our_frames, listing
-from managed_ort.options.run import RunOptions
 from managed_ort.options.session import SessionOptions, session_options
-from managed_ort.values.dependents import SessionUser
+from managed_ort.serving.runnable import Runnable
 from managed_ort.values.owner import CLOSED
 
 if TYPE_CHECKING:  # these are imported while the runtime starts; see _deferred.py
@@ -25,10 +24,9 @@ if TYPE_CHECKING:  # these are imported while the runtime starts; see _deferred.
     from managed_ort.metadata.model import ModelMetadata
     from managed_ort.metadata.node import NodeMetadata
     from managed_ort.values.naming import Inputs, OutputNames
-    from managed_ort.values.results import RunResults
 
 
-class InferenceSession(SessionUser["Dispatcher"]):
+class InferenceSession(Runnable):
     """A loaded model, which any number of threads may run at once.
 
     Close it, or use `with` or `async with`. Its metadata stays readable afterwards.
@@ -100,65 +98,6 @@ class InferenceSession(SessionUser["Dispatcher"]):
         """The full names of the providers in use, in priority order."""
         return self._providers
 
-    def run(
-        self,
-        inputs: Inputs,
-        output_names: OutputNames = None,
-        *,
-        out: Mapping[str, UserData] | None = None,
-        options: RunOptions | None = None,
-        timeout: float | None = None,
-    ) -> RunResults:
-        """Run the model. The inputs are only borrowed, and the results never change afterwards.
-
-        Args:
-            inputs: A mapping by name, or named values such as an earlier run's results.
-            output_names: The outputs to compute, in this order. The default is all of them.
-            out: Arrays or values, by output name, for the engine to fill. Their results view them.
-            options: A tag, log level or cancellation token for this run.
-            timeout: Seconds after which the run raises `RunTimeoutError`.
-        """
-        try:
-            dispatcher: Dispatcher = self._held or self._use()
-            names = None if output_names is None else dispatcher.names_of(output_names)
-            control = (
-                None
-                if options is None and timeout is None
-                else dispatcher.control(options, timeout)
-            )
-            # Most calls have the names of the last one. A small model's replay then serves them.
-            replay = dispatcher.recent
-            if replay is not None and replay.output_names == names and type(inputs) is dict:
-                if (frames := replay.frame_cycle) is not None and out is None:
-                    results = replay.repeat(frames, inputs, control)
-                else:
-                    results = replay.wrap_and_run(inputs, out, control)
-                if results is not None:
-                    return results
-            return dispatcher.serve(dispatcher.accept(inputs, names, out), control)
-        except BaseException as error:
-            dispatcher = replay = frames = control = None  # type: ignore[assignment]
-            clear_our_frames(error)
-            raise
-
-    async def run_async(
-        self,
-        inputs: Inputs,
-        output_names: OutputNames = None,
-        *,
-        out: Mapping[str, UserData] | None = None,
-        options: RunOptions | None = None,
-        timeout: float | None = None,
-    ) -> RunResults:
-        """`run`, without blocking the event loop. Cancelling the task stops the engine."""
-        import managed_ort.serving.asynchronous as asynchronous  # asyncio is slow to import
-
-        try:
-            return await asynchronous.run(self._use(), inputs, output_names, out, options, timeout)
-        except BaseException as error:
-            clear_our_frames(error)
-            raise
-
     def prepare(
         self,
         inputs: Inputs,
@@ -222,6 +161,7 @@ class InferenceSession(SessionUser["Dispatcher"]):
     def _forked(self) -> None:
         self._held = None  # still open, and loaded again on first use
         self._reopening = threading.Lock()
+        vars(self).pop("_queue", None)  # its workers and callers stayed in the parent
 
     def _use(self) -> Dispatcher:
         if self._held is None:

@@ -87,12 +87,10 @@ def nothing_left():
 def handles_now():
     """`live_handles()`. Without the GIL, what a worker made may last until the worker ends."""
     if not has_gil():
-        from managed_ort.execution import interrupts
-        from managed_ort.serving import asynchronous
+        from managed_ort.environment.workers import pool
 
-        pools = interrupts._workers, asynchronous._workers
-        if any(pool._threads for pool in pools):
-            wait_until(lambda: not any(pool._threads for pool in pools))
+        if pool._threads:
+            wait_until(lambda: not pool._threads)
             time.sleep(0.05)
         if any(live_handles().values()):
             gc.collect()  # for what the timer's thread, or one of the test's own, has made

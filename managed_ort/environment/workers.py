@@ -16,7 +16,7 @@ from managed_ort.errors import clear_our_frames
 T = TypeVar("T")
 # Without the GIL, an object that another thread drops is freed only when the thread that made it
 # takes its next step, or has ended. A sleeping worker would hold results, and their session.
-_IDLE_SECONDS = None if HAS_GIL else 0.05
+_IDLE_SECONDS = 10.0 if HAS_GIL else 0.05
 
 
 class Job(Generic[T]):
@@ -62,10 +62,9 @@ class Job(Generic[T]):
 
 
 class Pool:
-    """Threads that start as the jobs in hand outnumber them, and sleep when idle."""
+    """Threads that start as the jobs in hand outnumber them, and end after some idle time."""
 
-    def __init__(self, most: int) -> None:
-        self._most = most
+    def __init__(self) -> None:
         self._empty()
         process.after_fork(self._empty)
 
@@ -73,7 +72,7 @@ class Pool:
         with self._counting:
             self._in_hand += 1
             self._jobs.put(work)
-            if self._threads < min(self._in_hand, self._most):
+            if self._threads < self._in_hand:
                 start_thread(self._serve, ())
                 self._threads += 1
 
@@ -94,3 +93,6 @@ class Pool:
             else:
                 with self._counting:
                     self._in_hand -= 1
+
+
+pool = Pool()  # no job ever waits for a thread, so each user sets its own bound

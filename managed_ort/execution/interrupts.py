@@ -19,13 +19,12 @@ from _signal import SIGINT, default_int_handler, getsignal, set_wakeup_fd  # typ
 from managed_ort._native.call import Call
 from managed_ort.environment import process
 from managed_ort.environment.os_threads import Empty, Queue, get_ident, start_thread
-from managed_ort.environment.workers import Job, Pool
+from managed_ort.environment.workers import Job, pool
 from managed_ort.execution.control import RunControl
 from managed_ort.execution.request import SHORT_NANOSECONDS, Request
 
-_POLL_SECONDS = 0.05  # a signal does not end a wait on Windows, nor one that has only just begun
+POLL_SECONDS = 0.05  # a signal does not end a wait on Windows, nor one that has only just begun
 _MARK = b"\0"  # no signal has this number
-_workers = Pool(most=32)  # one is enough, unless a signal handler runs a model too
 _exit_only = functools.cache(RunControl.unlimited)  # for runs that nothing but the exit stops
 
 
@@ -130,12 +129,12 @@ def _hand_over(call: Call, control: RunControl, handler: object) -> int:
     job = Job(functools.partial(control.launch, call), functools.partial(finished.put, None))
     presses = _asyncio_presses(handler)
     try:
-        _workers.submit(job.work)
+        pool.submit(job.work)
         if presses and _cancellation_is_waiting():
             raise KeyboardInterrupt
         while not job.finished:
             with contextlib.suppress(Empty):
-                finished.get(timeout=_POLL_SECONDS)
+                finished.get(timeout=POLL_SECONDS)
             if not job.finished and _asyncio_presses(handler) > presses:
                 raise KeyboardInterrupt
     except BaseException:  # whatever any signal's handler has raised
@@ -143,7 +142,7 @@ def _hand_over(call: Call, control: RunControl, handler: object) -> int:
             with contextlib.suppress(BaseException):
                 control.stop(KeyboardInterrupt)
                 job.withdraw(KeyboardInterrupt())
-                finished.get(timeout=_POLL_SECONDS)
+                finished.get(timeout=POLL_SECONDS)
         job.discard_result()
         raise
     return job.result()

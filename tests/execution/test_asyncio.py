@@ -96,3 +96,17 @@ def test_an_abandoned_loop_does_not_keep_the_session():
     session.close()
     del task, loop
     wait_until(lambda: gc.collect() >= 0 and not any(live_handles().values()))
+
+
+@isolated
+async def test_one_sessions_backlog_does_not_delay_another():
+    async with (
+        InferenceSession(models.counter()) as busy,
+        InferenceSession(models.counter()) as free,
+    ):
+        hogs = [asyncio.create_task(busy.run_async(FOREVER)) for _ in range(40)]
+        await until_running()
+        assert (await free.run_async({"steps": 3}, timeout=30))[0].numpy() == 3
+        for hog in hogs:
+            hog.cancel()
+        await asyncio.wait(hogs)

@@ -1,0 +1,146 @@
+"""Requests that wait for a worker thread. Each session has a queue, so none delays another.
+
+The runtime's own RunAsync needs two intra-op threads. The standard library's executor joins its
+threads at the exit, before anything can stop their runs. So the threads are ours.
+
+A caller may close the session as soon as it has its answer, and must then find it released. So a
+worker lets go of a request and its model before it wakes the caller, and a queue holds neither.
+"""
+
+import asyncio
+import contextlib
+import functools
+import os
+from collections.abc import Callable
+
+from managed_ort.environment.os_threads import get_ident, new_reentrant_lock
+from managed_ort.environment.workers import pool
+from managed_ort.errors import RunCancelledError
+from managed_ort.execution.control import RunControl, error_for
+from managed_ort.execution.dispatcher import Dispatcher
+from managed_ort.execution.request import Request
+from managed_ort.serving.doorbell import doorbell_of
+from managed_ort.serving.tickets import Alone, Ticket, Turn
+from managed_ort.values import naming
+from managed_ort.values.results import RunResults
+
+
+class RunQueue:
+    """Serves tickets, oldest first, in a number of *lanes*: the runs that may be in flight."""
+
+    def __init__(self, lanes: int = min(32, (os.cpu_count() or 1) + 4)) -> None:
+        self._lanes = lanes
+        self._lock = new_reentrant_lock()  # a signal's handler or a finaliser may come here too
+        self._waiting: dict[Ticket, None] = {}  # an ordered set
+        self._busy: dict[object, int] = {}  # for each lane in use, the requests in it
+        self._starting = 0  # workers that were asked for, and have not taken a lane yet
+
+    async def run_async(
+        self,
+        dispatcher: Dispatcher,
+        inputs: object,
+        names: object,
+        out: object,
+        options: object,
+        timeout: object,
+    ) -> RunResults:
+        limited = options is not None or timeout is not None
+        control = dispatcher.control(options, timeout) if limited else None
+        request = dispatcher.accept(inputs, None if names is None else naming.names_of(names), out)
+        if self._runs_on_the_loop(dispatcher, request):
+            # Other tasks go first. Afterwards they would find the replay's tensors all held.
+            await asyncio.sleep(0)
+            return _run_briefly(dispatcher, request, control)
+        loop = asyncio.get_running_loop()
+        done: asyncio.Future[None] = asyncio.Future(loop=loop)
+        wake = functools.partial(doorbell_of(loop).ring, done)
+        ticket = Ticket(self.stop, dispatcher, request, control, wake)
+        self.submit(ticket)
+        try:
+            await done
+        except asyncio.CancelledError:
+            ticket.stop(RunCancelledError)
+            while not ticket.finished:  # the engine still has the inputs and any `out` buffers
+                with contextlib.suppress(asyncio.CancelledError):
+                    await asyncio.sleep(0.001)
+            ticket.outcome = None
+            raise
+        return ticket.result()
+
+    def _runs_on_the_loop(self, dispatcher: Dispatcher, request: Request) -> bool:
+        """A run of microseconds holds up the loop for less time than a handover would."""
+        return dispatcher.is_brief(request)
+
+    def submit(self, ticket: Ticket) -> None:
+        if ticket.control:
+            ticket.control.watch(ticket)
+        with self._lock:
+            if not ticket.finished:
+                self._admit(ticket)
+                self._waiting[ticket] = None
+                if len(self._busy) + self._starting < self._lanes:
+                    self._call_a_worker()
+
+    def _admit(self, ticket: Ticket) -> None:
+        """Raises if the ticket may not join."""
+
+    def stop(self, ticket: Ticket, reason: type[BaseException]) -> None:
+        with self._lock:
+            turn = ticket.turn
+            if ticket.finished or (turn and not turn.releases(ticket, reason)):
+                return
+            self._waiting.pop(ticket, None)
+            ticket.finish(error_for(reason))
+        ticket.wake()
+
+    def _call_a_worker(self) -> None:
+        if len(self._waiting) > self._starting:
+            pool.submit(self._work)
+            self._starting += 1  # second, so that Ctrl-C can only leave a worker too many
+
+    def _work(self) -> None:
+        lane = get_ident()
+        with self._lock:
+            self._starting -= 1
+        while wakes := self._serve_next(lane):
+            for wake in wakes:
+                wake()
+            del wakes, wake
+
+    def _serve_next(self, lane: int) -> list[Callable[[], object]]:
+        """Take a turn in a lane, or give the lane up. Returns how to wake the turn's callers."""
+        with self._lock:
+            self._busy.pop(lane, None)
+            if not self._waiting or len(self._busy) >= self._lanes:
+                return []
+            turn = self._next_turn()
+            self._busy[lane] = len(turn.tickets)
+            for ticket in turn.tickets:
+                ticket.turn = turn
+                self._waiting.pop(ticket, None)
+            if len(self._busy) + self._starting < self._lanes:
+                self._call_a_worker()
+        outcomes = turn.serve()
+        with self._lock:
+            for ticket, outcome in zip(turn.tickets, outcomes, strict=True):
+                if not ticket.finished:
+                    ticket.finish(outcome)
+            self._ended(turn)
+        return [ticket.wake for ticket in turn.tickets]
+
+    def _next_turn(self) -> Turn:
+        return Alone(next(iter(self._waiting)))
+
+    def _ended(self, turn: Turn) -> None:
+        turn.end()
+
+
+def _run_briefly(
+    dispatcher: Dispatcher, request: Request, control: RunControl | None
+) -> RunResults:
+    replay = dispatcher.recent
+    if replay and replay.signature is request.signature and not request.targets:
+        feed = dict(zip(request.signature.slots, request.inputs, strict=True))
+        if (results := replay.wrap_and_run(feed, None, control)) is not None:
+            return results
+    return dispatcher.serve(request, control)
