@@ -35,11 +35,11 @@ def in_turns(name, ours, theirs, rounds, unit="s"):
     return Row(name, *medians, statistics.median(b / a for a, b in samples), unit)
 
 
-def race(name, ours, theirs, *, rounds=21, seconds=0.03, rest=0.0, per=1):
+def race(name, ours, theirs, *, rounds=21, seconds=0.03, rest=0.0, per=1, warm_up=5):
     """Time two calls that must give the same result. `rest` lets spinning workers fall asleep."""
-    for _ in range(5):
+    for _ in range(warm_up):
         require_agreement(ours(), theirs())
-    calls = max(1, round(seconds / _time(theirs, 3)))
+    calls = max(1, round(seconds / _time(theirs, min(3, warm_up))))
 
     def side(call):
         def measure():

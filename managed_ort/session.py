@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # these are imported while the runtime starts; see _deferred.
     from managed_ort.loading.source import ModelLike
     from managed_ort.metadata.model import ModelMetadata
     from managed_ort.metadata.node import NodeMetadata
+    from managed_ort.serving.batcher import Batcher
     from managed_ort.values.naming import Inputs, OutputNames
 
 
@@ -114,6 +115,32 @@ class InferenceSession(Runnable):
 
         try:
             return PreparedRun._prepare(self._use(), inputs, output_names, carry)
+        except BaseException as error:
+            clear_our_frames(error)
+            raise
+
+    def batcher(
+        self,
+        *,
+        max_batch: int = 32,
+        axes: Mapping[str, int | None] | None = None,
+        pad: Mapping[str, UserData] | None = None,
+        max_waiting: int = 4096,
+    ) -> Batcher:
+        """A `Batcher`, which you own, to merge the requests of many callers.
+
+        Args:
+            max_batch: The most rows in a merged run. A request with more runs alone.
+            axes: The batch axis of an input, where that is not its first free dimension. None
+                means that it has none, and must be equal in the requests of a batch.
+            pad: The value to pad an input with, so that requests of similar length merge. Other
+                inputs that have the same named dimension get zeros.
+            max_waiting: The most requests in the queue. One more raises `QueueFullError`.
+        """
+        from managed_ort.serving.batcher import Batcher
+
+        try:
+            return Batcher._create(self._use(), max_batch, axes, pad, max_waiting)
         except BaseException as error:
             clear_our_frames(error)
             raise

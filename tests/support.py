@@ -69,6 +69,16 @@ def isolated(test):
     return pytest.mark.isolated(launch)
 
 
+def in_a_loop(test):
+    """For an asynchronous test that is cheap enough not to need an interpreter of its own."""
+
+    @functools.wraps(test)
+    def launch(**fixtures):
+        asyncio.run(asyncio.wait_for(test(**fixtures), 60))
+
+    return launch
+
+
 def needs_path(variable, what):
     """A path from the environment, which `.ci/run` sets."""
     if not os.environ.get(variable):

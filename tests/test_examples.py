@@ -48,6 +48,11 @@ def test_streaming_silence(tmp_path):
     assert printed == "0.00 s silence\n"
 
 
+def test_many_live_streams(tmp_path):
+    printed = python(EXAMPLES / "live_streams.py", real_models.silero(), 8, 0.2)
+    assert printed == "8 callers, 48 chunks, 0 with speech\n"
+
+
 def test_dask_scoring(folder):
     printed = python(EXAMPLES / "dask_scoring.py", "model.onnx", cwd=folder)
     assert printed == "mean score 2.0\nsessions per worker 1 1\n"
@@ -61,7 +66,7 @@ def test_the_embedding_service():
 async def serve_and_ask(model, vocabulary):
     from aiohttp.test_utils import TestClient, TestServer
 
-    from docs.examples.embedding_service import SESSION, make_app
+    from docs.examples.embedding_service import BATCHER, make_app
 
     app = make_app(model, vocabulary, timeout=60)
     async with TestClient(TestServer(app, host="127.0.0.1")) as client:
@@ -69,7 +74,7 @@ async def serve_and_ask(model, vocabulary):
         cat, kitten, tax = np.array(await reply.json())
         assert cat @ kitten > 0.6 > 0.2 > cat @ tax
         assert (await client.post("/embed", json=[1])).status == 400
-    assert app[SESSION].closed
+    assert app[BATCHER].closed
     async with TestClient(
         TestServer(make_app(model, vocabulary, 0.001), host="127.0.0.1")
     ) as client:

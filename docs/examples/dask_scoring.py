@@ -24,15 +24,17 @@ class Model(WorkerPlugin):
         self.path = Path(path).absolute()
 
     def setup(self, worker):
-        # Dask's own threads run partitions side by side, so the session needs none.
-        self.session = InferenceSession(self.path, SessionOptions(intra_op_threads=1))
+        # The workers use the cores, so a session needs one thread. The batcher keeps it open, and
+        # merges the small partitions that Dask's threads bring at the same time.
+        with InferenceSession(self.path, SessionOptions(intra_op_threads=1)) as session:
+            self.batcher = session.batcher(max_batch=4096)
 
     def teardown(self, worker):
-        self.session.close()
+        self.batcher.close()
 
 
 def score(partition):
-    return get_worker().plugins[Model.name].session.run({"x": partition})[0].numpy()
+    return get_worker().plugins[Model.name].batcher.run({"x": partition})[0].numpy()
 
 
 if __name__ == "__main__":
@@ -42,11 +44,11 @@ if __name__ == "__main__":
         "scheduler_kwargs": {"dashboard": False},
     }
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster,
+        LocalCluster(n_workers=2, threads_per_worker=4, **local) as cluster,
         Client(cluster) as client,
     ):
         client.register_plugin(Model(sys.argv[1]))
-        rows = da.ones((80_000, 4), dtype=np.float32, chunks=(10_000, 4))
+        rows = da.linspace(0, 2, 80_000, dtype=np.float32, chunks=2000).reshape(-1, 4)
         scores = rows.map_blocks(score, meta=np.empty((0, 4), np.float32))
-        print("mean score", scores.mean().compute())
+        print("mean score", round(float(scores.mean().compute()), 3))
         print("sessions per worker", *client.run(lambda: live_handles()["session"]).values())

@@ -11,22 +11,36 @@ import sys
 
 import numpy as np
 from aiohttp import web
-from tokenizers import Padding, Tokenizer, Truncation
+from tokenizers import Tokenizer, Truncation
 
-from managed_ort import InferenceSession, RunTimeoutError
+from managed_ort import Batcher, InferenceSession, QueueFullError, RunTimeoutError
 
 MOST_TEXTS, MOST_TOKENS = 64, 256
-SESSION = web.AppKey("session", InferenceSession)
+BATCHER = web.AppKey("batcher", Batcher)
 
 
 def make_app(model, vocabulary, timeout=5.0):
     tokenizer = Tokenizer.from_file(str(vocabulary))
-    tokenizer.truncation, tokenizer.padding = Truncation(MOST_TOKENS), Padding()
+    tokenizer.truncation, tokenizer.padding = Truncation(MOST_TOKENS), None
     encode = tokenizer.compile().encode_batch
 
     async def lifetime(app):
-        async with await asyncio.to_thread(InferenceSession, model) as app[SESSION]:
+        async with (
+            await asyncio.to_thread(InferenceSession, model) as session,
+            session.batcher(pad={"input_ids": 0}, max_waiting=1024) as app[BATCHER],
+        ):
             yield
+
+    async def vector(text):
+        """Each text is a request, and the batcher merges those of similar length."""
+        feed = {
+            "input_ids": [text.ids],
+            "token_type_ids": [text.type_ids],
+            "attention_mask": [text.attention_mask],
+        }
+        with await app[BATCHER].run_async(feed, timeout=timeout) as results:
+            pooled = results[0].numpy()[0].mean(axis=0)
+        return (pooled / np.linalg.norm(pooled)).tolist()
 
     async def embed(request):
         try:
@@ -38,18 +52,12 @@ def make_app(model, vocabulary, timeout=5.0):
             raise web.HTTPBadRequest(
                 text=f"send a JSON list of 1 to {MOST_TEXTS} strings"
             ) from None
-        mask = np.array([text.attention_mask for text in tokens], np.int64)
-        feed = {
-            "input_ids": [text.ids for text in tokens],
-            "token_type_ids": [text.type_ids for text in tokens],
-            "attention_mask": mask,
-        }
         try:
-            with await request.app[SESSION].run_async(feed, timeout=timeout) as results:
-                pooled = (results[0].numpy() * mask[..., None]).sum(axis=1)
-        except RunTimeoutError:
-            raise web.HTTPServiceUnavailable(text="the model took too long") from None
-        return web.json_response((pooled / np.linalg.norm(pooled, axis=1, keepdims=True)).tolist())
+            async with asyncio.TaskGroup() as group:  # if one fails, the others leave the queue
+                vectors = [group.create_task(vector(text)) for text in tokens]
+        except* (RunTimeoutError, QueueFullError):
+            raise web.HTTPServiceUnavailable(text="the service is too busy") from None
+        return web.json_response([task.result() for task in vectors])
 
     app = web.Application()
     app.cleanup_ctx.append(lifetime)

@@ -40,8 +40,13 @@ def default_thread_count() -> int:
     """
     if named := count_in_variable("INTRA"):
         return named
+    return core_count() if hasattr(os, "sched_getaffinity") else 0
+
+
+def core_count() -> int:
+    """The cores that the process can keep busy."""
     if not hasattr(os, "sched_getaffinity"):
-        return 0
+        return os.cpu_count() or 1
     return usable_cores(os.sched_getaffinity(0), Path("/"))
 
 

@@ -16,6 +16,7 @@ from managed_ort.environment.os_threads import get_ident
 from managed_ort.errors import (
     InvalidArgumentError,
     InvalidTypeError,
+    ObjectDisposedError,
     RunCancelledError,
     RunTimeoutError,
 )
@@ -24,6 +25,7 @@ from managed_ort.options.run import RunOptions
 
 _MESSAGES: dict[type[BaseException], str] = {
     RunCancelledError: "the run was cancelled",
+    ObjectDisposedError: "its Batcher was closed before the run",
     RunTimeoutError: "the run took longer than its timeout",
 }
 
@@ -53,10 +55,15 @@ class RunControl:
         api.RUN_OPTIONS.live.remove(control.native_options())
         return control
 
+    @property
+    def concerns_the_engine(self) -> bool:
+        """Whether it does more than stop the run."""
+        return self._options is not None and self._options._concerns_the_engine
+
     def allows_a_brief_run(self) -> bool:
         """Whether a run too brief to stop may go without this. Raises if it must not start."""
         self._raise_if_stopped()
-        return self._options is None or not self._options._concerns_the_engine
+        return not self.concerns_the_engine
 
     def _raise_if_stopped(self) -> None:
         if self._options and (token := self._options.cancellation) and token.cancelled:

@@ -5,7 +5,13 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from managed_ort._native.functions import decode
-from managed_ort.model_file.operators import LOOPS, SHAPE_READERS, SIZED_BY, UPDATES_IN_PLACE
+from managed_ort.model_file.operators import (
+    LOOPS,
+    SHAPE_READERS,
+    SIZED_BY,
+    UNBATCHABLE,
+    UPDATES_IN_PLACE,
+)
 from managed_ort.model_file.reader import Graph, ModelFile, Node
 
 _MOST_NODES_WHEN_SMALL = 500
@@ -22,12 +28,24 @@ class Facts(NamedTuple):
     # For each cache input, all the caches of its node, with the output that may be written over
     # each. An operator may take one shared buffer to mean that all are, so it is all or none.
     in_place: dict[str, dict[str, str]] = {}  # noqa: RUF012 (never changed)
+    # Why requests must not share a run, nor be run twice, if the graph shows a reason.
+    unbatchable: str | None = "the graph of a .ort file cannot be read"
 
 
 def facts_of(model: ModelFile) -> Facts:
     candidates = (part for part in model.walk(*_words(LOOPS)) if isinstance(part, Node))
     loops = any(node.operator in LOOPS for node in candidates)
-    return Facts(None if model.functions else _steering(model.graph), loops, _in_place(model.graph))
+    steered_by = None if model.functions else _steering(model.graph)
+    return Facts(steered_by, loops, _in_place(model.graph), _unbatchable(model))
+
+
+def _unbatchable(model: ModelFile) -> str | None:
+    for node in model.walk(*_words(UNBATCHABLE)):
+        if isinstance(node, Node) and node.operator in UNBATCHABLE:
+            reason, inputs, outputs = UNBATCHABLE[node.operator]
+            if len(node.inputs) >= inputs and len(node.outputs) >= outputs:
+                return f"the graph has {decode(node.operator)}, which {reason}"
+    return None
 
 
 def _words(operators: Iterable[bytes]) -> list[bytes]:

@@ -59,3 +59,23 @@ UPDATES_IN_PLACE: dict[bytes, tuple[tuple[int, int], ...]] = {
     b"com.microsoft.GroupQueryAttention": ((3, 1), (4, 2)),
     b"com.microsoft.SparseAttention": ((3, 1), (4, 2)),
 }
+
+# Operators with which requests cannot share a run: why, and the inputs and outputs that it takes.
+UNBATCHABLE: dict[bytes, tuple[str, int, int]] = {
+    name: (reason, inputs, outputs)
+    for names, reason, inputs, outputs in (
+        ("RandomNormal RandomNormalLike RandomUniform RandomUniformLike", "is random", 0, 0),
+        ("Bernoulli Multinomial com.microsoft.Sampling", "is random", 0, 0),
+        ("Dropout com.microsoft.BitmaskDropout com.microsoft.BiasDropout", "may be random", 3, 0),
+        (
+            """DynamicQuantizeLinear com.microsoft.DynamicQuantizeMatMul
+            com.microsoft.DynamicQuantizeLSTM""",
+            "takes its scale from the whole batch",
+            0,
+            0,
+        ),
+        ("BatchNormalization", "takes its statistics from the whole batch in training", 0, 2),
+        ("com.microsoft.EPContext", "hides what it computes", 0, 0),
+    )
+    for name in _each(names)
+}

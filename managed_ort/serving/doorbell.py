@@ -16,10 +16,10 @@ class Doorbell:
         self._finished: collections.deque[asyncio.Future[None]] = collections.deque()
         self._rung = False
 
-    def ring(self, done: asyncio.Future[None]) -> None:
+    def ring(self, signals: list[asyncio.Future[None]]) -> None:
         if process.exiting and self._thread != process.main_thread:
             return  # a daemon thread's task would only report the exit as its error
-        self._finished.append(done)
+        self._finished.extend(signals)
         if not self._rung:
             self._rung = True
             try:
@@ -40,4 +40,7 @@ _doorbells = weakref.WeakValueDictionary[int, Doorbell]()
 
 
 def doorbell_of(loop: asyncio.AbstractEventLoop) -> Doorbell:
-    return _doorbells.get(id(loop)) or _doorbells.setdefault(id(loop), Doorbell(loop))
+    try:
+        return _doorbells[id(loop)]
+    except KeyError:
+        return _doorbells.setdefault(id(loop), Doorbell(loop))

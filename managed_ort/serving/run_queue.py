@@ -9,10 +9,9 @@ worker lets go of a request and its model before it wakes the caller, and a queu
 
 import asyncio
 import contextlib
-import functools
 import os
-from collections.abc import Callable
 
+from managed_ort._untyped import Reflected
 from managed_ort.environment.os_threads import get_ident, new_reentrant_lock
 from managed_ort.environment.workers import pool
 from managed_ort.errors import RunCancelledError
@@ -20,7 +19,7 @@ from managed_ort.execution.control import RunControl, error_for
 from managed_ort.execution.dispatcher import Dispatcher
 from managed_ort.execution.request import Request
 from managed_ort.serving.doorbell import doorbell_of
-from managed_ort.serving.tickets import Alone, Ticket, Turn
+from managed_ort.serving.tickets import Alone, Bell, Ticket, Turn, signals_of, wake
 from managed_ort.values import naming
 from managed_ort.values.results import RunResults
 
@@ -53,8 +52,7 @@ class RunQueue:
             return _run_briefly(dispatcher, request, control)
         loop = asyncio.get_running_loop()
         done: asyncio.Future[None] = asyncio.Future(loop=loop)
-        wake = functools.partial(doorbell_of(loop).ring, done)
-        ticket = Ticket(self.stop, dispatcher, request, control, wake)
+        ticket = Ticket(self, dispatcher, request, control, doorbell_of(loop), done)
         self.submit(ticket)
         try:
             await done
@@ -71,17 +69,17 @@ class RunQueue:
         """A run of microseconds holds up the loop for less time than a handover would."""
         return dispatcher.is_brief(request)
 
-    def submit(self, ticket: Ticket) -> None:
+    def submit(self, ticket: Ticket, bounded: bool = True) -> None:
         if ticket.control:
             ticket.control.watch(ticket)
         with self._lock:
             if not ticket.finished:
-                self._admit(ticket)
+                self._admit(ticket, bounded)
                 self._waiting[ticket] = None
                 if len(self._busy) + self._starting < self._lanes:
                     self._call_a_worker()
 
-    def _admit(self, ticket: Ticket) -> None:
+    def _admit(self, ticket: Ticket, bounded: bool) -> None:
         """Raises if the ticket may not join."""
 
     def stop(self, ticket: Ticket, reason: type[BaseException]) -> None:
@@ -91,7 +89,7 @@ class RunQueue:
                 return
             self._waiting.pop(ticket, None)
             ticket.finish(error_for(reason))
-        ticket.wake()
+        wake(signals_of([ticket]))
 
     def _call_a_worker(self) -> None:
         if len(self._waiting) > self._starting:
@@ -102,17 +100,15 @@ class RunQueue:
         lane = get_ident()
         with self._lock:
             self._starting -= 1
-        while wakes := self._serve_next(lane):
-            for wake in wakes:
-                wake()
-            del wakes, wake
+        while signals := self._serve_next(lane):
+            wake(signals)
 
-    def _serve_next(self, lane: int) -> list[Callable[[], object]]:
+    def _serve_next(self, lane: int) -> dict[Bell, list[Reflected]]:
         """Take a turn in a lane, or give the lane up. Returns how to wake the turn's callers."""
         with self._lock:
             self._busy.pop(lane, None)
             if not self._waiting or len(self._busy) >= self._lanes:
-                return []
+                return {}
             turn = self._next_turn()
             self._busy[lane] = len(turn.tickets)
             for ticket in turn.tickets:
@@ -126,13 +122,17 @@ class RunQueue:
                 if not ticket.finished:
                     ticket.finish(outcome)
             self._ended(turn)
-        return [ticket.wake for ticket in turn.tickets]
+        self._report()
+        return signals_of(turn.tickets)
 
     def _next_turn(self) -> Turn:
         return Alone(next(iter(self._waiting)))
 
     def _ended(self, turn: Turn) -> None:
         turn.end()
+
+    def _report(self) -> None:
+        """Log what there is to log. A handler may do anything, so the lock is not held."""
 
 
 def _run_briefly(

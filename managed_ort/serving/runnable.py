@@ -14,6 +14,7 @@ from managed_ort.values.dependents import SessionUser
 if TYPE_CHECKING:  # these are imported while the runtime starts, or on first use
     from managed_ort.execution.dispatcher import Dispatcher
     from managed_ort.serving.run_queue import RunQueue
+    from managed_ort.serving.stream import Stream
     from managed_ort.values.naming import Inputs, OutputNames
     from managed_ort.values.results import RunResults
 
@@ -80,12 +81,29 @@ class Runnable(SessionUser["Dispatcher"]):
             clear_our_frames(error)
             raise
 
+    def stream(self, initial: Inputs, *, carry: Mapping[str, str]) -> Stream:
+        """State for one caller, which each run passes on to the next.
+
+        Args:
+            initial: The starting state, and any inputs that never change. They are copied.
+            carry: For each output that is state, the input that it becomes.
+        """
+        from managed_ort.serving.stream import Stream
+
+        try:
+            return Stream._create(self._for_a_stream(), initial, carry)
+        except BaseException as error:
+            clear_our_frames(error)
+            raise
+
     @cached_property
     def _queue(self) -> RunQueue:
         from managed_ort.serving.run_queue import RunQueue  # asyncio is slow to import
 
         return RunQueue()
 
-    def _second_owner(self) -> Runnable:
-        """Another owner of the same model, which goes on when this one is closed."""
-        return object.__new__(Runnable)._hold(self._use())
+    def _for_a_stream(self) -> Runnable:
+        """Another owner of the same model and queue, which goes on when this one is closed."""
+        twin = object.__new__(Runnable)._hold(self._use())
+        twin._queue = self._queue
+        return twin

@@ -2,35 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Protocol
+import collections
+import contextlib
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Protocol
 
-from managed_ort.errors import OnnxRuntimeError, clear_our_frames
+from managed_ort._untyped import Reflected
+from managed_ort.environment import process
+from managed_ort.environment.os_threads import Empty, Queue, get_ident
+from managed_ort.errors import OnnxRuntimeError, RunCancelledError, clear_our_frames
 from managed_ort.execution.control import RunControl
 from managed_ort.execution.dispatcher import Dispatcher
+from managed_ort.execution.interrupts import POLL_SECONDS
 from managed_ort.execution.request import Request
 from managed_ort.values.results import RunResults
 
+if TYPE_CHECKING:
+    from managed_ort.serving.forms import Place
+    from managed_ort.serving.run_queue import RunQueue
+
 Outcome = RunResults | BaseException
+
+
+class Bell(Protocol):
+    """Wakes callers of one kind, each by the signal that it waits for."""
+
+    def ring(self, signals: list[Reflected]) -> None: ...
 
 
 class Ticket:
     """One request, until it has an outcome. Its queue's lock guards every change."""
 
     __slots__ = (
-        *("__weakref__", "_stop", "control", "dispatcher", "finished"),
-        *("outcome", "request", "turn", "wake"),
+        *("__weakref__", "_queue", "bell", "control", "dispatcher", "finished"),
+        *("outcome", "place", "request", "signal", "turn"),
     )
+    place: Place | str  # in a batcher: what it can merge with, or why with nothing
 
     def __init__(
         self,
-        stop: Callable[[Ticket, type[BaseException]], None],
+        queue: RunQueue,
         dispatcher: Dispatcher,
         request: Request,
         control: RunControl | None,
-        wake: Callable[[], object],
+        bell: Bell,
+        signal: Reflected,
     ) -> None:
-        self._stop, self.wake = stop, wake
+        self._queue, self.bell, self.signal = queue, bell, signal
         self.dispatcher, self.request, self.control = dispatcher, request, control
         self.turn: Turn | None = None
         self.outcome: Outcome | None = None
@@ -38,7 +56,7 @@ class Ticket:
 
     def stop(self, reason: type[BaseException]) -> None:
         """Finish with an error: at once, unless the engine is using the caller's own memory."""
-        self._stop(self, reason)
+        self._queue.stop(self, reason)
 
     def finish(self, outcome: Outcome) -> None:
         del self.dispatcher, self.request
@@ -53,6 +71,55 @@ class Ticket:
             raise outcome  # type: ignore[misc]
         finally:
             del outcome  # or the error and this frame would hold each other
+
+
+def signals_of(tickets: Iterable[Ticket]) -> dict[Bell, list[Reflected]]:
+    """By bell, since a task that is woken early takes the GIL before the others are woken."""
+    signals: dict[Bell, list[Reflected]] = collections.defaultdict(list)
+    for ticket in tickets:
+        signals[ticket.bell].append(ticket.signal)
+    return signals
+
+
+def wake(signals: dict[Bell, list[Reflected]]) -> None:
+    while signals:
+        bell, waiting = signals.popitem()
+        bell.ring(waiting)
+
+
+class _ThreadBell:
+    @staticmethod
+    def ring(signals: list[Queue[None]]) -> None:
+        for signal in signals:
+            signal.put(None)
+
+
+class BlockingTicket(Ticket):
+    """The ticket of a thread."""
+
+    __slots__ = ()
+
+    def __init__(
+        self, queue: RunQueue, dispatcher: Dispatcher, request: Request, control: RunControl | None
+    ) -> None:
+        Ticket.__init__(self, queue, dispatcher, request, control, _ThreadBell, Queue())
+
+    def wait(self) -> None:
+        timeout = POLL_SECONDS if get_ident() == process.main_thread else None
+        while True:
+            try:
+                self.signal.get(timeout=timeout)
+                return
+            except Empty:
+                pass
+
+    def abandon(self) -> None:
+        """For a caller that is interrupted."""
+        while not self.finished:  # the engine still has the inputs and any `out` buffers
+            with contextlib.suppress(BaseException):
+                self.stop(RunCancelledError)
+                self.signal.get(timeout=POLL_SECONDS)
+        self.outcome = None
 
 
 class Turn(Protocol):

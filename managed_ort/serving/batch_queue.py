@@ -1,0 +1,183 @@
+"""A batcher's queue: it merges what waits, has a bound, and counts what it does."""
+
+import collections
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping
+
+from managed_ort.environment.logs import logger
+from managed_ort.environment.os_threads import new_reentrant_lock
+from managed_ort.errors import ObjectDisposedError, OnnxRuntimeError
+from managed_ort.execution.control import error_for
+from managed_ort.execution.dispatcher import Dispatcher
+from managed_ort.execution.request import Request
+from managed_ort.metadata.frozen_map import FrozenMap
+from managed_ort.metadata.record import Record
+from managed_ort.serving.axes import Axes
+from managed_ort.serving.batch import Batch
+from managed_ort.serving.forms import Place, Sorter
+from managed_ort.serving.run_queue import RunQueue
+from managed_ort.serving.tickets import Alone, Ticket, Turn, signals_of, wake
+from managed_ort.values.results import RunResults
+
+_LOOK_AHEAD = 8  # times `max_batch`: how far down the queue a request's companions are sought
+
+
+class QueueFullError(OnnxRuntimeError):
+    """A `Batcher` has as many requests waiting as its `max_waiting` allows."""
+
+
+class BatcherStatistics(Record):
+    """What a `Batcher` has done so far."""
+
+    requests: int
+    """The requests that reached the engine."""
+    batches: int
+    """The turns that they took. A request that had no company is a batch of one."""
+    checks: int
+    """The further runs that checked a batch, or that replaced one."""
+    waiting: int
+    """The requests in the queue now."""
+    refused: int
+    """The requests that found the queue full."""
+    ran_alone: Mapping[str, int]
+    """The requests that could not be merged, by reason."""
+
+
+class BatchQueue(RunQueue):
+    def __init__(
+        self,
+        lanes: int,
+        axes: Mapping[str, Axes],
+        most_rows: int,
+        most_waiting: int,
+        unbatchable: str | None,
+    ) -> None:
+        super().__init__(lanes)
+        self.most_rows, self._most_waiting, self._unbatchable = most_rows, most_waiting, unbatchable
+        self._sorter: Sorter | None = Sorter(axes)  # None once it is closed
+        self._requests = self._batches = self._checks = self._refused = 0
+        self._ran_alone = collections.Counter[str]()
+        self._unlogged: list[str] = []
+
+    def statistics(self) -> BatcherStatistics:
+        with self._lock:
+            counts = self._requests, self._batches, self._checks, len(self._waiting), self._refused
+            return BatcherStatistics(*counts, FrozenMap(self._ran_alone))
+
+    def close(self) -> None:
+        with self._lock:
+            self._sorter, waiting, self._waiting = None, self._waiting, {}
+            for ticket in waiting:
+                ticket.finish(error_for(ObjectDisposedError))
+        wake(signals_of(waiting))
+
+    def forget_other_threads(self) -> None:
+        """For a forked child, which has none of them, and may find the lock taken."""
+        self._lock, self._sorter, self._waiting, self._busy = new_reentrant_lock(), None, {}, {}
+
+    def run_here(self, run: Callable[[], RunResults]) -> RunResults | None:
+        """Make a run on the caller's thread, if a lane is free and nobody waits for it."""
+        try:
+            with self._lock:
+                if self._waiting or len(self._busy) >= self._lanes:
+                    return None
+                self._busy[run] = 1
+                self._count(1, self._unbatchable)
+            return run()
+        finally:
+            try:
+                self._busy.pop(run, None)  # before anything that Ctrl-C could cut short
+            finally:
+                del run
+                with self._lock:
+                    self._call_a_worker()
+                self._report()
+
+    def _runs_on_the_loop(self, dispatcher: Dispatcher, request: Request) -> bool:
+        if self._waiting or not dispatcher.is_brief(request):
+            return False
+        with self._lock:
+            self._count(1, None)
+        return True
+
+    def submit_all(self, tickets: Iterable[Ticket]) -> None:
+        """For a caller with a bound of its own. No worker takes one before the rest are there."""
+        with self._lock:
+            for ticket in tickets:
+                self.submit(ticket, bounded=False)
+
+    def _admit(self, ticket: Ticket, bounded: bool) -> None:
+        if self._sorter is None:
+            raise error_for(ObjectDisposedError)
+        if bounded and len(self._waiting) >= self._most_waiting:
+            self._refused += 1
+            raise QueueFullError(
+                f"the batcher's queue is full, with max_waiting={self._most_waiting}. "
+                "Try again later, or use map() for a large job"
+            )
+        if self._unbatchable:
+            ticket.place = self._unbatchable
+        elif ticket.request.targets:
+            ticket.place = "it has buffers of its own in `out`"
+        elif ticket.control and ticket.control.concerns_the_engine:
+            ticket.place = "it has RunOptions of its own"
+        else:
+            ticket.place = self._sorter.place(ticket.request)
+
+    def _next_turn(self) -> Turn:
+        ahead = list(itertools.islice(self._waiting, _LOOK_AHEAD * self.most_rows))
+        place = ahead[0].place
+        if isinstance(place, str) or place.form.trust.refusal:
+            self._count(1, place if isinstance(place, str) else place.form.trust.refusal)
+            return Alone(ahead[0])
+        # Leave the other lanes their share.
+        share = math.ceil((len(self._waiting) + sum(self._busy.values())) / self._lanes)
+        most = int(min(share, place.form.trust.most_requests))
+        tickets, places = self._companions(ahead, place, most)
+        if len(tickets) == 1:
+            self._count(1, None)
+            return Alone(tickets[0])
+        return Batch(tickets, places)
+
+    def _companions(
+        self, ahead: list[Ticket], first: Place, most: int
+    ) -> tuple[list[Ticket], list[Place]]:
+        form, fixed, sizes = first
+        padded, room = len(sizes) > 1, self.most_rows
+        tickets: list[Ticket] = []
+        places: list[Place] = []
+        for ticket in ahead:
+            place = ticket.place
+            if isinstance(place, str) or place.form is not form or place.fixed != fixed:
+                continue
+            if padded or not tickets or place.sizes[0] <= room:
+                tickets.append(ticket)
+                places.append(place)
+                room -= place.sizes[0]
+                if not padded and (room <= 0 or len(tickets) == most):
+                    break
+        if not padded:
+            return tickets, places
+        chosen = form.costs.choose([place.sizes for place in places], self.most_rows, most)
+        return [tickets[at] for at in chosen], [places[at] for at in chosen]
+
+    def _ended(self, turn: Turn) -> None:
+        super()._ended(turn)
+        if isinstance(turn, Batch):
+            self._count(len(turn.tickets), turn.why_alone)
+            self._checks += max(turn.runs - (len(turn.tickets) if turn.why_alone else 1), 0)
+
+    def _count(self, requests: int, why_alone: str | None) -> None:
+        self._requests += requests
+        self._batches += requests if why_alone else 1
+        if why_alone:
+            if why_alone not in self._ran_alone:
+                self._unlogged.append(why_alone)
+            self._ran_alone[why_alone] += requests
+
+    def _report(self) -> None:
+        with contextlib.suppress(IndexError):  # other threads report too
+            while self._unlogged:
+                logger().warning("a batcher runs requests alone: %s", self._unlogged.pop(0))

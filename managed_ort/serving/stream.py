@@ -1,0 +1,176 @@
+"""Stream: one caller's state, passed from each run to the next."""
+
+from collections.abc import Mapping
+from typing import Self
+
+from numpy import ndarray
+
+from managed_ort._untyped import UserData
+from managed_ort.errors import (
+    InvalidArgumentError,
+    InvalidTypeError,
+    OnnxRuntimeError,
+    clear_our_frames,
+    listing,
+)
+from managed_ort.metadata.frozen_map import FrozenMap
+from managed_ort.metadata.model import Description
+from managed_ort.options.run import RunOptions
+from managed_ort.serving.runnable import Runnable
+from managed_ort.values import naming
+from managed_ort.values.dependents import SessionUser
+from managed_ort.values.naming import Inputs, Names, OutputNames
+from managed_ort.values.ort_value import OrtValue
+from managed_ort.values.payload import Payload, device_of, to_python
+from managed_ort.values.results import RunResults, results_of
+
+
+class _State:
+    def __init__(self, model: Runnable, initial: dict[str, Payload], carry: dict[str, str]) -> None:
+        self.model, self.initial, self.carry = model, initial, carry
+        self.current = initial  # replaced whole, so that no failure can leave it half advanced
+        self.idle = {True: True}  # taken as a `PreparedRun`'s is
+
+    def feed(self, inputs: Inputs) -> dict[str, UserData]:
+        given = inputs if type(inputs) is dict else naming.feed_of(inputs)
+        feed = given | self.current
+        if len(feed) < len(given) + len(self.current):
+            twice = listing(name for name in given if name in self.current)
+            raise InvalidArgumentError(f"input {twice} is the stream's own, from `initial`")
+        return feed
+
+    def with_carried(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        return (*names, *[name for name in self.carry if name not in names])
+
+    def advance(self, results: RunResults, names: Names) -> RunResults:
+        outputs, positions, state = results._held, results._positions, self.current.copy()
+        for output, name in self.carry.items():
+            state[name] = outputs[positions[output]]._held
+        if names is not None and len(names) < len(outputs):
+            asked = {name: position for position, name in enumerate(names)}
+            results = results_of(asked, [output._held for output in outputs])
+        self.current = state
+        return results
+
+
+class Stream(SessionUser[_State]):
+    """Feeds each carried output to the next run. A run that fails leaves the state as it was.
+
+    It comes from `InferenceSession.stream`, and then keeps the native session alive until it is
+    closed, or from `Batcher.stream`. It refuses a second run while one is in flight.
+    """
+
+    _COMES_FROM = "InferenceSession.stream() or Batcher.stream()"
+
+    @classmethod
+    def _create(cls, model: Runnable, initial: Inputs, carry: object) -> "Stream":
+        description, state = model._use().model.description, {}
+        for name, data in naming.feed_of(initial).items():
+            value = naming.convert_input(data, naming.input_node(description, name))
+            state[name] = value.copy() if type(value) is ndarray else value
+        return object.__new__(cls)._hold(_State(model, state, _checked(carry, description, state)))
+
+    @property
+    def state(self) -> Mapping[str, UserData]:
+        """What the next run starts from, by input name: what `initial` would be to resume here.
+
+        Arrays are read-only views. Later runs do not change them.
+        """
+        return FrozenMap({name: _shown(value) for name, value in self._use().current.items()})
+
+    def run(
+        self,
+        inputs: Inputs = FrozenMap(),  # noqa: B008 (it is immutable)
+        output_names: OutputNames = None,
+        *,
+        options: RunOptions | None = None,
+        timeout: float | None = None,
+    ) -> RunResults:
+        """As `InferenceSession.run`, with the inputs that `initial` did not have."""
+        state: _State = self._held or self._use()
+        idle = state.idle
+        try:
+            del idle[True]
+        except KeyError:
+            del state
+            raise _in_use() from None
+        try:
+            names = None if output_names is None else naming.names_of(output_names)
+            asked = None if names is None else state.with_carried(names)
+            results = state.model.run(state.feed(inputs), asked, options=options, timeout=timeout)
+            return state.advance(results, names)
+        except BaseException as error:
+            del state
+            clear_our_frames(error)
+            raise
+        finally:
+            idle[True] = True
+
+    async def run_async(
+        self,
+        inputs: Inputs = FrozenMap(),  # noqa: B008
+        output_names: OutputNames = None,
+        *,
+        options: RunOptions | None = None,
+        timeout: float | None = None,
+    ) -> RunResults:
+        """`run`, without blocking the event loop."""
+        state: _State = self._held or self._use()
+        if not (idle := state.idle).pop(True, False):
+            del state
+            raise _in_use()
+        try:
+            names = None if output_names is None else naming.names_of(output_names)
+            asked = None if names is None else state.with_carried(names)
+            results = await state.model.run_async(
+                state.feed(inputs), asked, options=options, timeout=timeout
+            )
+            return state.advance(results, names)
+        except BaseException as error:
+            del state
+            clear_our_frames(error)
+            raise
+        finally:
+            idle[True] = True
+
+    def reset(self) -> None:
+        """Put the state back to `initial`."""
+        if not self._use().idle:
+            raise _in_use()
+        self._use().current = self._use().initial
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+
+
+def _in_use() -> OnnxRuntimeError:
+    return OnnxRuntimeError("this Stream has a run in flight; make one stream for each caller")
+
+
+def _shown(value: Payload) -> UserData:
+    if device_of(value):
+        return OrtValue._holding(value)
+    shown = to_python(value)
+    if type(shown) is ndarray:
+        shown.flags.writeable = False
+    return shown
+
+
+def _checked(carry: object, model: Description, initial: Mapping[str, object]) -> dict[str, str]:
+    if not isinstance(carry, Mapping):
+        raise InvalidTypeError(f"carry: expected a mapping of output to input, got {carry!r}")
+    for output, name in carry.items():
+        try:
+            (made,), taken = naming.output_nodes(model, [output]), naming.input_node(model, name)
+        except OnnxRuntimeError as error:
+            raise error._about("carry maps outputs to inputs") from None
+        if name not in initial:
+            raise InvalidArgumentError(f"carry: `initial` has no starting value for {name!r}")
+        if made.element_type and taken.element_type not in (None, made.element_type):
+            raise InvalidTypeError(f"carry: output {made} cannot become input {taken}")
+    if len(set(carry.values())) < len(carry):
+        raise InvalidArgumentError("carry: two outputs are fed to the same input")
+    return dict(carry)

@@ -1,0 +1,182 @@
+"""Timeouts, cancellation, the queue's bound, closing, fork and exit."""
+
+import asyncio
+import os
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from managed_ort import (
+    CancellationToken,
+    ForkError,
+    InferenceSession,
+    ObjectDisposedError,
+    RunCancelledError,
+    RunOptions,
+    RunTimeoutError,
+)
+from managed_ort.environment import process
+from managed_ort.serving.batch_queue import QueueFullError
+from tests import models
+from tests.serving.support import FOREVER, ROW_SUMS, SLOW_ROWS, batching, queued, rows
+from tests.support import isolated, linux_only, memory, wait_for_runs, wait_until
+
+
+async def until_running():
+    while not process.in_flight:
+        await asyncio.sleep(0.001)
+
+
+@isolated
+async def test_stopping_one_request_of_a_batch_affects_only_its_caller():
+    token = CancellationToken()
+    with batching(SLOW_ROWS) as (_, batcher):
+        late, cancelled, by_token, *good = await queued(
+            batcher,
+            [
+                batcher.run_async(FOREVER, timeout=0.2),
+                batcher.run_async(FOREVER),
+                batcher.run_async(FOREVER, options=RunOptions(cancellation=token)),
+                *[batcher.run_async({"steps": [n]}) for n in range(1, 4)],
+            ],
+        )
+        await until_running()
+        cancelled.cancel()
+        token.cancel()
+        assert [(await task)[0].numpy().tolist() for task in good] == [[1], [2], [3]]
+        outcomes = await asyncio.gather(late, cancelled, by_token, return_exceptions=True)
+    kinds = [RunTimeoutError, asyncio.CancelledError, RunCancelledError]
+    assert list(map(type, outcomes)) == kinds
+
+
+@isolated
+async def test_the_queue_has_a_bound_and_a_stopped_request_leaves_it():
+    with batching(SLOW_ROWS, max_waiting=2) as (_, batcher):
+        hog = asyncio.create_task(batcher.run_async(FOREVER))
+        await until_running()
+        first, second = await queued(batcher, [batcher.run_async({"steps": [n]}) for n in (1, 2)])
+        with pytest.raises(QueueFullError, match="max_waiting=2"):
+            await batcher.run_async({"steps": [3]})
+        with pytest.raises(QueueFullError):
+            batcher.run({"steps": [3]})
+        first.cancel()
+        await asyncio.wait([first])
+        with pytest.raises(RunTimeoutError):
+            batcher.run({"steps": [3]}, timeout=0.01)
+        assert (batcher.statistics.waiting, batcher.statistics.refused) == (1, 2)
+        hog.cancel()
+        assert (await second)[0].numpy() == 2
+
+
+@isolated
+async def test_closing_settles_every_waiter_and_lets_the_run_in_flight_go_on():
+    token = CancellationToken()
+    with batching(SLOW_ROWS) as (session, batcher), ThreadPoolExecutor() as threads:
+        hog = threads.submit(batcher.run, FOREVER, options=RunOptions(cancellation=token))
+        await until_running()
+        (task,) = await queued(batcher, [batcher.run_async({"steps": [1]})])
+        thread = threads.submit(batcher.run, {"steps": [2]})
+        wait_until(lambda: batcher.statistics.waiting == 2)
+        session.close()
+        batcher.close()
+        for waiter in task, asyncio.wrap_future(thread), batcher.run_async({"steps": [1]}):
+            with pytest.raises(ObjectDisposedError, match="Batcher was closed"):
+                await waiter
+        assert not hog.done()
+        token.cancel()
+        assert isinstance(hog.exception(), RunCancelledError)
+
+
+def test_a_lone_thread_runs_its_own_request_after_the_session_has_closed(engine_calls):
+    with batching(ROW_SUMS) as (session, batcher):
+        session.close()
+        assert batcher.run(rows(1)[0])["y"].shape == (1, 3)
+    assert [call.thread for call in engine_calls] == [threading.get_ident()]
+    assert (batcher.statistics.requests, batcher.statistics.batches) == (1, 1)
+
+
+@linux_only
+@isolated
+def test_ctrl_c_ends_a_wait_and_a_run_and_leaves_the_batcher_usable():
+    token = CancellationToken()
+    with batching(SLOW_ROWS) as (_, batcher), ThreadPoolExecutor() as threads:
+
+        def press_once(ready):
+            wait_until(ready)
+            os.kill(os.getpid(), signal.SIGINT)
+
+        threads.submit(press_once, lambda: process.in_flight)
+        with pytest.raises(KeyboardInterrupt):
+            batcher.run(FOREVER)
+        threads.submit(batcher.run, FOREVER, options=RunOptions(cancellation=token))
+        wait_for_runs()
+        threads.submit(press_once, lambda: batcher.statistics.waiting)
+        with pytest.raises(KeyboardInterrupt):
+            batcher.run({"steps": [1]})
+        assert batcher.statistics.waiting == 0
+        token.cancel()
+        assert batcher.run({"steps": [5]})[0].numpy() == 5
+
+
+@linux_only
+def test_a_forked_child_makes_its_own_batcher_and_both_exit_with_callers_waiting(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(SLOW_ROWS)
+    fork_and_exit(path=tmp_path / "model.onnx")
+
+
+@isolated
+def fork_and_exit(path):
+    import warnings
+
+    warnings.simplefilter("ignore")
+    session = InferenceSession(path)
+    batcher, stream = session.batcher(max_batch=2), session.stream({}, carry={})
+    asyncio.run(session.run_async({"steps": [1]}))
+    for _ in range(40):
+        threading.Thread(target=batcher.run, args=[FOREVER], daemon=True).start()
+    wait_until(lambda: batcher.statistics.waiting > 4)
+    if not (child := os.fork()):
+        for inherited in batcher, stream:
+            with pytest.raises(ForkError):
+                inherited.run({"steps": [1]})
+        assert batcher.statistics.waiting == 0
+        batcher.close()
+        assert asyncio.run(session.run_async({"steps": [2]}))[0].numpy() == 2
+        assert [each[0].numpy() for each in session.batcher().map([{"steps": [3]}])] == [3]
+        return
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@isolated
+async def test_under_ten_times_its_capacity_memory_and_the_queue_stay_level():
+    """Between any two answers that it gives, ten requests of 16 KB arrive."""
+    weights = np.random.default_rng(0).standard_normal((4096, 256), np.float32)
+    tasks, overtaken, marks = set(), [], []
+
+    async def caller(number):
+        served = batcher.statistics.requests
+        try:
+            await batcher.run_async({"x": np.full((1, 4096), number % 97, np.float32)})
+        except QueueFullError:
+            return
+        overtaken.append(batcher.statistics.requests - served)
+
+    with batching(models.linear(weights).SerializeToString(), max_waiting=64) as (_, batcher):
+        sent, deadline = 0, time.monotonic() + 60
+        while len(overtaken) < 2000 and time.monotonic() < deadline:
+            arrivals = [caller(number) for number in range(sent, 10 * (len(overtaken) + 64))]
+            sent += len(arrivals)
+            for task in await queued(batcher, arrivals):
+                tasks.add(task)
+                task.add_done_callback(tasks.discard)
+            await asyncio.sleep(0.001)
+            assert batcher.statistics.waiting <= 64
+            marks.append(memory())
+        await asyncio.gather(*tasks)
+    assert batcher.statistics.refused > 8 * len(overtaken) > 15_000
+    assert max(overtaken) <= 2 * (64 + 32)
+    assert marks[-1] - marks[len(marks) // 4] < 16e6

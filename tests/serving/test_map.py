@@ -1,0 +1,91 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from managed_ort import InvalidArgumentError, ObjectDisposedError, OnnxRuntimeError
+from tests import models
+from tests.serving.support import FOREVER, ROW_SUMS, SLOW_ROWS, TOKENS, assert_same, batching, text
+from tests.support import isolated, wait_until
+
+
+def test_results_come_in_order_from_batches_of_similar_length():
+    lengths = np.random.default_rng(0).choice([3, 4, 3000, 3001], 200)
+    feeds = [text(length, seed=n) for n, length in enumerate(lengths)]
+    with batching(TOKENS, pad={"ids": 0}) as (session, batcher):
+        for feed, results in zip(feeds, batcher.map(feeds), strict=True):
+            assert_same(results, session.run(feed))
+    assert batcher.statistics.batches < 100
+
+
+def test_feeds_are_read_lazily_within_the_window_and_may_share_a_buffer():
+    buffer, read = np.zeros((1, 3), np.float32), []
+
+    def feeds():
+        for number in itertools.count():
+            buffer[:] = number
+            read.append(number)
+            yield {"x": buffer}
+
+    with batching(ROW_SUMS) as (_, batcher):
+        results = batcher.map(feeds(), "total", window=10)
+        assert not read
+        for number in range(50):
+            assert next(results)[0].numpy() == 3 * number
+            assert len(read) <= number + 10
+        assert len(read) > 52
+        results.close()
+        wait_until(lambda: not batcher._queue._busy)
+
+
+def test_large_results_shrink_the_window(monkeypatch):
+    monkeypatch.setattr("managed_ort.serving.mapping._MOST_BYTES", 1 << 20)
+    wide = models.linear(np.ones((1, 1 << 16), np.float32)).SerializeToString()
+    read = []
+    with batching(wide) as (_, batcher):
+        feeds = (read.append(n) or {"x": [[n]]} for n in range(40))
+        for number, results in enumerate(batcher.map(feeds)):
+            assert results[0].numpy()[0, -1] == number
+            assert len(read) <= number + 5
+
+
+def test_a_failure_comes_in_its_turn_and_loses_no_other_result():
+    def feeds():
+        yield from [text(3), text(3, seed=1), {"ids": [[10]], "mask": [[1]]}, {}, text(4)]
+        raise OSError("the disk")
+
+    with batching(TOKENS) as (_, batcher):
+        results = batcher.map(feeds())
+        assert [next(results)[0].shape, next(results)[0].shape] == [(1, 3), (1, 3)]
+        with pytest.raises(OnnxRuntimeError, match="out of data bounds"):
+            next(results)
+        with pytest.raises(InvalidArgumentError, match="missing input"):
+            next(results)
+        assert next(results)[0].shape == (1, 4)
+        with pytest.raises(OSError, match="the disk"):
+            next(results)
+        assert list(results) == []
+
+
+def test_one_feed_is_not_a_list_of_them():
+    with batching(TOKENS) as (_, batcher), pytest.raises(InvalidArgumentError, match="one feed"):
+        batcher.map(text(3))
+
+
+@isolated
+def test_dropping_it_withdraws_what_was_read_ahead():
+    with batching(SLOW_ROWS, max_batch=1, max_waiting=1) as (_, batcher):
+        results = batcher.map(itertools.chain([{"steps": [1]}] * 2, itertools.repeat(FOREVER)))
+        next(results), next(results)
+        assert batcher.statistics.waiting > 1
+        del results
+        assert batcher.statistics.waiting == 0
+        assert batcher.run({"steps": [2]})[0].numpy() == 2
+
+
+def test_closing_the_batcher_ends_it_with_an_error():
+    with batching(ROW_SUMS) as (_, batcher):
+        results = batcher.map(itertools.repeat({"x": [[1, 2, 3]]}))
+        next(results)
+    with pytest.raises(ObjectDisposedError):
+        list(results)

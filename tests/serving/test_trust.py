@@ -1,0 +1,144 @@
+"""A request's answer never depends on who shares its batch."""
+
+import numpy as np
+import pytest
+
+from managed_ort import OnnxRuntimeError
+from tests import models
+from tests.serving.support import ROW_SUMS, TOKENS, batching, check, noise, rows, text, together
+from tests.support import in_a_loop
+
+CONSTANTS = (
+    "<int64[1] first = {0}, int64[1] k = {1}, int64[2] one_row = {1, 3}, float limit = {50}>"
+)
+# Rows mix only once some value passes the limit.
+RARELY = "top, at = TopK<axis = 0>(x, k)  scale = Max(top, limit)  y = Div(x, scale)"
+
+
+def graph(body, output="float[m, n] y"):
+    return models.parse(f"(float[batch, 3] x) => ({output}) {CONSTANTS} {{ {body} }}")
+
+
+def reason_of(batcher):
+    (reason,) = batcher.statistics.ran_alone
+    return reason
+
+
+@pytest.mark.parametrize(
+    ("model", "reason"),
+    [
+        (graph("y = Softmax<axis = 0>(x)"), "the model mixes rows"),
+        (graph("m = ReduceMean(x, first)  y = Sub(x, m)"), "the model mixes rows"),
+        (graph("y = ReduceMax(x, first)"), "has no single batch axis"),
+        (graph("t = Transpose(x)  y = MatMul(x, t)"), "has no single batch axis"),
+        (graph("y = Reshape(x, one_row)"), "a batch failed where each of its requests succeeded"),
+        (graph("y = Squeeze(x)", "float[] y"), "changes its number of dimensions"),
+        (graph("y = SplitToSequence(x)", "seq(float[1, 3]) y"), "sequence, which cannot be split"),
+    ],
+    ids=range(7),
+)
+@in_a_loop
+async def test_a_form_that_fails_its_check_runs_alone_and_is_logged_once(model, reason, caplog):
+    with batching(model) as (session, batcher):
+        for start in 0, 50:
+            await check(session, batcher, rows(20, start=start))
+    assert reason in reason_of(batcher)
+    assert (batcher.statistics.batches, batcher.statistics.checks) == (40, 1)
+    assert [reason in message for message in caplog.messages if "batcher" in message] == [True]
+
+
+@in_a_loop
+async def test_a_random_graph_runs_once_for_each_request(engine_calls):
+    model = graph("r = RandomUniformLike<seed = 1.0>(x)  y = Add(x, r)")
+    with batching(model) as (_, batcher), batching(model) as (session, _):
+        await check(session, batcher, rows(8))
+    assert len(engine_calls) == 16
+    assert reason_of(batcher) == "the graph has RandomUniformLike, which is random"
+
+
+@in_a_loop
+async def test_equal_requests_prove_nothing():
+    with batching(graph("m = ReduceMean(x, first)  y = Sub(x, m)")) as (session, batcher):
+        await check(session, batcher, [{"x": noise(2, 3)}] * 64)  # merged, these would pass
+        assert "equal requests" in reason_of(batcher)
+        await check(session, batcher, rows(8, each=2))
+
+
+@in_a_loop
+async def test_an_input_is_checked_when_it_first_differs():
+    model = models.parse(
+        """(float[batch, 3] x, float[batch, 3] z) => (float[batch, 3] y)
+        <int64[1] first = {0}> { m = ReduceMean(z, first)  y = Add(x, m) }"""
+    )
+    with batching(model) as (session, batcher):
+        await check(session, batcher, [feed | {"z": noise(1, 3)} for feed in rows(44)])
+        assert not batcher.statistics.ran_alone
+        await check(session, batcher, [feed | {"z": feed["x"]} for feed in rows(8)])
+    assert "mixes rows" in reason_of(batcher)
+
+
+@in_a_loop
+async def test_a_wrong_pad_value_is_found_when_padding_begins():
+    with batching(TOKENS, pad={"ids": 0, "mask": 1}) as (session, batcher):
+        await check(session, batcher, [text(6, seed=n) for n in range(44)])
+        assert not batcher.statistics.ran_alone
+        await check(session, batcher, [text(6 + n % 2, seed=n) for n in range(8)])
+    assert "a pad value is wrong" in reason_of(batcher)
+
+
+@in_a_loop
+async def test_a_trusted_form_is_checked_again_now_and_then():
+    with batching(graph(RARELY), max_batch=4) as (session, batcher):
+        await check(session, batcher, rows(16))
+        assert not batcher.statistics.ran_alone
+        await together(batcher, [{"x": 1000 * noise(1, 3, seed=n)} for n in range(4 * 64)])
+    assert "mixes rows" in reason_of(batcher)
+
+
+@in_a_loop
+async def test_checks_are_few_once_a_form_is_trusted():
+    with batching(ROW_SUMS) as (session, batcher):
+        await check(session, batcher, rows(12 + 32 * 33))
+    assert (batcher.statistics.batches, batcher.statistics.checks) == (3 + 33, 12 + 2)
+
+
+@in_a_loop
+async def test_rounding_is_judged_by_the_usual_size_of_an_output():
+    from managed_ort.serving.trust import Trust
+
+    trust, usual = Trust([], 0), np.float32([5])
+    assert trust.agree("y", [(usual + 1e-5, usual)] * 3, 0)
+    assert trust.agree("y", [(np.float32([2e-6]), np.float32([1e-6]))], 0)
+    assert not trust.agree("y", [(usual + 0.01, usual), (usual * 1e9, usual * 1e9)], 0)
+    assert not trust.agree("y", [(np.float32([np.nan]), usual)], 0)
+    assert not trust.agree("label", [(np.array([10**9]), np.array([10**9 + 1]))], 0)
+
+
+@in_a_loop
+async def test_a_bad_request_fails_alone():
+    feeds = [text(6 + n % 2, seed=n) for n in range(12)]
+    out_of_range, short_mask = text(6) | {"ids": [[99] * 6]}, text(7) | {"mask": noise(1, 6)}
+    with batching(TOKENS, pad={"ids": 0}) as (session, batcher):
+        for _ in range(2):
+            await check(session, batcher, feeds)
+        answers = await together(batcher, [out_of_range, *feeds[:3], short_mask, {}])
+        assert [isinstance(each, OnnxRuntimeError) for each in answers] == [1, 0, 0, 0, 1, 1]
+        assert "out of data bounds" in str(answers[0])
+        before = batcher.statistics.batches
+        await check(session, batcher, feeds)
+        assert batcher.statistics.batches == before + 1
+
+
+@in_a_loop
+async def test_padding_does_not_hide_that_a_request_is_too_short():
+    model = models.parse(
+        """(float[batch, length] x) => (float[batch] y)
+        <int64 third = {2}> { y = Gather<axis = 1>(x, third) }"""
+    )
+    feeds = [{"x": noise(1, 3 + n % 2, seed=n)} for n in range(16)]
+    with batching(model, pad={"x": 0}) as (session, batcher):
+        for _ in range(2):
+            await check(session, batcher, feeds)
+        answers = await together(batcher, [{"x": noise(1, 2)}, *feeds[:3]])
+        assert [isinstance(each, OnnxRuntimeError) for each in answers] == [1, 0, 0, 0]
+    assert not batcher.statistics.ran_alone
