@@ -28,7 +28,7 @@ def no_leak():
     """Every test must give back every native handle."""
     before = handles_now()
     yield
-    if live_handles() != before:
+    if handles_now() != before:
         gc.collect()  # pytest keeps tracebacks, and so the test's own variables, in cycles
     assert live_handles() == before
 
