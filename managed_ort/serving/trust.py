@@ -1,8 +1,6 @@
 """The evidence that a form of batch gives each request the answer that it would get alone."""
 
-import collections
 import math
-import statistics
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -34,7 +32,7 @@ class Trust:
         self._most_rows = 0
         self._shapes: set[object] = set()
         self._batches = 0
-        self._magnitudes: dict[str, collections.deque[float]] = {}
+        self._magnitudes: dict[str, list[float]] = {}  # of each output, in the last checks
 
     @property
     def most_requests(self) -> float:
@@ -84,9 +82,8 @@ class Trust:
             return all(np.array_equal(*pair) for pair in pairs)
         # Rounding errors go with the size of the terms, not of their sum, which may be near 0.
         magnitudes = [_magnitude(single) for _, single in pairs]
-        recent = self._magnitudes.setdefault(output, collections.deque(maxlen=64))
-        recent.extend(magnitudes)
-        usual = statistics.median_low(recent.copy())
+        self._magnitudes[output] = recent = (self._magnitudes.get(output, []) + magnitudes)[-64:]
+        usual = sorted(recent)[(len(recent) - 1) // 2]
         error = max(_ROUNDING.get(dtype.name, _COARSE_ROUNDING), least_error)
         return all(
             np.allclose(

@@ -137,7 +137,7 @@ async def test_padding_does_not_hide_that_a_request_is_too_short():
     )
     feeds = [{"x": noise(1, 3 + n % 2, seed=n)} for n in range(16)]
     with batching(model, pad={"x": 0}) as (session, batcher):
-        for _ in range(2):
+        for _ in range(6):
             await check(session, batcher, feeds)
         answers = await together(batcher, [{"x": noise(1, 2)}, *feeds[:3]])
         assert [isinstance(each, OnnxRuntimeError) for each in answers] == [1, 0, 0, 0]
