@@ -138,7 +138,16 @@ def classifier(labels=(0, 1, 2), features=4):
     )
 
 
-def forest(trees, depth=10):
+def zip_map(labels, shape=None, before=(), outputs=()):
+    """`maps` is a ZipMap of the input `x`, or of the `scores` that other nodes make."""
+    text = isinstance(labels[0], str | bytes)
+    keys = {"classlabels_strings" if text else "classlabels_int64s": labels}
+    last = node("ZipMap", ["scores" if before else "x"], ["maps"], domain="ai.onnx.ml", **keys)
+    maps = helper.make_value_info("maps", sequence_type(map_type(STRING if text else INT64)))
+    return build([*before, last], [tensor("x", shape=shape)], [maps, *outputs])
+
+
+def forest(trees, depth=10, zipped=False):
     """Full trees over eight features, as scikit-learn's converter writes them: 80 KB for each."""
     random, ids = np.random.default_rng(0), np.tile(np.arange(2 ** (depth + 1) - 1), trees)
     tree, leaf = np.repeat(np.arange(trees), len(ids) // trees), ids >= 2**depth - 1
@@ -160,6 +169,9 @@ def forest(trees, depth=10):
     for name, items in lists.items():  # `make_attribute` would test the type of each item
         kind = {"i": "ints", "f": "floats", "S": "strings"}[items.dtype.kind]
         ensemble.attribute.add(name=name, type=kind.upper(), **{kind: items.tolist()})
+    if zipped:
+        ensemble.output[0] = "scores"
+        return zip_map([0], ["rows", 8], [ensemble])
     return build([ensemble], [tensor("x", shape=["rows", 8])], [tensor("y", shape=["rows", 1])])
 
 

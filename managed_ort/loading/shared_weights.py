@@ -12,12 +12,10 @@ from managed_ort._untyped import UserData
 from managed_ort.environment.logs import logger
 from managed_ort.errors import InvalidArgumentError, ProviderUnavailableError, listing, unknown_name
 from managed_ort.loading.source import Source
-from managed_ort.metadata.element_types import TensorElementType, element_type_of
-from managed_ort.model_file.reader import Graph, Stored
+from managed_ort.metadata.element_types import element_type_of
+from managed_ort.model_file.reader import Graph, Stored, element_type_numbered
 from managed_ort.options.session import GraphOptimization, SessionOptions
 from managed_ort.values.payload import handle_of, summary
-
-_C_CODES = {24: 26, 25: 24, 26: 25}  # where the file format and the C API number types differently
 
 # One container for each set of arrays, for as long as a session keeps it. A single container
 # would hold every model's packed weights until the last such session closed.
@@ -58,7 +56,7 @@ def _differing(arrays: Mapping[str, UserData], source: Source) -> list[str]:
             if name not in known:
                 raise InvalidArgumentError(unknown_name("shared initializer", name, known))
             stored = known[name]
-            element_type = TensorElementType(_C_CODES.get(stored.element_type, stored.element_type))
+            element_type = element_type_numbered(stored.element_type)
             if (element_type, stored.shape) != (element_type_of(array.dtype), array.shape):
                 raise InvalidArgumentError(
                     f"shared initializer {name!r} is {element_type}{list(stored.shape)} in the "

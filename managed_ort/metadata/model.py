@@ -4,8 +4,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from managed_ort.errors import printable
+from managed_ort.metadata.frozen_map import FrozenMap
 from managed_ort.metadata.node import NodeMetadata
 from managed_ort.metadata.record import Record
+
+NO_VERSION = 2**63 - 1
+Labels = tuple[int | str, ...]  # a classifier's, which are all of one type
 
 
 class ModelMetadata(Record):
@@ -29,7 +33,7 @@ class ModelMetadata(Record):
     def __str__(self) -> str:
         fields = self._asdict()
         custom = fields.pop("custom_metadata")
-        if self.version == 2**63 - 1:
+        if self.version == NO_VERSION:
             del fields["version"]
         lines = [f"{name}: {value}" for name, value in fields.items() if value]
         lines += [f"custom_metadata[{key!r}]: {value}" for key, value in custom.items()]
@@ -43,3 +47,5 @@ class Description(NamedTuple):
     outputs: Mapping[str, NodeMetadata]
     initializers: Mapping[str, NodeMetadata]
     model: ModelMetadata
+    # The outputs whose ZipMap was lifted, which the engine gives as scores, with their labels.
+    lifted: Mapping[str, Labels] = FrozenMap()

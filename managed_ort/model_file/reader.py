@@ -1,6 +1,6 @@
 """The one reader of ONNX files: their graphs, nodes and stored tensors, without the weights.
 
-The field numbers are those of onnx.proto. Names stay as bytes, since few are ever shown.
+Names stay as bytes, since few are ever shown.
 """
 
 import io
@@ -9,25 +9,14 @@ from typing import IO, NamedTuple, Self
 
 from managed_ort._native.functions import decode
 from managed_ort.errors import InvalidModelError
-from managed_ort.model_file.wire import DAMAGED, FIXED32, VARINT, Blob, Extent, fields, tag, varints
-
-_MODEL_GRAPH, _MODEL_FUNCTION = tag(7), tag(25)
-_FUNCTION_NODE, _FUNCTION_DEFAULT = tag(7), tag(11)
-_GRAPH_NODE, _GRAPH_INITIALIZER, _GRAPH_OUTPUT, _GRAPH_SPARSE = tag(1), tag(5), tag(12), tag(15)
-_NODE_INPUT, _NODE_OUTPUT, _NODE_OPERATOR = tag(1), tag(2), tag(4)
-_NODE_ATTRIBUTE, _NODE_DOMAIN = tag(5), tag(7)
-_ATTRIBUTE_TENSORS, _ATTRIBUTE_GRAPHS = (tag(5), tag(10)), (tag(6), tag(11))
-_ATTRIBUTE_SPARSE = tag(22), tag(23)
-_ATTRIBUTE_LIST_ITEMS = tag(7, FIXED32), tag(8, VARINT), tag(9)  # floats, integers, strings
-_SPARSE_PARTS = tag(1), tag(2)
-_TENSOR_SIZE, _TENSOR_SIZES, _TENSOR_TYPE = tag(1, VARINT), tag(1), tag(2, VARINT)
-_TENSOR_NAME, _TENSOR_EXTERNAL = tag(8), tag(13)
-_TENSOR_PLAIN_DATA = tag(4), tag(9), tag(10)  # float_data, raw_data, double_data
-_ENTRY_KEY, _ENTRY_VALUE, _VALUE_NAME = tag(1), tag(2), tag(1)
+from managed_ort.metadata.element_types import TensorElementType
+from managed_ort.model_file import tags
+from managed_ort.model_file.wire import DAMAGED, LENGTH, Blob, Extent, fields, parts, text, varints
 
 _DEEPEST_SUBGRAPH = 64  # the runtime's own parser stops at about half of this
 _MOST_LIST_ITEMS = 16
 _MOST_MODEL_FIELDS = 1_000_000  # metadata entries and functions
+_C_CODES = {24: 26, 25: 24, 26: 25}  # where the file format and the C API number types differently
 
 
 class Stored(NamedTuple):
@@ -40,6 +29,16 @@ class Stored(NamedTuple):
     external: dict[str, str]  # location, offset and length
 
 
+def element_type_numbered(code: int) -> TensorElementType:
+    """The element type that has this number in a file."""
+    return TensorElementType(_C_CODES.get(code, code))
+
+
+def operator_in(domain: bytes, name: bytes) -> bytes:
+    """`Add` in the standard domain, and `ai.onnx.ml.ZipMap` in another."""
+    return name if domain in (b"", b"ai.onnx") else domain + b"." + name
+
+
 class Node:
     """One node, with whatever graphs and tensors its attributes hold."""
 
@@ -50,28 +49,32 @@ class Node:
         self.tensors: list[Blob] = []
         operator = domain = b""
         for field, _, contents in fields(message):
-            if field == _NODE_INPUT:
+            if field == tags.NODE_INPUT:
                 self.inputs.append(bytes(contents))
-            elif field == _NODE_OUTPUT:
+            elif field == tags.NODE_OUTPUT:
                 self.outputs.append(bytes(contents))
-            elif field == _NODE_OPERATOR:
+            elif field == tags.NODE_OPERATOR:
                 operator = bytes(contents)
-            elif field == _NODE_ATTRIBUTE:
+            elif field == tags.NODE_ATTRIBUTE:
                 self.read_attribute(contents, depth)
-            elif field == _NODE_DOMAIN:
+            elif field == tags.NODE_DOMAIN:
                 domain = bytes(contents)
-        # `Add` in the standard domain, and `ai.onnx.ml.ZipMap` in another.
-        self.operator = operator if domain in (b"", b"ai.onnx") else domain + b"." + operator
+        self.message, self.operator = message, operator_in(domain, operator)
+
+    def attributes(self) -> dict[bytes, Blob]:
+        """Each attribute's message, by its name. This reads through their lists."""
+        found = parts(self.message, tags.NODE_ATTRIBUTE)
+        return {text(attribute, tags.ATTRIBUTE_NAME): attribute for attribute in found}
 
     def read_attribute(self, message: Blob, depth: int) -> None:
         for count, (field, _, contents) in enumerate(fields(message)):
-            if count > _MOST_LIST_ITEMS and field in _ATTRIBUTE_LIST_ITEMS:
+            if count > _MOST_LIST_ITEMS and field in tags.ATTRIBUTE_LIST_ITEMS:
                 return  # an attribute has one value, and a forest's lists have millions of items
-            if field in _ATTRIBUTE_TENSORS:
+            if field in tags.ATTRIBUTE_TENSORS:
                 self.tensors.append(contents)
-            elif field in _ATTRIBUTE_SPARSE:
-                self.tensors += _all(contents, *_SPARSE_PARTS)
-            elif field in _ATTRIBUTE_GRAPHS:
+            elif field in tags.ATTRIBUTE_SPARSE:
+                self.tensors += parts(contents, *tags.SPARSE_PARTS)
+            elif field in tags.ATTRIBUTE_GRAPHS:
                 self.subgraphs.append(Graph(depth + 1).read(contents))
 
 
@@ -88,27 +91,30 @@ class Graph:
         self._depth = depth
         self._nodes: list[bytes | Node] = []
         self._initializers: list[Blob] = []
-        self._sparse_parts: list[Blob] = []
-        self._outputs: list[Blob] = []
+        self.sparse_parts: list[Blob] = []
+        self.outputs: list[Blob] = []
+        self.others: list[tuple[int, Blob]] = []  # its inputs, name and doc string, by tag
 
     def read(self, message: Blob) -> Self:
         for field, _, contents in fields(message):
-            if field == _GRAPH_NODE:
+            if field == tags.GRAPH_NODE:
                 self._add_node(contents)
-            elif field == _GRAPH_INITIALIZER:
+            elif field == tags.GRAPH_INITIALIZER:
                 self._initializers.append(contents)
-            elif field == _GRAPH_OUTPUT:
-                self._outputs.append(contents)
-            elif field == _GRAPH_SPARSE:
-                self._sparse_parts += _all(contents, *_SPARSE_PARTS)
+            elif field == tags.GRAPH_OUTPUT:
+                self.outputs.append(contents)
+            elif field == tags.GRAPH_SPARSE:
+                self.sparse_parts += parts(contents, *tags.SPARSE_PARTS)
+            elif field != tags.GRAPH_VALUE:
+                self.others.append((field, contents))
         return self
 
     def read_function(self, message: Blob) -> Self:
         defaults = Node(b"", 0)  # stands for the default values of the function's attributes
         for field, _, contents in fields(message):
-            if field == _FUNCTION_NODE:
+            if field == tags.FUNCTION_NODE:
                 self._add_node(contents)
-            elif field == _FUNCTION_DEFAULT:
+            elif field == tags.FUNCTION_DEFAULT:
                 defaults.read_attribute(contents, 0)
         self._nodes.append(defaults)
         return self
@@ -124,13 +130,17 @@ class Graph:
 
     def nodes(self, *words: bytes) -> Iterator[Node]:
         """The nodes in order. Given words, it may leave out any that mention none of them."""
-        text = b"".join([node for node in self._nodes if type(node) is bytes]) if words else b""
-        found = [word for word in words if word in text] if words else [b""]
+        whole = b"".join([node for node in self._nodes if type(node) is bytes]) if words else b""
+        found = [word for word in words if word in whole] if words else [b""]
         for node in self._nodes:
             if isinstance(node, Node):
                 yield node
             elif found and any(word in node for word in found):
                 yield Node(node, self._depth)
+
+    def parse_all(self) -> None:
+        """For a reader that will go over every node more than once."""
+        self._nodes = list(self.nodes())
 
     def walk(self, *words: bytes) -> Iterator["Graph | Node"]:
         """This graph and its `nodes`, each followed by the walks of its subgraphs."""
@@ -142,13 +152,27 @@ class Graph:
 
     @property
     def tensors(self) -> list[Blob]:
-        return self._initializers + self._sparse_parts
+        return self._initializers + self.sparse_parts
 
     def initializers(self) -> Iterator[Stored]:
-        return map(_stored, self._initializers)
+        return map(stored, self._initializers)
 
     def output_names(self) -> list[bytes]:
-        return [_last(output, _VALUE_NAME) for output in self._outputs]
+        return [text(output, tags.VALUE_NAME) for output in self.outputs]
+
+    @property
+    def inputs(self) -> list[Blob]:
+        return [contents for field, contents in self.others if field == tags.GRAPH_INPUT]
+
+    def stored_names(self) -> list[bytes]:
+        """The names of the initializers, dense and sparse."""
+        return [name for tensor in self.tensors if (name := text(tensor, tags.TENSOR_NAME))]
+
+    def tensor_names(self) -> list[bytes]:
+        """Its inputs, its initializers, and then what its nodes compute, in their order."""
+        given = [text(each, tags.VALUE_NAME) for each in self.inputs]
+        computed = [name for node in self.nodes() for name in node.outputs if name]
+        return list(dict.fromkeys(given + self.stored_names() + computed))
 
 
 class ModelFile:
@@ -157,11 +181,11 @@ class ModelFile:
     def __init__(self, file: IO[bytes]) -> None:
         self.graph = Graph()
         self.functions: list[Graph] = []
-        whole = Extent(file, 0, file.seek(0, io.SEEK_END))
-        for count, (field, _, contents) in enumerate(fields(whole)):
-            if field == _MODEL_GRAPH:
+        self.whole = Extent(file, 0, file.seek(0, io.SEEK_END))
+        for count, (field, _, contents) in enumerate(fields(self.whole)):
+            if field == tags.MODEL_GRAPH:
                 self.graph.read(contents)  # protobuf merges a message that is given twice
-            elif field == _MODEL_FUNCTION:
+            elif field == tags.MODEL_FUNCTION:
                 self.functions.append(Graph().read_function(contents))
             if count > _MOST_MODEL_FIELDS:
                 raise InvalidModelError(DAMAGED)
@@ -174,7 +198,7 @@ class ModelFile:
     def external_files(self) -> list[str]:
         """The locations of all external data, wherever its tensor stands."""
         locations = {
-            _stored(tensor).external.get("location", "")
+            stored(tensor).external.get("location", "")
             for part in self.walk(b"location")
             for tensor in part.tensors
             if isinstance(tensor, Extent) or b"location" in tensor
@@ -182,29 +206,25 @@ class ModelFile:
         return sorted(locations - {""})
 
 
-def _stored(message: Blob) -> Stored:
-    name, element_type, shape, external = b"", 0, [], {}
+def stored(message: Blob) -> Stored:
+    name, element_type, shape, external = b"", 0, [], dict[str, str]()
     data: Blob = b""
     for field, number, contents in fields(message):
-        if field == _TENSOR_SIZE:
+        if field == tags.TENSOR_SIZES:
             shape.append(number)
-        elif field == _TENSOR_SIZES:
+        elif field == tags.TENSOR_SIZES | LENGTH:
             shape += varints(bytes(contents))
-        elif field == _TENSOR_TYPE:
+        elif field == tags.TENSOR_TYPE:
             element_type = number
-        elif field == _TENSOR_NAME:
+        elif field == tags.TENSOR_NAME:
             name = bytes(contents)
-        elif field in _TENSOR_PLAIN_DATA:
+        elif field in tags.TENSOR_PLAIN_DATA:
             data = contents
-        elif field == _TENSOR_EXTERNAL:
-            external[decode(_last(contents, _ENTRY_KEY))] = decode(_last(contents, _ENTRY_VALUE))
+        elif field == tags.TENSOR_EXTERNAL:
+            external.update([entry(contents)])
     return Stored(name, element_type, tuple(shape), data, external)
 
 
-def _all(message: Blob, *wanted: int) -> list[Blob]:
-    return [contents for field, _, contents in fields(message) if field in wanted]
-
-
-def _last(message: Blob, wanted: int) -> bytes:
-    """A text field. When it is given twice, the last one counts."""
-    return bytes([b"", *_all(message, wanted)][-1])
+def entry(message: Blob) -> tuple[str, str]:
+    """A key and its value."""
+    return decode(text(message, tags.ENTRY_KEY)), decode(text(message, tags.ENTRY_VALUE))

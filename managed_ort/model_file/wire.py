@@ -41,7 +41,7 @@ def tag(number: int, wire_type: int = LENGTH) -> int:
 
 
 def fields(message: Blob) -> Iterator[tuple[int, int, Blob]]:
-    """Each field's tag, then its value if it is a varint, then its contents if it has a length."""
+    """Each field's tag, then its value if it is a varint, and then its contents if it is not."""
     extent = message if isinstance(message, Extent) else None
     # `chunk` holds part of the message, `at` is the place in it, and `end` is counted from it too.
     chunk = message if isinstance(message, bytes) else b""
@@ -76,6 +76,7 @@ def fields(message: Blob) -> Iterator[tuple[int, int, Blob]]:
                 at = start
             elif wire_type in (FIXED32, FIXED64):
                 at = start + (3 if wire_type == FIXED32 else 7)
+                contents = chunk[start - 1 : at]
             else:
                 break
             yield key, value, contents
@@ -85,6 +86,35 @@ def fields(message: Blob) -> Iterator[tuple[int, int, Blob]]:
     except IndexError:
         pass
     raise InvalidModelError(DAMAGED)
+
+
+def size_of(blob: Blob) -> int:
+    return blob.end - blob.start if isinstance(blob, Extent) else len(blob)
+
+
+def parts(message: Blob, *wanted: int) -> list[Blob]:
+    """The contents of every field with one of these tags."""
+    return [contents for field, _, contents in fields(message) if field in wanted]
+
+
+def text(message: Blob, wanted: int) -> bytes:
+    """A text field. When it is given twice, the last one counts."""
+    return bytes([b"", *parts(message, wanted)][-1])
+
+
+def integers(message: Blob, wanted: int) -> list[int]:
+    """The signed values of a field of varints, whether or not they are packed."""
+    found = []
+    for field, number, contents in fields(message):
+        if field == wanted:
+            found.append(number)
+        elif field == wanted | LENGTH:
+            found += varints(bytes(contents))
+    return list(map(signed, found))
+
+
+def signed(number: int) -> int:
+    return number - (number >> 63 << 64)
 
 
 def varints(packed: bytes) -> Iterator[int]:

@@ -1,0 +1,82 @@
+"""The one writer of ONNX bytes. What it does not change stays in the file until the last step."""
+
+import io
+from collections.abc import Callable, Iterable, Sequence
+from typing import cast
+
+import numpy as np
+
+from managed_ort._untyped import Array
+from managed_ort.errors import InvalidModelError
+from managed_ort.model_file import tags
+from managed_ort.model_file.wire import DAMAGED, LENGTH, VARINT, Blob, Extent, fields, size_of
+
+Pieces = list[Blob]  # a message, or some of its fields, when they are put end to end
+# From a field's tag and contents to the whole fields that take its place, or None to keep it.
+Change = Callable[[int, Blob], Pieces | None]
+
+
+def field(tag: int, value: int | bytes) -> bytes:
+    if isinstance(value, int):
+        return _varint(tag) + _varint(value % 2**64)
+    return _varint(tag) + _varint(len(value)) + value
+
+
+def around(tag: int, pieces: Pieces) -> Pieces:
+    """A field that holds these pieces."""
+    return [_varint(tag) + _varint(sum(map(size_of, pieces))), *pieces]
+
+
+def changed(message: Blob, change: Change) -> Pieces:
+    """A message's fields, with `change` applied to each that has a length."""
+    pieces: Pieces = []
+    for tag, number, contents in fields(message):
+        if tag & 7 == VARINT:
+            pieces.append(field(tag, number))
+        elif tag & 7 != LENGTH:
+            pieces += _varint(tag), contents
+        else:
+            new = change(tag, contents)
+            pieces += around(tag, [contents]) if new is None else new
+    return pieces
+
+
+def joined(pieces: Pieces) -> Array:
+    """The bytes, with each weight read straight into its place."""
+    whole, start = np.empty(sum(map(size_of, pieces)), np.uint8), 0
+    with whole.data as view:
+        for piece in pieces:
+            end = start + size_of(piece)
+            if isinstance(piece, Extent):
+                piece.file.seek(piece.start)
+                if cast("io.BytesIO", piece.file).readinto(view[start:end]) < end - start:
+                    raise InvalidModelError(DAMAGED)
+            else:
+                view[start:end] = piece
+            start = end
+    return whole
+
+
+def node(operator: bytes, inputs: Iterable[bytes], outputs: Iterable[bytes]) -> bytes:
+    """A NodeProto of the standard domain, to which more fields may be added."""
+    ends = [field(tags.NODE_INPUT, name) for name in inputs]
+    ends += [field(tags.NODE_OUTPUT, name) for name in outputs]
+    return b"".join(ends) + field(tags.NODE_OPERATOR, operator)
+
+
+def tensor_value(name: bytes, element_type: int, shape: Sequence[int] | None = None) -> bytes:
+    """A ValueInfoProto. The element type has the file's number."""
+    tensor = field(tags.ELEMENT_TYPE, element_type)
+    if shape is not None:
+        sizes = (field(tags.SHAPE_DIMENSION, field(tags.DIMENSION_SIZE, size)) for size in shape)
+        tensor += field(tags.SHAPE, b"".join(sizes))
+    return field(tags.VALUE_NAME, name) + field(tags.VALUE_TYPE, field(tags.TYPE_TENSOR, tensor))
+
+
+def _varint(value: int) -> bytes:
+    encoded = bytearray()
+    while value > 127:
+        encoded.append(value & 127 | 128)
+        value >>= 7
+    encoded.append(value)
+    return bytes(encoded)
