@@ -22,6 +22,7 @@ from managed_ort.execution.targets import Targets
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.values import device_memory
 from managed_ort.values.payload import Present, Tensor
+from managed_ort.values.score_table import ScoreTable, ZipMap
 from managed_ort.values.strings import StringTensor
 
 MOST_LENT = 3  # of one size, so that a loop may hold on to its last two results
@@ -72,7 +73,10 @@ class Frame(Binding):
         super().__init__(signature, inputs, Targets(signature, written))
         self.fixed_cost, self.steering = True, []  # its steering is fixed, and its strings short
         self.input_count, self.positions = len(inputs), list(written)
-        self.outputs = [(signature.outputs[at].name, _twin(each)) for at, each in written.items()]
+        self.outputs = [
+            (signature.outputs[at].name, _twin(each, signature.lifted.get(at)))
+            for at, each in written.items()
+        ]
         handles.reserves.add(self)
 
     def _add_input(self, request: Request, name: str, slot: int) -> Present:
@@ -109,8 +113,33 @@ class Frame(Binding):
         return [getrefcount(tensor) for _, tensor in self.outputs].count(FREE)
 
 
-def _twin(tensor: Tensor) -> Tensor:
+def _twin(tensor: Tensor, zip_map: ZipMap | None) -> Present:
     """Another object for the same native tensor, which only results will refer to."""
-    if isinstance(tensor, ndarray):
-        return memory.view(memory.address_of(tensor), tensor.shape, tensor.dtype, tensor)
-    return StringTensor(tensor.handle, tensor.element_type, tensor.shape)
+    if not isinstance(tensor, ndarray):
+        return StringTensor(tensor.handle, tensor.element_type, tensor.shape)
+    return _LentTable(zip_map, tensor) if zip_map else _view(tensor, keeps=tensor)
+
+
+def _view(array: Array, keeps: object) -> Array:
+    return memory.view(memory.address_of(array), array.shape, array.dtype, keeps)
+
+
+class _LentTable(ScoreTable):
+    """A table over a frame's scores. Each view of them refers to it, and so prolongs the loan."""
+
+    def __init__(self, zip_map: ZipMap, tensor: Array) -> None:
+        self.keys, self._zip_map, self._tensor = zip_map.keys, zip_map, tensor
+        self._row = tensor.reshape(-1).data if tensor.shape[:-1] in ((), (1,)) else None
+        self._columns, self._template = zip_map.columns, dict.fromkeys(self.keys)
+
+    @property
+    def scores(self) -> Array:  # type: ignore[override]
+        return self._zip_map.table_of(_view(self.tensor(), keeps=self)).scores
+
+    def to_python(self) -> list[UserData]:
+        if (scores := self._row) is None:
+            return self._zip_map.table_of(self.tensor()).to_python()
+        row: UserData = self._template.copy()  # in half the time of `dict(zip(...))`
+        for key, column in self._columns:
+            row[key] = scores[column]
+        return [row]

@@ -29,6 +29,7 @@ from managed_ort.values.base import ValueOwner
 from managed_ort.values.named import DisposableNamedOnnxValue
 from managed_ort.values.payload import Payload, Present, Tensor
 from managed_ort.values.results import RunResults, results_of
+from managed_ort.values.score_table import ScoreTable
 from managed_ort.values.strings import StringTensor
 
 _MOST_SHAPES, _MOST_WITH_FRAMES = 4096, 64  # for one signature
@@ -246,6 +247,26 @@ class Replay:
                 oldest.frame_cycle, oldest.frames = None, []
         shapes.frames = kept = [*shapes.frames[1 - MOST_LENT :], Frame(request, outputs)]
         shapes.frame_cycle = itertools.cycle(kept[::-1])
+
+
+class LiftingReplay(Replay):
+    """For a signature with a lifted ZipMap. It lends the scores, and gives them as a table."""
+
+    def wrap_and_run(
+        self, feed: dict[str, UserData], out: UserData, control: RunControl | None
+    ) -> RunResults | None:
+        # A sequence has no buffer, so the general path refuses `out` or fills only the others.
+        if out is not None or (results := Replay.wrap_and_run(self, feed, None, control)) is None:
+            return None
+        for position, zip_map in self.signature.lifted.items():
+            output = results._held[position]
+            if type(output._held) is ndarray:  # a frame has a table ready
+                output._held = zip_map.table_of(output._held)
+        return results
+
+    def learn(self, shapes: Shapes, request: Request, outputs: list[Payload]) -> None:
+        tensors = [each.tensor() if isinstance(each, ScoreTable) else each for each in outputs]
+        super().learn(shapes, request, tensors)
 
 
 def _buffer_in(

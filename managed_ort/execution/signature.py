@@ -16,7 +16,11 @@ from managed_ort.values import device_memory, naming
 from managed_ort.values.containers import MapValue, SequenceValue, adopt
 from managed_ort.values.host_tensors import adopt_tensor
 from managed_ort.values.payload import Payload, Present, Tensor, device_of
+from managed_ort.values.score_table import ZipMap
 from managed_ort.values.strings import StringTensor
+
+_SCORES = NodeMetadata("", OnnxValueType.TENSOR, TensorElementType.FLOAT)
+_FLOAT = TensorElementType.FLOAT.dtype
 
 
 class Signature:
@@ -30,6 +34,17 @@ class Signature:
         self.positions = {node.name: position for position, node in enumerate(self.outputs)}
         self.idle_calls: list[Call] = []
         self.short_up_to = -1  # the most input elements that are expected to give a short run
+
+        # By position, the outputs that the engine gives as scores, and callers get as maps.
+        self.lifted = {
+            self.positions[name]: ZipMap(name, labels)
+            for name, labels in model.description.lifted.items()
+            if name in self.positions
+        }
+        self._engine_outputs = [
+            _SCORES if position in self.lifted else node
+            for position, node in enumerate(self.outputs)
+        ]
 
         self.input_types = [(node.name, viewed_dtype(node)) for node in self.inputs]
         # An output that is an input by name shares its memory, so it cannot be viewed as it is.
@@ -61,7 +76,8 @@ class Signature:
 
     def new_call(self, places: Mapping[int, int] | None = None) -> Call:
         """Empty slots. With `places`, even none, they are those of a native binding."""
-        codes = [(node.contained or node).element_type or 0 for node in self.inputs + self.outputs]
+        nodes = self.inputs + self._engine_outputs
+        codes = [(node.contained or node).element_type or 0 for node in nodes]
         arguments = (
             self.model.session,
             list(self.slots),
@@ -98,7 +114,7 @@ class Signature:
         It leaves the buffer unwritten if the output is an input, or an optional that is empty. It
         refuses one that contradicts the declared shape, even when that is wrong.
         """
-        node = self.outputs[position]
+        node = self._engine_outputs[position]
         return (
             node.value_type is OnnxValueType.TENSOR
             and node.name not in self.slots
@@ -125,6 +141,8 @@ class Signature:
         node, (slot, dtype) = self.outputs[position], self._output_types[position]
         if dtype is not None:
             return call.take_view(call.cells[slot], dtype, self.model.arena)
+        if zip_map := self.lifted.get(position):
+            return zip_map.table_of(call.take_view(call.cells[slot], _FLOAT, self.model.arena))
         handle = api.VALUE.take(call.cells[slot], self.model.arena)
         if node.value_type is OnnxValueType.SEQUENCE:
             return SequenceValue(handle, self._same_keys)

@@ -19,7 +19,7 @@ from managed_ort.metadata.node import NodeMetadata, OnnxValueType
 from managed_ort.model_file.facts import Facts
 
 MODEL, WEIGHTS, _MANIFEST = "model.onnx", "weights.bin", "manifest"
-FORMAT = 2  # in each entry's name and checksum, so a change of layout only misses
+FORMAT = 3  # in each entry's name and checksum, so a change of layout only misses
 
 
 class Manifest(NamedTuple):
@@ -42,14 +42,15 @@ def read(entry: Path) -> Manifest:
     checksum, _, body = (entry / _MANIFEST).read_bytes().partition(b"\n")
     if checksum != _checksum(body):
         raise ValueError("its manifest is damaged")
-    files, (*groups, model), facts = json.loads(body)
+    files, (*groups, model, lifted), facts = json.loads(body)
     inputs, outputs, initializers = (
         FrozenMap((name, _node(node)) for name, node in group.items()) for group in groups
     )
     model["custom_metadata"] = FrozenMap(model["custom_metadata"])
+    labels = FrozenMap((name, tuple(each)) for name, each in lifted.items())
     return Manifest(
         {name: Fingerprint(*fingerprint) for name, fingerprint in files.items()},
-        Description(inputs, outputs, initializers, ModelMetadata(**model)),
+        Description(inputs, outputs, initializers, ModelMetadata(**model), labels),
         Facts(*facts),
     )
 

@@ -35,7 +35,7 @@ def compile_model(
         raise InvalidArgumentError(f"destination: {str(target)!r} is not a file in a folder")
     if not options.allow_compilation:
         options = options._replace(allow_compilation=True, graph_optimization=GraphOptimization.ALL)
-    model = read_source(source, options)
+    model = read_source(source, options, for_a_file=True)
     if options.shared_initializers:
         raise InvalidArgumentError("shared_initializers cannot be compiled into a model")
     options = loader.vetted(options, model)

@@ -9,7 +9,7 @@ from managed_ort.environment.env import OrtEnv
 from managed_ort.environment.threads import count_in_variable, default_thread_count
 from managed_ort.errors import InvalidArgumentError, OnnxRuntimeError
 from managed_ort.loading.arena import SHRINK_SETTING
-from managed_ort.loading.source import Source
+from managed_ort.loading.source import Content
 from managed_ort.options.run import RunOptions
 from managed_ort.options.session import ExecutionMode, SessionOptions, Spinning
 
@@ -39,7 +39,7 @@ _SWITCHES = {  # an entry that is set to 1 when a field has this value
 }
 
 
-def build(options: SessionOptions, source: Source) -> Handle:
+def build(options: SessionOptions, content: Content) -> Handle:
     """Everything but the providers and the shared initializers."""
     native: Handle = api.CreateSessionOptions()
     for field, setter in _SETTERS.items():
@@ -52,7 +52,7 @@ def build(options: SessionOptions, source: Source) -> Handle:
         for name, size in getattr(options, field).items():
             getattr(api, override)(native, name, size)
     _set_threads(native, options)
-    for key, value in _entries(options, source).items():
+    for key, value in _entries(options, content).items():
         api.AddSessionConfigEntry(native, key, value)
     for file in options.custom_op_libraries:
         try:
@@ -73,14 +73,14 @@ def _set_threads(native: Handle, options: SessionOptions) -> None:
         api.SetInterOpNumThreads(native, asked or default_thread_count())
 
 
-def _entries(options: SessionOptions, source: Source) -> dict[str, object]:
+def _entries(options: SessionOptions, content: Content) -> dict[str, object]:
     entries: dict[str, object] = {
         key: "1" for key, (field, value) in _SWITCHES.items() if getattr(options, field) is value
     }
-    entries["session.load_model_format"] = "ORT" if source.ort_format else "ONNX"
-    if source.data is not None:
+    entries["session.load_model_format"] = "ORT" if content.ort_format else "ONNX"
+    if content.data is not None:
         # No file can lie under the null device. Unset, this would be the working directory.
-        folder = source.data_dir or (r"\\.\NUL" if os.name == "nt" else os.devnull)
+        folder = content.data_dir or (r"\\.\NUL" if os.name == "nt" else os.devnull)
         entries["session.model_external_initializers_file_folder_path"] = str(folder)
     for pool in ("session.intra_op", "session.inter_op"):
         entries[f"{pool}.allow_spinning"] = "0" if options.spinning is Spinning.NEVER else "1"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from managed_ort._native import api, placement
+from managed_ort._native import api, memory, placement
 from managed_ort._native.handles import Handle
 from managed_ort.environment import process
 from managed_ort.environment.devices import CPU_PROVIDER
@@ -115,9 +115,9 @@ def _load(
     chosen: Sequence[Candidate],
     log: placement.PlacementLog | None = None,
 ) -> Handle:
-    env = OrtEnv.instance()
+    env, content = OrtEnv.instance(), source.content()
     with process.native_work():
-        native = native_options.build(options, source)
+        native = native_options.build(options, content)
         providers.append(native, chosen)
         # The options hold custom-operator libraries open. The bytes are copied, unless raw
         # configuration asks the runtime to go on using them.
@@ -126,10 +126,11 @@ def _load(
             log.attach(native)
             keeps.append(log)
         if "session.use_ort_model_bytes_directly" in options.config:
-            keeps.append(source.data)
+            keeps.append(content.data)
         function, arguments = "CreateSession", list[object]([source.path, native])
-        if source.data is not None:
-            function, arguments = "CreateSessionFromArray", [source.data, len(source.data), native]
+        if (data := content.data) is not None:
+            start = data if isinstance(data, bytes) else memory.pointer_to(data)
+            function, arguments = "CreateSessionFromArray", [start, len(data), native]
         if options.shared_initializers:
             container, tensors = shared_weights.add(native, options.shared_initializers)
             function += "WithPrepackedWeightsContainer"

@@ -27,4 +27,7 @@ def load(source: Source, options: SessionOptions) -> Loaded:
         if str(file) not in files and file.is_file():  # the runtime will name one that is missing
             files[str(file)] = fingerprints.glance(file)
     opened = open_session(source, options)
-    return Loaded(opened, describe(opened.session), facts, fingerprints.confirm(files))
+    description = describe(opened.session)
+    if source.rewrite:
+        description = source.rewrite.as_declared(description)
+    return Loaded(opened, description, facts, fingerprints.confirm(files))

@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from io import BytesIO
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING, NamedTuple, Protocol
 
 from managed_ort._cached import cached_property
-from managed_ort._untyped import UserData
+from managed_ort._untyped import Array, UserData
 from managed_ort.environment import fields
 from managed_ort.errors import (
     InvalidArgumentError,
@@ -22,9 +22,20 @@ from managed_ort.model_file.facts import Facts, facts_of
 from managed_ort.model_file.reader import ModelFile
 from managed_ort.options.session import SessionOptions
 
-ModelLike = fields.StrPath | bytes | bytearray | memoryview | IO[bytes]
+if TYPE_CHECKING:
+    from managed_ort.loading.rewriting import Rewrite
+
+
+class ModelProto(Protocol):
+    """An `onnx.ModelProto`, which is accepted without importing that package."""
+
+    def SerializeToString(self) -> bytes: ...
+
+
+ModelLike = fields.StrPath | bytes | bytearray | memoryview | IO[bytes] | ModelProto
 MAX_BYTES = 2**31 - 1  # protobuf's limit, and that of the runtime's `int` for the length
-_HEAD = 64
+HEAD = 64
+_TOO_LARGE = "larger than ONNX's limit of 2 GiB. Save its weights as external data"
 _IMPOSTORS = {
     b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`, or download the real file",
     b"<!doctype": "a web page. Download the raw file instead",
@@ -34,14 +45,26 @@ _IMPOSTORS = {
 }
 
 
+class Content(NamedTuple):
+    """What the runtime is given for one load."""
+
+    data: bytes | Array | None  # None lets it read the source's path
+    data_dir: Path | None
+    ort_format: bool
+
+
 class Source:
+    """Where a model came from. What is loaded may differ from that: see `content`."""
+
     def __init__(self, path: Path | None, data: bytes | None, data_dir: Path | None) -> None:
         self.path = path  # where it can be opened again
-        self.data = data  # what to load, or None to let the runtime read the path
+        self.data = data  # the model's own bytes, or None if they stay in the file
         self.data_dir = data_dir  # the only folder that external data may come from
         self.ort_format = False
         self.size = len(data or b"")
         self.files: Fingerprints = {}  # the path's, from before anything of it was read
+        self.extra_outputs: Sequence[str] = ()
+        self.lifts_zip_maps = False
 
     def __str__(self) -> str:
         return repr(str(self.path)) if self.path else "the model"
@@ -51,7 +74,7 @@ class Source:
         """The model's structure, which must be in the ONNX format."""
         try:
             by_path = self.path if self.data is None else None
-            with _opened(by_path) if by_path else BytesIO(self.data or b"") as file:
+            with open_file(by_path) if by_path else BytesIO(self.data or b"") as file:
                 yield ModelFile(file)
         except InvalidModelError as error:
             raise error._about(f"cannot load {self}") from None
@@ -65,25 +88,57 @@ class Source:
         """The locations that the model names."""
         return self._survey[1]
 
+    @property
+    def rewrite(self) -> "Rewrite | None":
+        return self._survey[2]
+
     @cached_property
-    def _survey(self) -> tuple[Facts, list[str]]:
+    def _survey(self) -> "tuple[Facts, list[str], Rewrite | None]":
         if self.ort_format:
-            return Facts(), []
+            return Facts(), [], None
         with self.reading() as model:
-            return facts_of(model), model.external_files()
+            rewrite, lifts = None, self.lifts_zip_maps and _has_zip_map(model)
+            if lifts or self.extra_outputs:
+                from managed_ort.loading.rewriting import Rewrite  # most models need none
+
+                rewrite = Rewrite.plan(model, self.extra_outputs, lifts)
+            return facts_of(model), model.external_files(), rewrite
+
+    def content(self) -> Content:
+        if not ((self.lifts_zip_maps or self.extra_outputs) and self.rewrite):
+            return Content(self.data, self.data_dir, self.ort_format)
+        from managed_ort.loading.rewriting import past_links
+
+        folder, locations = self.data_dir, dict[str, str]()
+        if self.path and self.data is None:
+            folder, locations = past_links(self.path, self.external_data)
+        with self.reading() as model:
+            data = self.rewrite.apply(model, locations)
+        if len(data) > MAX_BYTES:
+            raise InvalidModelError(f"{self}, with its extra outputs, is {_TOO_LARGE}")
+        return Content(data, folder, ort_format=False)
 
 
-def read_source(model: ModelLike, options: SessionOptions) -> Source:
+def _has_zip_map(model: ModelFile) -> bool:
+    return any(node.operator.endswith(b".ZipMap") for node in model.graph.nodes(b"ZipMap"))
+
+
+def read_source(model: ModelLike, options: SessionOptions, *, for_a_file: bool = False) -> Source:
+    """A model that is loaded to be written to a user's file keeps its ZipMaps."""
     data_dir = _real(Path(options.external_data_dir)) if options.external_data_dir else None
     if isinstance(model, str | os.PathLike):
         source, head = _from_path(fields.checked("model", fields.path, model), data_dir, options)
     else:
-        source = Source(None, head := _bytes_of(model), data_dir)
-    source.ort_format = head[4:8] == b"ORTM"
-    if problem := _problem(head[:_HEAD], source.size):
+        source = Source(None, head := bytes_of(model), data_dir)
+    source.ort_format = is_ort_format(head)
+    if problem := _TOO_LARGE if source.size > MAX_BYTES else problem_in(head):
         raise InvalidModelError(f"{source} is {problem}")
     if source.ort_format and not options.allow_ort_format:
         raise InvalidModelError(f"{source} is in the ORT format, and allow_ort_format is off")
+    if source.ort_format and options.extra_outputs:
+        raise InvalidArgumentError("extra_outputs need a model in the ONNX format")
+    saves = for_a_file or options.optimized_model_path or "ep.context_enable" in options.config
+    source.extra_outputs, source.lifts_zip_maps = options.extra_outputs, not saves
     return source
 
 
@@ -97,9 +152,9 @@ def _from_path(given: Path, data_dir: Path | None, options: SessionOptions) -> t
             files[str(path)] = glance(path)
     # The runtime takes external data from beside a path, whatever it is told.
     by_path = bool(files) and options.allow_external_data and data_dir in (None, path.parent)
-    with _opened(path) as file:
+    with open_file(path) as file:
         size = os.fstat(file.fileno()).st_size
-        head = file.read(_HEAD if by_path or size > MAX_BYTES else -1)
+        head = file.read(HEAD if by_path or size > MAX_BYTES else -1)
     source = (
         Source(path, None, path.parent)
         if by_path
@@ -113,7 +168,7 @@ def _real(folder: Path) -> Path:
     return Path(os.path.realpath(folder))  # unlike `resolve`, it never raises
 
 
-def _opened(path: Path) -> IO[bytes]:
+def open_file(path: Path) -> IO[bytes]:
     try:
         return path.open("rb")
     except OSError as error:
@@ -125,9 +180,15 @@ def _opened(path: Path) -> IO[bytes]:
         ) from None
 
 
-def _bytes_of(model: UserData) -> bytes:
+def bytes_of(model: UserData) -> bytes:
     if isinstance(model, bytes):
         return model
+    if (
+        hasattr(model, "SerializeToString")
+        and hasattr(model, "opset_import")
+        and hasattr(model, "graph")
+    ):
+        return _serialised(model)
     with contextlib.suppress(TypeError), memoryview(model) as buffer:
         return buffer.tobytes()
     try:
@@ -135,16 +196,33 @@ def _bytes_of(model: UserData) -> bytes:
             return bytes(model.read())
     except ValueError as error:  # it is closed, or open for writing
         raise InvalidArgumentError(f"cannot read the model's file object: {error!r}") from None
-    remedy = "; call its SerializeToString()" if hasattr(model, "SerializeToString") else ""
     raise InvalidTypeError(
-        f"a model is a path, bytes or a file opened with 'rb', not a {type(model).__name__}{remedy}"
+        "a model is a path, bytes, a file opened with 'rb' or an onnx.ModelProto, "
+        f"not a {type(model).__name__}"
     )
 
 
-def _problem(head: bytes, size: int) -> str | None:
+def _serialised(model: ModelProto) -> bytes:
+    try:
+        data = model.SerializeToString()
+    except MemoryError:
+        raise
+    except Exception as error:  # each of protobuf's implementations has its own kind
+        raise InvalidModelError(
+            f"cannot serialise the ModelProto ({error}); it may be {_TOO_LARGE}"
+        ) from None
+    if not data:
+        raise InvalidModelError("the ModelProto is empty")
+    return data
+
+
+def is_ort_format(head: bytes) -> bool:
+    return head[4:8] == b"ORTM"
+
+
+def problem_in(head: bytes) -> str | None:
+    """What a file that starts like this is, if it is plainly no model."""
     if not head:
         return "empty. Download it again, or rewind a file object that was already read"
-    if size > MAX_BYTES:
-        return "larger than ONNX's limit of 2 GiB. Save its weights as external data"
-    start = head.lstrip().lower()
+    start = head[:HEAD].lstrip().lower()
     return next((what for magic, what in _IMPOSTORS.items() if start.startswith(magic)), None)

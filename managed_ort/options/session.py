@@ -105,6 +105,8 @@ class SessionOptions(Record, kw_only=True):
     """Whether to merge chains of casts, which can change rounding."""
     deterministic_compute: bool = option(flag, False)
     """Whether to prefer kernels that give the same bits on every run."""
+    extra_outputs: Sequence[str] = option(fields.tuple_of(fields.text), ())
+    """Tensors of the main graph to give as outputs too, after the model's own."""
     optimized_model_path: StrPath | None = option(fields.path)
     """Where to save the optimised graph."""
     cache_dir: StrPath | None = option(fields.path)

@@ -11,7 +11,7 @@ from managed_ort._untyped import Array, UserData
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError
 from managed_ort.values import dlpack
 from managed_ort.values.owner import MOVED, Owner
-from managed_ort.values.payload import Payload, summary, to_numpy, to_python
+from managed_ort.values.payload import NativeValue, Payload, summary, to_numpy, to_python
 from managed_ort.values.strings import StringTensor
 
 if TYPE_CHECKING:
@@ -48,7 +48,10 @@ class ReadableValue(ValueOwner):
 
     def to_python(self) -> UserData:
         """An array for a tensor, a list for a sequence, a dict for a map, None for an empty one."""
-        return to_python(self._use())
+        held = self._held
+        if isinstance(held, NativeValue):
+            return held.to_python()
+        return held.view() if type(held) is ndarray else to_python(self._use())
 
     def to_bytes(self) -> NDArray[np.object_]:
         """A string tensor as an object array of `bytes`, for text that is not UTF-8."""

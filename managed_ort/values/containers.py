@@ -8,9 +8,10 @@ import numpy as np
 from managed_ort._native import api, sequences
 from managed_ort._native.handles import Handle
 from managed_ort._native.pointers import allocator
-from managed_ort._untyped import UserData
-from managed_ort.errors import InvalidArgumentError, InvalidTypeError, OnnxRuntimeError
+from managed_ort._untyped import Array, UserData
+from managed_ort.errors import InvalidArgumentError, InvalidTypeError, OnnxRuntimeError, listing
 from managed_ort.metadata.element_types import TensorElementType
+from managed_ort.metadata.model import Labels
 from managed_ort.metadata.node import OnnxValueType
 from managed_ort.values import tiny_models
 from managed_ort.values.host_tensors import adopt_tensor
@@ -28,6 +29,7 @@ from managed_ort.values.strings import StringTensor
 
 _Type = TensorElementType
 _MAP_VALUE_TYPES = (_Type.STRING, _Type.INT64, _Type.FLOAT, _Type.DOUBLE)
+_MANY_ROWS, _MANY_KEYS = 8, 64  # between which dicts are quicker to fill column by column
 
 
 class MapValue(NativeValue):
@@ -108,9 +110,37 @@ class SequenceValue(NativeValue):
         if length > 1 and isinstance(element, np.ndarray):
             return sequences.read_arrays(self.handle, length, element.dtype)
         if length > 1 and self._same_keys and isinstance(element, MapValue) and first:
-            rows = sequences.read_map_values(self.handle, length, len(first)).tolist()
-            return list(map(dict, map(zip, itertools.repeat(tuple(first)), rows)))
+            return rows_as_dicts(*self.to_table())
         return [first, *(to_python(self.element(index)) for index in range(1, length))]
+
+    def to_table(self) -> tuple[Labels, Array]:
+        """The keys that its maps share, and a copy of their values, which are always float32."""
+        if not (length := self.length()):
+            return (), np.empty((0, 0), np.float32)
+        if not isinstance(first := self.element(0), MapValue):
+            raise InvalidTypeError(f"expected a sequence of maps, got one of {summary(first)}")
+        keys = tuple(first.to_python())
+        for index in range(1, 0 if self._same_keys else length):
+            if (others := tuple(to_python(self.element(index)))) != keys:
+                odd = listing(sorted({*keys} ^ {*others}))
+                raise InvalidArgumentError(
+                    f"a table needs equal keys, and only one of maps 0 and {index} has {odd}"
+                )
+        if not keys:
+            return keys, np.empty((length, 0), np.float32)
+        return keys, sequences.read_map_values(self.handle, length, len(keys))
+
+
+def rows_as_dicts(keys: Labels, values: Array) -> list[UserData]:
+    """A dict for each row of a matrix."""
+    if len(values) < _MANY_ROWS or len(keys) > _MANY_KEYS:
+        return list(map(dict, map(zip, itertools.repeat(keys), values.tolist())))
+    # Copying a dict hashes nothing and never grows it, so this takes half the time.
+    rows = list(map(dict.copy, itertools.repeat(dict.fromkeys(keys), len(values))))
+    for key, column in zip(keys, values.T.tolist(), strict=True):
+        for row, value in zip(rows, column, strict=True):
+            row[key] = value
+    return rows
 
 
 def adopt(handle: Handle) -> Payload:

@@ -6,7 +6,7 @@ from typing import overload
 
 import numpy as np
 
-from managed_ort._untyped import DType, UserData
+from managed_ort._untyped import Array, DType, UserData
 from managed_ort.metadata.record import Record
 from managed_ort.values.base import ReadableValue
 from managed_ort.values.collection import NativeOrtValueCollectionOwner
@@ -66,6 +66,14 @@ class DisposableNamedOnnxValue(ReadableValue):
         elements = _Elements._lent_by(self)
         elements._name = self._name
         return elements
+
+    def as_table(self) -> tuple[tuple[UserData, ...], Array]:
+        """A sequence of maps with equal keys, as the sorted keys and an array with a row for each.
+
+        For a classifier, the array views the scores that the engine wrote. It stays valid after
+        any `close`.
+        """
+        return require(self._use(), SequenceValue).to_table()
 
     def as_map(self) -> dict[UserData, UserData]:
         """A map, copied into a dict."""

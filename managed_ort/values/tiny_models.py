@@ -2,13 +2,18 @@
 
 import functools
 
+import numpy as np
+
 from managed_ort._native import api
 from managed_ort._native.call import Call
 from managed_ort._native.functions import check
 from managed_ort._native.handles import Handle
+from managed_ort._untyped import Array
 from managed_ort.environment import process
 from managed_ort.environment.env import OrtEnv
 from managed_ort.metadata.element_types import TensorElementType
+
+_ML = b"ai.onnx.ml"
 
 
 def _field(number: int, value: int | bytes) -> bytes:
@@ -25,23 +30,44 @@ def _model(operator: bytes, node: bytes, graph: bytes) -> bytes:
     return _field(1, 8) + _field(7, graph) + _field(8, _field(2, 16))
 
 
+def _input(shape: bytes) -> bytes:
+    """The graph's input `x`, a tensor of floats."""
+    return _field(11, _field(1, b"x") + _field(2, _field(1, _field(1, 1) + shape)))
+
+
 def relu() -> bytes:
     """A model that every working provider can load."""
-    one_float = _field(1, _field(1, 1) + _field(2, _field(1, _field(1, 1))))
-    return _model(b"Relu", _field(1, b"x"), _field(11, _field(1, b"x") + _field(2, one_float)))
+    return _model(b"Relu", _field(1, b"x"), _input(_field(2, _field(1, _field(1, 1)))))
 
 
 @functools.cache
 def empty_sequence(element_type: TensorElementType) -> Handle:
     """CreateValue refuses an empty sequence, so the engine's SequenceEmpty makes it."""
     dtype = _field(1, b"dtype") + _field(3, element_type) + _field(20, 2)  # an INT attribute
-    model = _model(b"SequenceEmpty", _field(5, dtype), b"")
+    return _output_of(_model(b"SequenceEmpty", _field(5, dtype), b""), {})
+
+
+@functools.cache
+def no_maps(key_type: TensorElementType) -> Handle:
+    """An empty sequence of maps, which ZipMap makes of no rows."""
+    labels = _field(1, b"classlabels_int64s") + _field(8, 0) + _field(20, 7)  # INTS
+    if key_type is TensorElementType.STRING:
+        labels = _field(1, b"classlabels_strings") + _field(9, b"") + _field(20, 8)  # STRINGS
+    node = _field(1, b"x") + _field(5, labels) + _field(7, _ML)
+    model = _model(b"ZipMap", node, _input(b"")) + _field(8, _field(1, _ML) + _field(2, 1))
+    return _output_of(model, {"x": np.empty((0, 1), np.float32)})
+
+
+def _output_of(model: bytes, floats: dict[str, Array]) -> Handle:
+    """The value of `y`, which is kept for the life of the process."""
     env, options = OrtEnv.instance(), api.CreateSessionOptions()
     api.SetIntraOpNumThreads(options, 1)
     with process.native_work():
         session = api.CreateSessionFromArray(env._address, model, len(model), options)
-        call = Call(session, [], ["y"], [0], run_options := api.CreateRunOptions())
+        codes = [TensorElementType.FLOAT] * (len(floats) + 1)
+        call = Call(session, list(floats), ["y"], codes, run_options := api.CreateRunOptions())
+        call.fill(list(floats.values()))
         check(call.invoke(run_options))
-    sequence = api.VALUE.take(call.cells[0])
+    sequence = api.VALUE.take(call.cells[-1])
     api.VALUE.live.remove(sequence)
     return sequence

@@ -38,6 +38,14 @@ def test_any_bytes_like_object_or_binary_file(open_model, tmp_path):
         mapped.close()  # nothing still refers to it
 
 
+def test_a_model_proto(open_model, tmp_path):
+    proto = onnx.load_from_string(MODEL)
+    assert works(open_model(proto))
+    assert works(open_model(compile_model(proto, tmp_path / "m.onnx")))
+    with pytest.raises(InvalidModelError, match="ModelProto is empty"):
+        InferenceSession(onnx.ModelProto())
+
+
 @needs_symlinks
 def test_any_spelling_of_a_path(open_model, tmp_path, monkeypatch):
     (tmp_path / "módel 1.ORT").write_bytes(MODEL)  # the contents say the format, not the name
@@ -81,7 +89,7 @@ def test_a_missing_or_mistaken_source(tmp_path):
         InferenceSession(tmp_path / "absent.onnx")
     with pytest.raises(ModelNotFoundError, match="folder"):
         InferenceSession(tmp_path)
-    for source, cause in (io.StringIO(""), "'rb'"), (onnx.ModelProto(), "SerializeToString"):
+    for source, cause in (io.StringIO(""), "'rb'"), (onnx.GraphProto(), "not a GraphProto"):
         with pytest.raises(InvalidArgumentError, match=cause):
             InferenceSession(source)
     with pytest.raises(TypeError, match=r"'providers'.*SessionOptions"):
