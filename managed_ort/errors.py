@@ -92,12 +92,17 @@ def listing(names: Iterable[object], most: int = 30) -> str:
     return ", ".join(quoted[:most]) + more
 
 
-def unknown_name(kind: str, name: object, valid: Iterable[str]) -> str:
-    """Word the refusal of a name, with the closest valid one and the whole choice."""
+def closest(name: object, valid: Iterable[str]) -> str | None:
+    """The valid name that a mistaken one most resembles, in any letter case."""
     import difflib
 
-    valid = list(valid)
     by_lower_case = {candidate.lower(): candidate for candidate in valid}
-    closest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
-    hint = f"; did you mean {by_lower_case[closest[0]]!r}?" if closest else "."
+    found = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
+    return by_lower_case[found[0]] if found else None
+
+
+def unknown_name(kind: str, name: object, valid: Iterable[str]) -> str:
+    """Word the refusal of a name, with the closest valid one and the whole choice."""
+    valid = list(valid)
+    hint = "." if (near := closest(name, valid)) is None else f"; did you mean {near!r}?"
     return f"unknown {kind} {name!r}{hint} Valid: {listing(valid) or 'none'}"

@@ -2,7 +2,7 @@
 
 from managed_ort._untyped import UserData
 from managed_ort.execution.control import RunControl
-from managed_ort.execution.replay import Replay
+from managed_ort.execution.replay import LiftingReplay, Replay
 from managed_ort.execution.request import BRIEF_NANOSECONDS, Request
 from managed_ort.execution.runner import execute
 from managed_ort.execution.signature import Signature
@@ -39,9 +39,13 @@ class Dispatcher:
     def control(self, options: object, timeout: object) -> RunControl:
         return RunControl(options, timeout, self.model.options.cpu_arena)
 
+    def feed_of(self, inputs: object) -> dict[str, UserData]:
+        """Inputs as a dict by name, from a mapping, named values or a table."""
+        return naming.feed_of(inputs, self.model.description)
+
     def accept(self, inputs: UserData, names: Names, out: object = None) -> Request:
         """Check the names, and convert the values."""
-        feed = inputs if type(inputs) is dict else naming.feed_of(inputs)
+        feed = inputs if type(inputs) is dict else self.feed_of(inputs)
         if self._optional:  # the C API's way to pass an empty optional is to leave it out
             empty = [name for name in self._optional if name in feed and _is_empty(feed[name])]
             feed = {name: data for name, data in feed.items() if name not in empty}
@@ -52,7 +56,9 @@ class Dispatcher:
                 self._signatures, self._replays = {}, {}
             self._signatures[key] = signature
             if signature.replayable:
-                self._replays[signature] = Replay(signature)
+                self._replays[signature] = (LiftingReplay if signature.lifted else Replay)(
+                    signature
+                )
         targets = None if out is None else Targets.named(signature, out)
         return Request(signature, signature.convert(feed), targets)
 

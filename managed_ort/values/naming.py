@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from managed_ort._untyped import UserData
 from managed_ort.environment.devices import Device
@@ -20,15 +20,28 @@ from managed_ort.values.named import DisposableNamedOnnxValue, NamedOnnxValue
 from managed_ort.values.payload import Payload, Tensor
 
 T = TypeVar("T")
-Inputs = Mapping[str, UserData] | Iterable[NamedOnnxValue | DisposableNamedOnnxValue]
+
+
+class Table(Protocol):
+    """A pandas or polars DataFrame, or an Arrow table or record batch."""
+
+    @property
+    def columns(self) -> object: ...
+
+
+Inputs = Mapping[str, UserData] | Iterable[NamedOnnxValue | DisposableNamedOnnxValue] | Table
 Names = tuple[str, ...] | None
 OutputNames = str | Iterable[str] | None
 
 
-def feed_of(inputs: object) -> dict[str, UserData]:
-    """Inputs as a dict by name."""
+def feed_of(inputs: object, model: Description | None = None) -> dict[str, UserData]:
+    """Inputs as a dict by name. A table is accepted if the model is given."""
     if isinstance(inputs, dict | Mapping):
         return dict(inputs)
+    if model and hasattr(type(inputs), "columns"):
+        import managed_ort.values.tables as tables  # which most programs never need
+
+        return tables.feed_of(inputs, model.inputs)
     feed = {}
     for item in inputs if isinstance(inputs, Iterable) else [inputs]:
         if not isinstance(item, NamedOnnxValue | DisposableNamedOnnxValue):

@@ -1,0 +1,132 @@
+"""pandas, polars and Arrow tables as the whole feed."""
+
+import datetime
+import decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from onnx import TensorProto, helper
+
+from managed_ort import InvalidArgumentError, InvalidTypeError
+from tests import models
+from tests.models import FLOAT, INT64, STRING, tensor
+
+NAN = float("nan")
+KINDS = {
+    "pandas": pd.DataFrame,
+    "pandas-objects": lambda columns: pd.DataFrame(columns, dtype=object),
+    "pandas-nullable": lambda columns: pd.DataFrame(columns).convert_dtypes(),
+    "pandas-arrow": lambda columns: pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype),
+    "pandas-categories": lambda columns: pd.DataFrame(columns).astype("category"),
+    "polars": pl.DataFrame,
+    "arrow": pa.table,
+    "arrow-batch": pa.record_batch,
+    "arrow-chunks": lambda columns: pa.Table.from_batches(pa.table(columns).to_batches(1)),
+    "arrow-dictionaries": lambda columns: pa.table(
+        {name: pa.array(values).dictionary_encode() for name, values in columns.items()}
+    ),
+}
+every_kind = pytest.mark.parametrize("table", KINDS.values(), ids=KINDS)
+
+
+@pytest.fixture
+def echo(open_model):
+    """Runs a table through a model that gives back its inputs, which have these types."""
+
+    def run(table, shape=("n",), **types):
+        ends = [tensor(name, element, shape) for name, element in types.items()]
+        results = open_model(models.build([], ends, ends)).run(table)
+        return {output.name: output.numpy().tolist() for output in results}
+
+    return run
+
+
+@every_kind
+def test_columns_match_by_name_and_take_the_declared_type(echo, table):
+    wanted = {"f": [0.5, 2.0], "i": [2**60 + 1, -1], "s": ["é", ""], "b": [True, False]}
+    wanted |= {"whole": [1.0, 2.0], "count": [3, 4]}
+    given = table({"extra": [None, "x"], **dict(reversed(wanted.items()))})
+    types = {"f": FLOAT, "i": INT64, "s": STRING, "b": TensorProto.BOOL}
+    types |= {"whole": TensorProto.UINT8, "count": FLOAT}
+    assert echo(given, **types) == wanted
+    assert echo(given, ("n", 1), **types) == {k: [[x] for x in v] for k, v in wanted.items()}
+    assert echo(given[1:], **types) == {name: values[1:] for name, values in wanted.items()}
+    assert echo(given[:0], **types) == {name: [] for name in wanted}
+
+
+@every_kind
+@pytest.mark.parametrize(
+    ("values", "element", "cause"),
+    [
+        ([1.0, 1.9], INT64, r"1\.9 at index \[1\] does not fit int64"),
+        ([1.0, 2.0**63], INT64, "does not fit int64"),
+        ([1, 300], TensorProto.UINT8, "300 at index"),
+        ([1.5, 1e300], FLOAT, "does not fit float32"),
+        ([1, None], INT64, "row 1 is missing"),
+        (["a", None], STRING, "row 1 is missing"),
+        ([True, None], TensorProto.BOOL, "row 1 is missing"),
+        (["1", "2"], FLOAT, "real numbers, got '1'"),
+        ([1, 2], STRING, "expected (string values|a str)"),
+        ([datetime.datetime(2020, 1, 1)] * 2, INT64, "expected"),
+    ],
+    ids=range(10),
+)
+def test_a_value_that_would_change_or_is_missing_is_named(echo, table, values, element, cause):
+    with pytest.raises(InvalidArgumentError, match=f"'x': .*{cause}"):
+        echo(table({"x": values}), x=element)
+
+
+def test_nan_is_a_float_and_a_null_is_not(echo):
+    for kind in "pandas", "pandas-objects", "polars", "arrow":
+        table = KINDS[kind]({"x": [1.5, NAN]})
+        np.testing.assert_equal(echo(table, x=FLOAT), {"x": [1.5, NAN]})
+        with pytest.raises(InvalidArgumentError, match="row 1 is missing"):
+            echo(table, x=INT64)
+    for kind in KINDS.keys() - {"pandas"}:
+        with pytest.raises(InvalidArgumentError, match=r"column 'x': .* row 1 is missing.*NaN"):
+            echo(KINDS[kind]({"x": [1.5, None]}), x=FLOAT)
+
+
+def test_a_missing_or_ambiguous_column_is_named(echo):
+    for labels, cause in (
+        (["Age", "b"], "no column 'age'; did you mean its 'Age'"),
+        (["c", "d"], "no columns 'age', 'b'. Its other columns: 'c', 'd'"),
+        (["age", "age"], "'age' matches more than one column"),
+    ):
+        for table in pd.DataFrame([[1, 2]], columns=labels), pa.table([[1], [2]], labels):
+            with pytest.raises(InvalidArgumentError, match=cause):
+                echo(table, age=FLOAT, b=FLOAT)
+    with pytest.raises(InvalidArgumentError, match=r"pass \{'X': array\}"):
+        echo(pd.DataFrame({"a": [1], "b": [2]}), ("n", 2), X=FLOAT)
+    with pytest.raises(InvalidTypeError, match="collect it first"):
+        echo(pl.LazyFrame({"x": [1]}), x=FLOAT)
+
+
+def test_a_column_that_the_exporter_renamed(echo):
+    table = pd.DataFrame({"home.city": [1], 7: [2], "a b": [3], "a_b": [4]})
+    wanted = {"home_city": [1], "_7": [2], "a_b": [4]}
+    assert echo(table, **dict.fromkeys(wanted, INT64)) == wanted
+    with pytest.raises(InvalidArgumentError, match=r"more than one column: 'a b', 'a\.b'"):
+        echo(pd.DataFrame({"a b": [1], "a.b": [2]}), a_b=INT64)
+
+
+def test_other_layouts_and_types(echo):
+    frame = pd.DataFrame(np.arange(6, dtype=np.float32).reshape(3, 2), [9, 5, 7], ["x", "y"])
+    assert echo(frame.iloc[::-1], y=FLOAT) == {"y": [5, 3, 1]}
+    assert echo(pa.table({"x": [decimal.Decimal("1.5")]}), x=FLOAT) == {"x": [1.5]}
+    assert echo(pl.DataFrame({"x": ["a"]}, {"x": pl.Categorical}), x=STRING) == {"x": ["a"]}
+    with pytest.raises(InvalidTypeError, match="one value in each row"):
+        echo(pl.DataFrame({"x": [{"a": 1, "b": 2}]}), x=FLOAT)
+
+
+def test_an_optional_input_needs_no_column_and_prepare_takes_a_table(open_model):
+    optional = helper.make_optional_type_proto(models.tensor_type())
+    session = open_model(models.pass_through(optional))
+    assert session.run(pd.DataFrame({"y": [1]}))[0].to_python() is None
+    assert session.run(pd.DataFrame({"x": [1]}))[0].to_python().tolist() == [1]
+    with open_model(models.neg()).prepare(pd.DataFrame({"x": [1.0, 2.0]})) as step:
+        step.run()
+        assert step.outputs["y"].tolist() == [-1, -2]
