@@ -55,12 +55,20 @@ if TYPE_CHECKING:
         RunResults,
         compile_model,
     )
+    from managed_ort.loading.info import ModelInfo
+    from managed_ort.loading.support import find_unsupported
 else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'managed_ort' has no attribute {name!r}")
-        globals()[name] = found = getattr(_import_the_rest(), name)
+        if name == "ModelInfo":  # no session needs these two
+            import managed_ort.loading.info as module
+        elif name == "find_unsupported":
+            import managed_ort.loading.support as module
+        else:
+            module = _import_the_rest()
+        globals()[name] = found = getattr(module, name)
         return found
 
     def __dir__() -> list[str]:
@@ -95,6 +103,7 @@ __all__ = [
     "IoBinding",
     "LibraryError",
     "LogLevel",
+    "ModelInfo",
     "ModelMetadata",
     "ModelNotFoundError",
     "NamedOnnxValue",
@@ -125,6 +134,7 @@ __all__ = [
     "WebGpuProvider",
     "XnnpackProvider",
     "compile_model",
+    "find_unsupported",
     "live_handles",
     "select_devices",
 ]

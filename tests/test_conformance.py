@@ -16,6 +16,7 @@ from managed_ort import (
     OrtEnv,
     SessionOptions,
 )
+from tests.metadata.test_model_info import check_against_onnx
 from tests.support import WARM, isolated, nothing_left, official
 
 # The cases that load and do not give the standard's result with runtime 1.32, and their number.
@@ -103,12 +104,15 @@ def test_every_case_is_right_unless_the_engine_is_wrong():
         inputs, wanted = case.data_sets[0]
         names = [given.name for given in case.model.graph.input]
         feed = dict(zip(names, map(plain, inputs), strict=True))
+        info = check_against_onnx(case.model)
         with nothing_left():
             try:
                 options = SessionOptions(intra_op_threads=1)
                 session = InferenceSession(case.model.SerializeToString(), options)
             except InvalidModelError:
                 continue
+            assert info.input_metadata == session.input_metadata, case.name
+            assert info.model_metadata == session.model_metadata, case.name
             with session:
                 runs = run_case(session, feed)
             if all(isinstance(run, list) and agree(run, list(wanted)) for run in runs):

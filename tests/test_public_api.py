@@ -10,12 +10,12 @@ EXPORTS = """
     CancellationToken CoreMLProvider CpuProvider CudaProvider Device DevicePolicy DeviceType
     DirectMLProvider DisposableNamedOnnxValue ExecutionMode ForkError GraphOptimization
     InferenceSession InvalidArgumentError InvalidModelError InvalidTypeError IoBinding LibraryError
-    LogLevel ModelMetadata ModelNotFoundError NamedOnnxValue NamedProvider
+    LogLevel ModelInfo ModelMetadata ModelNotFoundError NamedOnnxValue NamedProvider
     NativeOrtValueCollectionOwner NnapiProvider NodeMetadata ObjectDisposedError OnnxRuntimeError
     OnnxValueType OpenVINOProvider OrtEnv OrtValue OrtValueTensor Pin PreparedRun Provider
     ProviderUnavailableError RunCancelledError RunOptions RunResults RunTimeoutError SessionOptions
     Spinning TensorElementType TensorRTProvider ThreadPoolOptions WebGpuProvider XnnpackProvider
-    compile_model live_handles select_devices
+    compile_model find_unsupported live_handles select_devices
 """
 
 USER_PROGRAM = """
