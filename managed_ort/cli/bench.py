@@ -4,7 +4,6 @@ import argparse
 import array
 import collections
 import json
-import math
 import sys
 import tempfile
 import time
@@ -14,41 +13,24 @@ import numpy as np
 
 from managed_ort import (
     InferenceSession,
-    InvalidArgumentError,
-    NodeMetadata,
     OnnxRuntimeError,
-    OnnxValueType,
 )
 from managed_ort._untyped import UserData
+from managed_ort.cli import generated
+from managed_ort.cli.display import print_json, short
 from managed_ort.cli.input_files import read_inputs
-from managed_ort.cli.sessions import open_session
-from managed_ort.errors import printable, unknown_name
+from managed_ort.cli.sessions import options_of, rereadable
 
 _MOST_RUNS = 10_000_000
-_MOST_GENERATED_ELEMENTS = 2**31
+_RANKS = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 _WARM_UP_RUNS, _PROFILED_RUNS, _SHOWN_OPERATORS = 5, 20, 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "--dim",
-        action="append",
-        default=[],
-        type=dimension,
-        metavar="NAME=N",
-        help="the size of a named dimension in generated inputs; free ones are otherwise 1",
-    )
     add("--seconds", type=seconds, default=3.0, help="how long to measure (default 3)")
     add("--timeout", type=seconds, default=60.0, help="the limit for the first run (default 60)")
     add("--profile", action="store_true", help="also list the slowest operators")
-
-
-def dimension(text: str) -> tuple[str, int]:
-    name, _, size = text.rpartition("=")
-    if not name or int(size) < 0:
-        raise ValueError(text)
-    return name, int(size)
 
 
 def seconds(text: str) -> float:
@@ -59,62 +41,53 @@ def seconds(text: str) -> float:
 
 def bench(arguments: argparse.Namespace) -> None:
     """Time a model, on generated inputs where none are given."""
-    started = time.perf_counter()
-    with open_session(arguments) as session:
+    model, started = rereadable(arguments.model), time.perf_counter()
+    with InferenceSession(model, options_of(arguments)) as session:
         loaded = time.perf_counter() - started
         given = read_inputs(arguments.input, session)
-        generated = _generate(session, dict(arguments.dim), given)
-        feed = given | generated
+        made = generated.generate(session, arguments, given)
+        feed = given | made
         started = time.perf_counter()
-        try:
+        with generated.blamed(session, made):
             session.run(feed, timeout=arguments.timeout)
-        except OnnxRuntimeError as error:
-            hint = " (generated inputs may not suit this model: see --input and --dim)"
-            raise OnnxRuntimeError(f"{error}{hint * bool(generated)}") from None
         first = time.perf_counter() - started
         latencies = _measure(session, feed, arguments.seconds)
-    print("Providers: ", ", ".join(session.providers))
-    for name, value in generated.items():
-        print("Generated: ", printable(name), list(value.shape))
-    print("Load:      ", _duration(loaded))
-    print("First run: ", _duration(first))
-    ranks = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
-    marks = [f"{rank} {_duration(np.percentile(latencies, at))}" for rank, at in ranks.items()]
-    print("Latency:   ", ", ".join(marks))
-    print(f"Throughput: {len(latencies) / sum(latencies):,.1f} runs/s over {len(latencies):,} runs")
-    if arguments.profile:
-        _profile(arguments, feed, min(len(latencies), _PROFILED_RUNS))
-
-
-def _generate(
-    session: InferenceSession, sizes: dict[str, int], given: dict[str, UserData]
-) -> dict[str, UserData]:
-    nodes = session.input_metadata.values()
-    known = {size for node in nodes for size in node.shape or () if isinstance(size, str)}
-    if unknown := sizes.keys() - known:
-        raise InvalidArgumentError(unknown_name("dimension", min(unknown), sorted(known)))
-    for node in nodes:  # generated inputs must agree with the given ones
-        if node.name in given and node.shape:
-            data = given[node.name]
-            shape = (data if isinstance(data, np.ndarray) else np.array(data, object)).shape
-            actual = zip(node.shape, shape, strict=False)
-            sizes = {name: size for name, size in actual if isinstance(name, str)} | sizes
-    return {
-        node.name: _example(node, sizes)
-        for node in nodes
-        if node.name not in given and node.value_type is not OnnxValueType.OPTIONAL
+    report: dict[str, UserData] = {
+        "providers": session.providers,
+        "generated": {name: list(array.shape) for name, array in made.items()},
+        "load_seconds": loaded,
+        "first_run_seconds": first,
+        "latency_seconds": {rank: np.percentile(latencies, at) for rank, at in _RANKS.items()},
+        "runs": len(latencies),
+        "runs_per_second": len(latencies) / sum(latencies),
     }
+    if not arguments.json:
+        _show(report)
+    if arguments.profile:
+        spent = _profile(model, arguments, feed, min(len(latencies), _PROFILED_RUNS))
+        report["operator_seconds"] = spent
+        if not arguments.json:
+            _show_operators(spent)
+    if arguments.json:
+        print_json(report)
 
 
-def _example(node: NodeMetadata, sizes: dict[str, int]) -> UserData:
-    if node.value_type is not OnnxValueType.TENSOR or node.shape is None or node.dtype is None:
-        raise InvalidArgumentError(f"cannot generate {node}; give it with --input")
-    shape = [size if isinstance(size, int) else sizes.get(size or "", 1) for size in node.shape]
-    if math.prod(size or 1 for size in shape) > _MOST_GENERATED_ELEMENTS:
-        raise InvalidArgumentError(f"{node} is too large to generate as {shape}")
-    if "float" in node.dtype.name:
-        return np.random.default_rng(0).random(shape, np.float32).astype(node.dtype, copy=False)
-    return np.full(shape, "text" if node.dtype == object else 1, node.dtype)  # a valid mask or id
+def _show(report: dict[str, UserData]) -> None:
+    print("Providers: ", ", ".join(report["providers"]))
+    for name, shape in report["generated"].items():
+        print("Generated: ", short(name), shape)
+    print("Load:      ", _duration(report["load_seconds"]))
+    print("First run: ", _duration(report["first_run_seconds"]))
+    marks = [f"{rank} {_duration(value)}" for rank, value in report["latency_seconds"].items()]
+    print("Latency:   ", ", ".join(marks))
+    print(f"Throughput: {report['runs_per_second']:,.1f} runs/s over {report['runs']:,} runs")
+
+
+def _show_operators(spent: dict[str, float]) -> None:
+    print("Slowest operators, per run:")
+    for operator, each in list(spent.items())[:_SHOWN_OPERATORS]:
+        share = each / (sum(spent.values()) or 1)
+        print(f"  {share:6.1%}  {_duration(each):>9}  {short(operator)}")
 
 
 def _measure(
@@ -139,11 +112,13 @@ def _measure(
     return latencies[_WARM_UP_RUNS:] if len(latencies) > 4 * _WARM_UP_RUNS else latencies
 
 
-def _profile(arguments: argparse.Namespace, feed: dict[str, UserData], runs: int) -> None:
-    """In a session of its own, since profiling slows every run."""
+def _profile(
+    model: str | bytes, arguments: argparse.Namespace, feed: dict[str, UserData], runs: int
+) -> dict[str, float]:
+    """Each operator's seconds for a run, from a session of its own, since profiling slows it."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        open_session(arguments, profile_prefix=Path(folder, "trace")) as session,
+        InferenceSession(model, options_of(arguments, profile_prefix=Path(folder, "t"))) as session,
     ):
         for _ in range(runs):
             session.run(feed)
@@ -155,10 +130,7 @@ def _profile(arguments: argparse.Namespace, feed: dict[str, UserData], runs: int
     for event in events:
         if event["name"].endswith("_kernel_time"):
             spent[event["args"]["op_name"]] += event["dur"]
-    print("Slowest operators, per run:")
-    for operator, microseconds in spent.most_common(_SHOWN_OPERATORS):
-        share = microseconds / max(spent.total(), 1)
-        print(f"  {share:6.1%}  {_duration(microseconds / runs / 1e6):>9}  {printable(operator)}")
+    return {operator: microseconds / runs / 1e6 for operator, microseconds in spent.most_common()}
 
 
 def _duration(value: UserData) -> str:

@@ -1,26 +1,74 @@
 """`inspect` and `devices`."""
 
 import argparse
-import enum
-import json
-from collections.abc import Iterable, Mapping
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from managed_ort import OrtEnv
-from managed_ort._untyped import Reflected
-from managed_ort.cli.sessions import open_session
+import managed_ort
+from managed_ort import LibraryError, OrtEnv
+from managed_ort.cli import sessions
+from managed_ort.cli.display import print_json, print_sections, short
 from managed_ort.errors import printable
+
+if TYPE_CHECKING:
+    from managed_ort import ModelInfo
 
 
 def inspect(arguments: argparse.Namespace) -> None:
-    """Show a model's inputs, outputs, overridable initializers and metadata."""
-    with open_session(arguments, graph_optimization="disabled") as session:  # it loads faster
-        sections: dict[str, Reflected] = {
-            "inputs": list(session.input_metadata.values()),
-            "outputs": list(session.output_metadata.values()),
-            "overridable_initializers": list(session.overridable_initializer_metadata.values()),
-            "model": session.model_metadata,
-        }
-    _show(sections, arguments.json)
+    """Show what a model takes, gives and holds, and what this runtime lacks for it."""
+    model, options = sessions.rereadable(arguments.model), sessions.options_of(arguments)
+    info = managed_ort.ModelInfo.read(model, options)
+    try:
+        unsupported = list(managed_ort.find_unsupported(model, options))
+    except LibraryError as error:
+        print(f"managed-ort: support is not checked: {printable(str(error))}", file=sys.stderr)
+        unsupported = None
+    nodes = {
+        "inputs": list(info.input_metadata.values()),
+        "outputs": list(info.output_metadata.values()),
+        "overridable_initializers": list(info.overridable_initializer_metadata.values()),
+    }
+    folder = Path(os.path.expanduser(arguments.model)).parent
+    missing = [name for name in info.external_files if not os.path.exists(folder / name)]  # noqa: PTH110 (this one never raises)
+    if arguments.json:
+        names = "ir_version opsets operators parameter_count weight_bytes file_bytes external_files"
+        contents = {name: getattr(info, name) for name in f"{names} tensor_names".split()}
+        lacking = {"missing_files": missing, "unsupported": unsupported}
+        print_json({**nodes, "model": info.model_metadata, **contents, **lacking})
+        return
+    sections: dict[str, list[object]] = {
+        **{title: [*each] for title, each in nodes.items()},
+        "model": [*str(info.model_metadata).splitlines()],
+        "format": [*_format(info)],
+        "size": [*_sizes(info)],
+        "external_data": [name + " (missing)" * (name in missing) for name in info.external_files],
+        "operators": [f"{count:6,} {name}" for name, count in info.operators.items()],
+        "this_runtime_lacks": [*(unsupported or ())],
+    }
+    print_sections({title: list(map(short, lines)) for title, lines in sections.items()})
+
+
+def _format(info: "ModelInfo") -> list[str]:
+    if info.ir_version is None:
+        return ["ORT"]
+    opsets = [
+        f"opset {version} of {domain or 'ai.onnx'}" for domain, version in info.opsets.items()
+    ]
+    return [f"IR version {info.ir_version}", *opsets]
+
+
+def _sizes(info: "ModelInfo") -> list[str]:
+    weights = f"{info.parameter_count or 0:,} parameters in {_amount(info.weight_bytes or 0)}"
+    return [f"{_amount(info.file_bytes)} file", *[weights] * bool(info.parameter_count)]
+
+
+def _amount(size: int) -> str:
+    for unit, scale in ("GB", 10**9), ("MB", 10**6), ("KB", 10**3):
+        if size >= scale:
+            return f"{size // scale:,}.{size % scale * 10 // scale} {unit}"
+    return f"{size} B"
 
 
 def devices(arguments: argparse.Namespace) -> None:
@@ -34,28 +82,4 @@ def devices(arguments: argparse.Namespace) -> None:
     }
     if problem := env.install_problem:
         sections["install_problem"] = printable(problem)
-    _show(sections, arguments.json)
-
-
-def _show(sections: Mapping[str, object], as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(_plain(sections), indent=2).replace("\x7f", "\\u007f"))
-        return
-    for title, content in sections.items():
-        lines: Iterable[object] = (
-            content if isinstance(content, list) else str(content).splitlines()
-        )
-        if lines:
-            print(f"{title.replace('_', ' ').capitalize()}:", *lines, sep="\n  ")
-
-
-def _plain(value: Reflected) -> object:
-    import attrs  # which would slow the other commands
-
-    if attrs.has(type(value)):
-        value = attrs.asdict(value, recurse=False)
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    return str(value) if isinstance(value, enum.Enum) else value
+    (print_json if arguments.json else print_sections)(sections)

@@ -16,13 +16,13 @@ _SHOWN = 6
 
 def run(arguments: argparse.Namespace) -> None:
     """Run a model once, and summarise or save its results."""
-    with open_session(arguments) as session:
+    with open_session(arguments, extra_outputs=arguments.tensor) as session:
         path = None
         if arguments.output is not None:
             read = [*session.files, *files_named(arguments.input, session)]
             path = output_files.destination(arguments.output, read)
         results = session.run(read_inputs(arguments.input, session), timeout=arguments.timeout)
-        outputs = {output.name: output.to_python() for output in results}
+        outputs = results.to_dict()
     if path:
         output_files.write(path, outputs)
         return

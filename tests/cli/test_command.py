@@ -1,5 +1,7 @@
 import json
 import os
+import re
+import shlex
 import tracemalloc
 from pathlib import Path
 
@@ -8,50 +10,11 @@ import pytest
 from onnx import TensorProto, helper
 
 from managed_ort.cli.main import main
-from tests import models
+from tests import models, real_models
 from tests.models import floats, node, tensor
 from tests.support import linux_only
 
 HOSTILE = "y\x1b[2J\x9b\n\u202e"
-
-
-@pytest.fixture(autouse=True)
-def files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("two.onnx").write_bytes(models.sum_and_difference())
-    Path("counter.onnx").write_bytes(models.counter())
-    np.save("a=1.npy", floats(5, 7))
-    np.save("b.npy", floats(1, 2).astype(">f4"))
-    np.savez("both.npz", a=floats(5, 7), b=floats(1, 2))
-    np.save("pickled.npy", np.array([{}], object))
-    Path("both.json").write_text('{"a": [5, 7], "b": [1, 2]}', "utf-8-sig")
-    Path("huge.json").write_text('{"a": [1e400], "b": [1]}')
-    Path("twice.json").write_text('{"a": [5, 7], "a": [1, 2]}')
-    Path("header.npy").write_bytes(Path("b.npy").read_bytes().replace(b"}", b"("))
-    Path("cut.npz").write_bytes(Path("both.npz").read_bytes()[:99])
-
-
-@pytest.fixture
-def command(capsys):
-    def run(line, code=0):
-        try:
-            assert main(line.split()) == code
-        except SystemExit as stop:
-            assert stop.code == code  # noqa: PT017
-        out, errors = capsys.readouterr()
-        return errors if code else out
-
-    return run
-
-
-def test_inspect(command):
-    assert "Inputs:\n  a: float32[n]\n  b: float32[n]\nOutputs:" in command("inspect two.onnx")
-    report = json.loads(command("inspect two.onnx --json"))
-    assert list(report) == ["inputs", "outputs", "overridable_initializers", "model"]
-    assert (report["outputs"][0]["element_type"], report["outputs"][0]["shape"]) == (
-        "float32",
-        ["n"],
-    )
 
 
 def test_devices(command):
@@ -106,6 +69,16 @@ def test_every_kind_of_result_is_shown_and_saved_without_pickle(command, declare
         ("bench two.onnx --dim n", 2, "dimension"),
         ("bench two.onnx --dim m=2", 1, "unknown dimension 'm'"),
         ("bench two.onnx --dim n=99999999999", 1, "too large"),
+        ("bench two.onnx --shape a=1,-2", 2, "shape"),
+        ("bench two.onnx --shape A=2", 1, "did you mean 'a'"),
+        ("bench two.onnx --shape a=2 --input a=b.npy", 1, "both --shape and --input"),
+        ("compare two.onnx", 1, "--provider-b"),
+        ("compare two.onnx two.onnx --atol -1", 2, "tolerance"),
+        ("compare two.onnx counter.onnx", 1, "the second model: missing input"),
+        ("run two.onnx --tensor summ", 1, "did you mean 'sum'"),
+        ("run two.onnx --input a=1,2", 1, "not a file, nor JSON"),
+        ("run counter.onnx --input steps=1.9", 1, "1.9 does not fit int64"),
+        ("run two.onnx --custom-ops absent.so", 1, "absent.so"),
         ("inspect absent.onnx", 1, "absent.onnx"),
         ("inspect both.json", 1, "not an ONNX model"),
         ("inspect two.onnx --provider cdua", 1, "did you mean 'cuda'"),
@@ -138,14 +111,28 @@ def test_a_models_text_never_reaches_the_terminal_raw(command):
     model = models.proto([node("Neg", ["x"], [HOSTILE], name=HOSTILE)], *ends)
     model.doc_string = HOSTILE + "\x7f"
     Path("m.onnx").write_bytes(model.SerializeToString())
-    model.graph.node[0].op_type = HOSTILE
+    model.graph.node[0].op_type = "Abs"
+    Path("other.onnx").write_bytes(model.SerializeToString())
+    reshape = node("Reshape", [HOSTILE, "s"], ["y"], name=HOSTILE)
+    ends = [tensor(HOSTILE)], [tensor("y")]
+    Path("fails.onnx").write_bytes(models.build([reshape], *ends, {"s": np.array([7])}))
+    model.graph.node[0].op_type = model.graph.node[0].domain = HOSTILE
+    model.opset_import.add(domain=HOSTILE, version=1)
+    model.graph.initializer.add(name="w").external_data.add(key="location", value=HOSTILE)
     Path("bad.onnx").write_bytes(model.SerializeToString())
     for printed in (
         command("inspect m.onnx"),
         command("inspect m.onnx --json"),
         command("run m.onnx --input b.npy"),
         command("bench m.onnx --seconds 0.01 --profile"),
-        command("inspect bad.onnx", code=1),
+        command("bench m.onnx --seconds 0.01 --profile --json"),
+        command("inspect bad.onnx"),
+        command("inspect bad.onnx --json"),
+        command("run bad.onnx", code=1),
+        command("run m.onnx --tensor z", code=1),
+        command("compare m.onnx other.onnx --all-tensors", code=1),
+        command("compare m.onnx two.onnx", code=1),
+        command("bench fails.onnx", code=1),
     ):
         assert printed.replace("\n", "").isprintable()
 
@@ -155,6 +142,64 @@ def test_bench(command):
     for part in "Generated:  b [8]", "Load:", "p99", "runs/s", "  Add\n":
         assert part in printed
     assert "b [2]" in command("bench two.onnx --input a=b.npy --seconds 0.01")
+
+
+def test_bench_as_json(command):
+    report = json.loads(command("bench two.onnx --shape a=3 --seconds 0.02 --profile --json"))
+    assert report["generated"] == {"a": [3], "b": [3]}  # since the two share a dimension
+    assert 0 < report["latency_seconds"]["p50"] <= report["latency_seconds"]["max"]
+    assert report["operator_seconds"].keys() == {"Add", "Sub"}
+
+
+def test_failing_generated_inputs_show_the_flags_that_replace_them(command):
+    model = shlex.quote(str(real_models.silero()))
+    flags = "--shape input=1,1 --shape state=2,1,128 --input sr=1."
+    assert flags in command(f"bench {model}", code=1)
+    printed = command(f"bench {model} --shape input=1,576 --input sr=16000 --seconds 0.01")
+    assert "Generated:  input [1, 576]" in printed
+
+
+@pytest.mark.parametrize(
+    ("element", "shape", "given", "shown"),
+    [
+        (models.INT64, [], "16000", "int64[] = 16000"),
+        (models.FLOAT, ["n", 1], "-2.5", "float32[1, 1] = -2.5"),
+        (models.FLOAT, ["n"], "[1, 2]", "float32[2] = 1.0 2.0"),
+        (models.FLOAT, ["n"], str([1] * 999), "float32[999] = 1.0"),
+        (TensorProto.BOOL, [], "true", "bool[] = True"),
+        (models.STRING, ["n"], "007", "string[1] = '007'"),
+        (models.STRING, ["n"], "a=b c", "string[1] = 'a=b c'"),
+        (models.STRING, ["n"], '"b.npy"', "string[1] = 'b.npy'"),
+    ],
+    ids=range(8),
+)
+def test_a_literal_input(command, element, shape, given, shown):
+    Path("m.onnx").write_bytes(models.pass_through(models.tensor_type(element, shape)))
+    Path("out.npz").touch()
+    line = f"run m.onnx --input {shlex.quote(f'x={given}')}"
+    assert command(line).startswith(f"x: {shown}")
+    command(f"{line} --output out.npz")
+    assert "not a file" in command("run m.onnx --input x=absent.json", code=1)
+
+
+def test_a_tensor_from_inside_is_shown_after_the_outputs(command):
+    Path("m.onnx").write_bytes(models.parse("(float[n] x) => (float[n] y) {h = Neg(x) y = Abs(h)}"))
+    printed = command("run m.onnx --input b.npy --tensor h")
+    assert printed == "y: float32[2] = 1.0 2.0\nh: float32[2] = -1.0 -2.0\n"
+
+
+def test_a_classifier_is_saved_with_its_keys_sorted(command):
+    Path("m.onnx").write_bytes(models.zip_map(["b", "a"]))
+    command("run m.onnx --input x=[[1,2],[3,4]] --output out.npz")
+    with np.load("out.npz") as saved:
+        assert {name: saved[name].tolist() for name in saved} == {
+            "maps/keys": ["a", "b"],
+            "maps/values": [[2, 1], [4, 3]],
+        }
+
+
+def test_the_version(command):
+    assert re.fullmatch(r"managed-ort (\d\S+|\(not installed\))\n", command("--version"))
 
 
 @linux_only

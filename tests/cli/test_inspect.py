@@ -1,0 +1,55 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from managed_ort import InferenceSession, SessionOptions
+from tests import models
+from tests.support import python
+
+
+def test_inspect(command):
+    printed = command("inspect two.onnx")
+    assert "Inputs:\n  a: float32[n]\n  b: float32[n]\nOutputs:" in printed
+    assert "Format:\n  IR version 10\n  opset 21 of ai.onnx\n" in printed
+    assert printed.endswith("Operators:\n       1 Add\n       1 Sub\n")
+    report = json.loads(command("inspect two.onnx --json"))
+    assert list(report)[:4] == ["inputs", "outputs", "overridable_initializers", "model"]
+    assert [report["outputs"][0][key] for key in ("element_type", "shape")] == ["float32", ["n"]]
+    assert (report["operators"], report["unsupported"]) == ({"Add": 1, "Sub": 1}, [])
+
+
+def test_a_model_that_cannot_load_is_shown_with_all_that_it_lacks(command):
+    model = models.linear(np.ones((30, 20), np.float32))
+    model.graph.node[0].op_type, model.ir_version = "Frobnicate", 99
+    models.save_external(model, Path("m.onnx").absolute())
+    Path("weights.bin").unlink()
+    printed = command("inspect m.onnx")
+    for part in "600 parameters in 2.4 KB", "weights.bin (missing)", "lacks:\n  IR version 99 (":
+        assert part in printed
+    assert printed.endswith("  operator Frobnicate at opset 21\n")
+
+
+def test_long_text_is_shortened_except_in_json(command):
+    model = onnx.load("two.onnx")
+    model.metadata_props.add(key="vocabulary", value=(text := "word " * 9999 + "end"))
+    onnx.save(model, "m.onnx")
+    assert max(map(len, command("inspect m.onnx").splitlines())) < 170
+    report = json.loads(command("inspect m.onnx --json"))
+    assert report["model"]["custom_metadata"] == {"vocabulary": text}
+
+
+def test_an_ort_file(command):
+    InferenceSession("two.onnx", SessionOptions(optimized_model_path="two.ort")).close()
+    printed = command("inspect two.ort")
+    assert "  sum: float32[n]\n" in printed
+    assert "Format:\n  ORT\n" in printed
+
+
+def test_it_works_without_a_runtime():
+    script = "import sys, managed_ort.cli.main as m; sys.stderr = sys.stdout; m.main(sys.argv[1:])"
+    model = Path("two.onnx").absolute()
+    printed = python("-c", script, "inspect", model, env={"MANAGED_ORT_LIBRARY": "absent.so"})
+    assert "support is not checked" in printed
+    assert "a: float32[n]" in printed
