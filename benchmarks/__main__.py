@@ -2,9 +2,10 @@
 
 import argparse
 
-from benchmarks import calls, decoding, processes
+from benchmarks import calls, decoding, processes, tabular
 
-GROUPS = {group.__name__: group for group in [*calls.GROUPS, *decoding.GROUPS, *processes.GROUPS]}
+MODULES = calls, tabular, decoding, processes
+GROUPS = {group.__name__: group for module in MODULES for group in module.GROUPS}
 
 
 def amount(value, unit):

@@ -151,26 +151,6 @@ def strings():
         yield race("10,000 strings in and out", *runners(*sessions, {"x": words}))
 
 
-def classifier():
-    feed = {"x": noise(1000, 4)}
-    with both(models.classifier(), 1) as (ours, theirs):
-        yield race(
-            "1,000-row classifier, labels read",
-            lambda: ours.run(feed)["label"].numpy(),
-            lambda: theirs.run(None, feed)[0],
-        )
-        yield race(
-            "1,000-row classifier, only labels asked for",
-            lambda: ours.run(feed, ["label"])[0].numpy(),
-            lambda: theirs.run(["label"], feed)[0],
-        )
-        yield race(
-            "1,000-row classifier, all maps read",
-            lambda: [output.to_python() for output in ours.run(feed)],
-            lambda: theirs.run(None, feed),
-        )
-
-
 def bound():
     """Each against the official binding's same use of an `IOBinding`."""
     model, feed = relu()
@@ -289,7 +269,6 @@ GROUPS = [
     stream,
     heavy,
     strings,
-    classifier,
     bound,
     other_calls,
     busy_thread,

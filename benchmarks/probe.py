@@ -5,6 +5,7 @@ It prints the figure, and a checksum of the result for the two sides to agree on
 
 import importlib
 import json
+import math
 import sys
 import time
 from pathlib import Path
@@ -18,6 +19,7 @@ FEEDS = {
     "en_US-ljspeech-medium.onnx": real_models.piper_feed(8),
     "sigmoid.onnx": {"x": np.ones((3, 4, 5), np.float32)},
     "forest.onnx": {"x": np.ones((1, 8), np.float32)},
+    "classifier.onnx": {"x": np.ones((1, 8), np.float32)},
     "chain.onnx": {"x": np.ones(4, np.float32)},
     "nested.onnx": {"x": np.ones(4, np.float32)},
 }
@@ -35,7 +37,7 @@ def opener(side, cache=None):
             session = binding.InferenceSession(model, providers=["CPUExecutionProvider"])
             return lambda: session.run(None, feed)[0]
         session = binding.InferenceSession(model, binding.SessionOptions(cache_dir=cache))
-        return lambda: session.run(feed)[0].numpy()
+        return lambda: session.run(feed)[0].to_python()
 
     return open_model
 
@@ -59,8 +61,39 @@ def memory(side, model, cache=None):
     run = opener(side, cache)(model)
     result = [run() for _ in range(3)][-1]
     # Anonymous pages are the process's alone; pages of mapped files are shared.
+    return resident("RssAnon"), result
+
+
+def resident(kind):
     status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
-    return int(status["RssAnon"].split()[0]) * 1024, result
+    return int(status[kind].split()[0]) * 1024
+
+
+def peak(side, model):
+    result = opener(side)(model)()
+    return resident("VmHWM"), result
+
+
+def counter(side):
+    """Imports a package, and returns a function that counts a model's parameters."""
+    if side == "managed_ort":
+        import managed_ort
+
+        return lambda model: managed_ort.ModelInfo.read(model).parameter_count
+    import onnx  # the official binding cannot do it
+
+    return lambda model: sum(math.prod(each.dims) for each in onnx.load(model).graph.initializer)
+
+
+def describing(side, model):
+    count = counter(side)
+    return timed(lambda: count(model))
+
+
+def describing_memory(side, model):
+    count, before = counter(side), resident("VmRSS")
+    result = count(model)
+    return resident("VmHWM") - before, result
 
 
 def paced(side, model, runs=45):
@@ -84,4 +117,6 @@ def three(side, model, turns=40):
 if __name__ == "__main__":
     figure, result = globals()[sys.argv[2]](sys.argv[1], *sys.argv[3:])
     array = result[1] if isinstance(result, tuple) else result
+    if isinstance(array, list):  # a classifier's maps
+        array = [list(row.values()) for row in array]
     print(json.dumps([figure, float(np.abs(array).mean())]))

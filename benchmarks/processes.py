@@ -7,6 +7,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+from onnx import ModelProto, numpy_helper
+
 from benchmarks import workloads
 from benchmarks.harness import in_turns, require_agreement
 from tests import models, real_models
@@ -54,6 +57,7 @@ def large_graphs():
     with tempfile.TemporaryDirectory() as folder:
         for name, file, model in (
             ("a 30 MB forest", "forest.onnx", models.forest(trees=360)),
+            ("a 30 MB forest with a ZipMap", "classifier.onnx", models.forest(360, zipped=True)),
             ("20,000 nodes", "chain.onnx", workloads.chain(20_000)),
             ("subgraphs 24 deep", "nested.onnx", workloads.nested(24)),
         ):
@@ -64,6 +68,26 @@ def large_graphs():
             yield _compare(
                 f"open to first result, warm cache, {name}", "first_result", path, folder, rounds=5
             )
+        if sys.platform == "linux":
+            name, path = (
+                "peak memory, a 30 MB forest with a ZipMap",
+                Path(folder, "classifier.onnx"),
+            )
+            yield _compare(name, "peak", path, rounds=1, unit="B")
+
+
+def model_info():
+    """Against `onnx.load`, on 500 weights of 4 MB in the model's own file."""
+    with tempfile.TemporaryDirectory() as folder:
+        with (path := Path(folder, "large.onnx")).open("wb") as file:
+            file.write(workloads.chain(2000))
+            for number in range(500):  # protobuf merges each into the graph
+                weight = numpy_helper.from_array(np.zeros(1_000_000, np.float32), f"w{number}")
+                file.write(ModelProto(graph={"initializer": [weight]}).SerializeToString())
+        name = "ModelInfo against onnx.load, 2 GB of weights"
+        yield _compare(name, "describing", path, rounds=3)
+        if sys.platform == "linux":
+            yield _compare(f"{name}, memory", "describing_memory", path, rounds=1, unit="B")
 
 
 def idle():
@@ -72,4 +96,4 @@ def idle():
     yield _compare("three sessions in turn, MiniLM", "three", minilm, rounds=5)
 
 
-GROUPS = [start_up, warm_cache, large_graphs, idle]
+GROUPS = [start_up, warm_cache, large_graphs, model_info, idle]
