@@ -8,6 +8,8 @@ nav:
   - Ownership and lifetimes: ownership.md
   - Values and types: values.md
   - Metadata: metadata.md
+  - Tabular models: tabular.md
+  - Debugging a model: debugging.md
   - Options: options.md
   - Providers and devices: providers.md
   - Device memory: device-memory.md
