@@ -13,6 +13,7 @@ from managed_ort.model_file.operators import (
     UPDATES_IN_PLACE,
 )
 from managed_ort.model_file.reader import Graph, ModelFile, Node
+from managed_ort.model_file.text_steps import keeps_shapes_fixed
 
 _MOST_NODES_WHEN_SMALL = 500
 
@@ -73,8 +74,9 @@ class _Tracer:
             return False
         self._sources |= {tensor.name: set() for tensor in graph.initializers()}
         for node in graph.nodes():
-            if (sizing := SIZED_BY.get(node.operator)) is None:
+            if node.operator not in SIZED_BY and not keeps_shapes_fixed(node, graph):
                 return False
+            sizing = SIZED_BY.get(node.operator, ())
             if node.operator == b"BatchNormalization" and len(node.outputs) > 1:
                 return False  # in training, the engine writes to its inputs
             self.steering |= self._of(node.inputs[at] for at in sizing if at < len(node.inputs))

@@ -48,9 +48,11 @@ class Runnable(SessionUser["Dispatcher"]):
                 if options is None and timeout is None
                 else dispatcher.control(options, timeout)
             )
+            if type(inputs) is not dict:
+                inputs = dispatcher.feed_of(inputs)
             # Most calls have the names of the last one. A small model's replay then serves them.
             replay = dispatcher.recent
-            if replay is not None and replay.output_names == names and type(inputs) is dict:
+            if replay is not None and replay.output_names == names:
                 if (frames := replay.frame_cycle) is not None and out is None:
                     results = replay.repeat(frames, inputs, control)
                 else:
