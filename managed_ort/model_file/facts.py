@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from managed_ort._native.functions import decode
+from managed_ort.model_file.mixing import why_unbatchable
 from managed_ort.model_file.operators import (
     LOOPS,
     SHAPE_READERS,
     SIZED_BY,
-    UNBATCHABLE,
     UPDATES_IN_PLACE,
+    words_of,
 )
 from managed_ort.model_file.reader import Graph, ModelFile, Node
 from managed_ort.model_file.text_steps import keeps_shapes_fixed
@@ -34,24 +35,10 @@ class Facts(NamedTuple):
 
 
 def facts_of(model: ModelFile) -> Facts:
-    candidates = (part for part in model.walk(*_words(LOOPS)) if isinstance(part, Node))
+    candidates = (part for part in model.walk(*words_of(LOOPS)) if isinstance(part, Node))
     loops = any(node.operator in LOOPS for node in candidates)
     steered_by = None if model.functions else _steering(model.graph)
-    return Facts(steered_by, loops, _in_place(model.graph), _unbatchable(model))
-
-
-def _unbatchable(model: ModelFile) -> str | None:
-    for node in model.walk(*_words(UNBATCHABLE)):
-        if isinstance(node, Node) and node.operator in UNBATCHABLE:
-            reason, inputs, outputs = UNBATCHABLE[node.operator]
-            if len(node.inputs) >= inputs and len(node.outputs) >= outputs:
-                return f"the graph has {decode(node.operator)}, which {reason}"
-    return None
-
-
-def _words(operators: Iterable[bytes]) -> list[bytes]:
-    """How the file spells operators: without their domain."""
-    return [operator.rpartition(b".")[2] for operator in operators]
+    return Facts(steered_by, loops, _in_place(model.graph), why_unbatchable(model))
 
 
 def _steering(graph: Graph) -> list[str] | None:
@@ -102,7 +89,7 @@ def _in_place(graph: Graph) -> dict[str, dict[str, str]]:
             for past, present in UPDATES_IN_PLACE[node.operator]
             if past < len(node.inputs) and present < len(node.outputs)
         }
-        for node in graph.nodes(*_words(UPDATES_IN_PLACE))
+        for node in graph.nodes(*words_of(UPDATES_IN_PLACE))
         if node.operator in UPDATES_IN_PLACE
     ]
     readers = collections.Counter[bytes]()

@@ -1,9 +1,22 @@
 """What is known about operators. One that is not listed here gets no shortcut."""
 
+from collections.abc import Iterable
+
+
+def words_of(operators: Iterable[bytes]) -> list[bytes]:
+    """How the file spells operators: without their domain."""
+    return [operator.rpartition(b".")[2] for operator in operators]
+
 
 def _each(names: str, *positions: int, domain: str = "") -> dict[bytes, tuple[int, ...]]:
     return dict.fromkeys(((domain + name).encode() for name in names.split()), positions)
 
+
+REDUCTIONS = _each(
+    """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd
+    ReduceSum ReduceSumSquare""",
+    1,
+)
 
 # Operators whose output shapes and cost follow from the shapes of their inputs, and from the
 # values of the inputs at these positions.
@@ -21,11 +34,8 @@ SIZED_BY: dict[bytes, tuple[int, ...]] = {
         Softmax Softplus Softsign SpaceToDepth Sqrt Sub Sum Tan Tanh TfIdfVectorizer Transpose
         Trilu Where Xor"""
     ),
-    **_each(
-        """Expand OneHot ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean
-        ReduceMin ReduceProd ReduceSum ReduceSumSquare Reshape Split Squeeze Tile TopK Unsqueeze""",
-        1,
-    ),
+    **REDUCTIONS,
+    **_each("Expand OneHot Reshape Split Squeeze Tile TopK Unsqueeze", 1),
     **_each("ConstantOfShape If", 0),
     **_each("GRU LSTM RNN", 4),
     **_each("Pad", 1, 3),

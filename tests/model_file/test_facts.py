@@ -64,3 +64,26 @@ def test_the_tables_agree_with_the_runtimes_own_schemas():
         for position, given in enumerate(schemas[operator].inputs):
             if given.name in sizing.split("|") and not operator.startswith(b"com.microsoft"):
                 assert position in positions, operator
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("y = Neg(x)", None),
+        ("y = ReduceMax(x, s)", None),
+        ("c = Shape(x)  n = ReduceProd(c)  y = Expand(x, n)", None),
+        ("n = Neg(x)  m = ReduceMax(n)  y = Max(x, m)", "ReduceMax over all axes"),
+        ("y, scale, zero = DynamicQuantizeLinear(x)", "scale from the whole batch"),
+        ("y = Dropout(x)", None),
+        ("y = Dropout(x, x, s)", "may be random"),
+        ("y = BatchNormalization(x, x, x, x, x)", None),
+        ("y, m, v = BatchNormalization(x, x, x, x, x)", "statistics from the whole batch"),
+        (
+            f"y = If<then_branch = {BRANCH}, else_branch = {BRANCH.replace('Neg', 'Bernoulli')}>(s)",
+            "Bernoulli, which is random",
+        ),
+    ],
+)
+def test_what_keeps_requests_from_sharing_a_run(body, reason):
+    found = facts(models.parse(f"(float[n] x, int64[1] s) => (float[n] y) {{ {body} }}"))
+    assert reason in found.unbatchable if reason else found.unbatchable is None

@@ -1,0 +1,37 @@
+"""What a graph shows against merging requests into one run."""
+
+from managed_ort._native.functions import decode
+from managed_ort.model_file.operators import REDUCTIONS, SHAPE_READERS, UNBATCHABLE, words_of
+from managed_ort.model_file.reader import Graph, ModelFile, Node
+
+
+def why_unbatchable(model: ModelFile) -> str | None:
+    reduces_all = False
+    for node in model.walk(*words_of(UNBATCHABLE), b"Reduce"):
+        if isinstance(node, Node):
+            reason, inputs, outputs = UNBATCHABLE.get(node.operator, ("", 0, 0))
+            if reason and len(node.inputs) >= inputs and len(node.outputs) >= outputs:
+                return f"the graph has {decode(node.operator)}, which {reason}"
+            reduces_all = reduces_all or _reduces_all_axes(node)
+    return _reduction_of_inputs(model) if reduces_all else None
+
+
+def _reduces_all_axes(node: Node) -> bool:
+    return (
+        node.operator in REDUCTIONS
+        and not any(node.inputs[1:])
+        and b"axes" not in node.attributes()
+    )
+
+
+def _reduction_of_inputs(model: ModelFile) -> str | None:
+    """Checks would miss one that only rare values bring into play, as in `max(x, x.max() - 8)`."""
+    fixed = {b""}  # tensors that the values of the inputs have no part in
+    for part in model.walk():
+        if isinstance(part, Graph):
+            fixed.update(part.stored_names())
+        elif part.operator in SHAPE_READERS or (fixed >= {*part.inputs} and not part.subgraphs):
+            fixed.update(part.outputs)
+        elif _reduces_all_axes(part):
+            return f"the graph has {decode(part.operator)} over all axes, the batch's among them"
+    return None
