@@ -14,6 +14,7 @@ nav:
   - Providers and devices: providers.md
   - Device memory: device-memory.md
   - Decoders: decoders.md
+  - Serving many callers: serving.md
   - Concurrency and processes: concurrency.md
   - Performance: performance.md
   - Command line: command-line.md

@@ -1,5 +1,6 @@
 """ONNX Runtime with owned handles, typed metadata and results that are safe to keep."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from managed_ort._native.handles import live_handles
@@ -17,6 +18,7 @@ from managed_ort.errors import (
     ObjectDisposedError,
     OnnxRuntimeError,
     ProviderUnavailableError,
+    QueueFullError,
     RunCancelledError,
     RunTimeoutError,
 )
@@ -39,6 +41,15 @@ from managed_ort.options.selection import DevicePolicy, select_devices
 from managed_ort.options.session import ExecutionMode, GraphOptimization, SessionOptions, Spinning
 from managed_ort.session import InferenceSession
 
+# The modules of names that a plain session does not need. They would slow every start.
+_ON_FIRST_USE = {
+    "Batcher": "serving.batcher",
+    "BatcherStatistics": "serving.batch_queue",
+    "ModelInfo": "loading.info",
+    "Stream": "serving.stream",
+    "find_unsupported": "loading.support",
+}
+
 if TYPE_CHECKING:
     from managed_ort._deferred import (
         DisposableNamedOnnxValue,
@@ -57,17 +68,15 @@ if TYPE_CHECKING:
     )
     from managed_ort.loading.info import ModelInfo
     from managed_ort.loading.support import find_unsupported
+    from managed_ort.serving.batch_queue import BatcherStatistics
+    from managed_ort.serving.batcher import Batcher
+    from managed_ort.serving.stream import Stream
 else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'managed_ort' has no attribute {name!r}")
-        if name == "ModelInfo":  # no session needs these two
-            import managed_ort.loading.info as module
-        elif name == "find_unsupported":
-            import managed_ort.loading.support as module
-        else:
-            module = _import_the_rest()
+        module = importlib.import_module(f"managed_ort.{_ON_FIRST_USE.get(name, '_deferred')}")
         globals()[name] = found = getattr(module, name)
         return found
 
@@ -84,6 +93,8 @@ def _import_the_rest() -> object:
 OrtEnv._while_starting = _import_the_rest
 
 __all__ = [
+    "Batcher",
+    "BatcherStatistics",
     "CancellationToken",
     "CoreMLProvider",
     "CpuProvider",
@@ -122,12 +133,14 @@ __all__ = [
     "PreparedRun",
     "Provider",
     "ProviderUnavailableError",
+    "QueueFullError",
     "RunCancelledError",
     "RunOptions",
     "RunResults",
     "RunTimeoutError",
     "SessionOptions",
     "Spinning",
+    "Stream",
     "TensorElementType",
     "TensorRTProvider",
     "ThreadPoolOptions",

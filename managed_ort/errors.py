@@ -61,6 +61,10 @@ class RunTimeoutError(OnnxRuntimeError, TimeoutError):
     """The run took longer than its `timeout`."""
 
 
+class QueueFullError(OnnxRuntimeError):
+    """A `Batcher` has as many requests waiting as its `max_waiting` allows."""
+
+
 class ForkError(OnnxRuntimeError):
     """Something made before a `fork` cannot be used in the child."""
 

@@ -7,6 +7,7 @@ import managed_ort
 from tests.support import ROOT, python
 
 EXPORTS = """
+    Batcher BatcherStatistics QueueFullError Stream
     CancellationToken CoreMLProvider CpuProvider CudaProvider Device DevicePolicy DeviceType
     DirectMLProvider DisposableNamedOnnxValue ExecutionMode ForkError GraphOptimization
     InferenceSession InvalidArgumentError InvalidModelError InvalidTypeError IoBinding LibraryError
@@ -40,7 +41,7 @@ mo.NamedProvider("QNN", options={"backend_type": "htp"})
 
 
 def test_the_exported_names():
-    assert sorted(managed_ort.__all__) == EXPORTS.split()
+    assert sorted(managed_ort.__all__) == sorted(EXPORTS.split())
 
 
 @pytest.mark.parametrize("name", managed_ort.__all__)
@@ -69,7 +70,16 @@ def test_a_typed_program_passes_strict_checking(tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["DisposableNamedOnnxValue", "IoBinding", "OrtValue", "Pin", "PreparedRun", "RunResults"],
+    [
+        "Batcher",
+        "DisposableNamedOnnxValue",
+        "IoBinding",
+        "OrtValue",
+        "Pin",
+        "PreparedRun",
+        "RunResults",
+        "Stream",
+    ],
 )
 def test_a_class_with_no_constructor_says_where_its_objects_come_from(name):
     for arguments in (), ([1],):

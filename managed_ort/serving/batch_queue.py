@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from managed_ort.environment.logs import logger
 from managed_ort.environment.os_threads import new_reentrant_lock
-from managed_ort.errors import ObjectDisposedError, OnnxRuntimeError
+from managed_ort.errors import ObjectDisposedError, QueueFullError
 from managed_ort.execution.control import error_for
 from managed_ort.execution.dispatcher import Dispatcher
 from managed_ort.execution.request import Request
@@ -22,10 +22,6 @@ from managed_ort.serving.tickets import Alone, Ticket, Turn, signals_of, wake
 from managed_ort.values.results import RunResults
 
 _LOOK_AHEAD = 8  # times `max_batch`: how far down the queue a request's companions are sought
-
-
-class QueueFullError(OnnxRuntimeError):
-    """A `Batcher` has as many requests waiting as its `max_waiting` allows."""
 
 
 class BatcherStatistics(Record):

@@ -11,11 +11,11 @@ from managed_ort import (
     CancellationToken,
     ObjectDisposedError,
     OnnxRuntimeError,
+    QueueFullError,
     RunCancelledError,
     RunOptions,
     RunTimeoutError,
 )
-from managed_ort.serving.batch_queue import QueueFullError
 from tests.serving.support import TOKENS, assert_same, batching, text
 from tests.support import SEEDED, handles_now, isolated, wait_until
 

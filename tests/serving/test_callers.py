@@ -15,12 +15,12 @@ from managed_ort import (
     ForkError,
     InferenceSession,
     ObjectDisposedError,
+    QueueFullError,
     RunCancelledError,
     RunOptions,
     RunTimeoutError,
 )
 from managed_ort.environment import process
-from managed_ort.serving.batch_queue import QueueFullError
 from tests import models
 from tests.serving.support import FOREVER, ROW_SUMS, SLOW_ROWS, batching, queued, rows
 from tests.support import isolated, linux_only, memory, wait_for_runs, wait_until
