@@ -33,7 +33,7 @@ class InferenceSession(Runnable):
     Close it, or use `with` or `async with`. Its metadata stays readable afterwards.
 
     Args:
-        model: A path, a bytes-like object or a binary file. Bytes are not kept.
+        model: A path, bytes, a binary file or an `onnx.ModelProto`. Bytes are not kept.
         options: Providers, threads and everything else that is settled while loading.
     """
 

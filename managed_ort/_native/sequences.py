@@ -16,13 +16,15 @@ _SEQUENCE = 2  # ONNX_TYPE_SEQUENCE
 
 
 def copy_arrays(arrays: Sequence[Array], code: int) -> Handle:
-    """A sequence of tensors that hold copies of contiguous arrays, in the runtime's own memory."""
+    """A sequence of tensors that hold copies of arrays, in the runtime's own memory."""
     members, data, get_data = (PTR * len(arrays))(), PTR(), api.GetTensorMutableData.bare
     try:
         for index, array in enumerate(arrays):
             tensors.allocate_into(byref(members, index * sizeof(PTR)), array.shape, code)
             check(get_data(PTR(members[index]), byref(data)))
-            ctypes.memmove(data, memory.pointer_to(array), array.nbytes)
+            ctypes.memmove(
+                data, memory.pointer_to(packed := np.asarray(array, order="C")), packed.nbytes
+            )
         return api.CreateValue(members, len(arrays), _SEQUENCE)
     finally:
         any(map(api.ReleaseValue.bare, map(PTR, members)))

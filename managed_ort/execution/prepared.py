@@ -14,7 +14,6 @@ from managed_ort.errors import (
     InvalidTypeError,
     OnnxRuntimeError,
     clear_our_frames,
-    unknown_name,
 )
 from managed_ort.execution.binding import Binding
 from managed_ort.execution.dispatcher import Dispatcher
@@ -76,10 +75,10 @@ class PreparedRun(SessionUser[_Step]):
     def _prepare(
         cls, dispatcher: Dispatcher, inputs: object, names: object, carry: object
     ) -> "PreparedRun":
-        if not isinstance(carry, Mapping | None):
-            raise InvalidTypeError(f"carry: expected a mapping of output to input, got {carry!r}")
         trial = dispatcher.accept(inputs, naming.names_of(names))
-        return object.__new__(cls)._hold(_Step(dispatcher, trial, carry or {}))
+        signature = trial.signature
+        pairs = naming.carried({} if carry is None else carry, signature.positions, signature.slots)
+        return object.__new__(cls)._hold(_Step(dispatcher, trial, pairs))
 
     @property
     def inputs(self) -> Buffers:
@@ -148,13 +147,7 @@ def _check_carry(
     carry: Mapping[str, str], inputs: dict[str, Array], outputs: dict[str, Array]
 ) -> None:
     for output, name in carry.items():
-        for kind, given, known in ("output", output, outputs), ("input", name, inputs):
-            if not isinstance(given, str) or given not in known:
-                cause = unknown_name(kind, given, known)
-                raise InvalidArgumentError(f"carry maps outputs to inputs: {cause}")
         if (made := summary(outputs[output])) != (taken := summary(inputs[name])):
             raise InvalidArgumentError(
                 f"carry: output {output!r} is {made}, but input {name!r} is {taken}"
             )
-    if len(set(carry.values())) < len(carry):
-        raise InvalidArgumentError("carry: two outputs are fed to the same input")

@@ -91,8 +91,10 @@ class Signature:
         payloads: list[Present] = []
         for name, dtype in self.input_types:
             data = feed[name]
-            if not (type(data) is ndarray and data.dtype is dtype and data.flags.carray):
+            if type(data) is not ndarray or data.dtype is not dtype:
                 data = self.convert_one(len(payloads), data)
+            elif not data.flags.carray:  # read-only, or such as a stream's part of a batch
+                data = data if data.flags.c_contiguous and data.flags.aligned else data.copy()
             payloads.append(data)
         return payloads
 

@@ -40,24 +40,30 @@ class Batch:
         self._trust, self._sizes = self._form.trust, [place.sizes for place in places]
         self._total = total_of(self._sizes)
         self._running: tuple[RunControl, list[Ticket]] | None = None
-        self._gone: set[Ticket] = set()
+        self._gone: dict[Ticket, type[BaseException]] = {}  # with why each was stopped
         self._singles: dict[int, Outcome] = {}
         self.runs = 0  # of the engine
         self.why_alone: str | None = None  # if its requests got no merged answers
 
     def releases(self, ticket: Ticket, reason: type[BaseException]) -> bool:
-        self._gone.add(ticket)  # first, so that a run that starts now sees it
+        self._gone.setdefault(ticket, reason)  # first, so that a run that starts now sees it
         if (running := self._running) and ticket in running[1]:
             control, members = running
             # In a graph with loops, this may be the very request that keeps the run from ending.
-            if self._dispatcher.model.facts.loops or self._gone.issuperset(members):
+            if self._dispatcher.model.facts.loops or self._gone.keys() >= {*members}:
                 control.stop(RunCancelledError)
-        return True
+        return len(self._gone) < len(self.tickets)  # the last waits, so no run outlives its callers
 
     def end(self) -> None:
         self._running = None
 
     def serve(self) -> Sequence[Outcome]:
+        outcomes = list(self._outcomes())
+        for ticket, reason in self._gone.copy().items():
+            outcomes[self.tickets.index(ticket)] = error_for(reason)
+        return outcomes
+
+    def _outcomes(self) -> Sequence[Outcome]:
         try:
             return self._merged_answers()
         except _RunAlone as reason:

@@ -107,7 +107,11 @@ class Batcher(Runnable):
                 default is eight times `max_batch`. It shrinks to what fits in 256 MB.
         """
         self._use()
-        if isinstance(feeds, Mapping) or not isinstance(feeds, Iterable):
+        if (
+            isinstance(feeds, Mapping)
+            or hasattr(feeds, "columns")
+            or not hasattr(feeds, "__iter__")
+        ):
             raise InvalidTypeError("map takes an iterable of feeds; for one feed, use run")
         most = 8 * self._queue.most_rows if window is None else window
         return mapping.Window(

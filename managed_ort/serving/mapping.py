@@ -14,6 +14,7 @@ from managed_ort.values.base import held_by
 from managed_ort.values.naming import Inputs, Names
 from managed_ort.values.payload import Payload
 from managed_ort.values.results import RunResults
+from managed_ort.values.score_table import ScoreTable
 
 _MOST_BYTES = 256 << 20
 _STRING_BYTES = 256  # a guess, for each element of what is no array
@@ -109,4 +110,6 @@ class Window(Iterator[RunResults]):
 def _bytes_of(value: Payload) -> int:
     if type(value) is ndarray:
         return value.nbytes
+    if isinstance(value, ScoreTable):
+        return value.scores.nbytes
     return _STRING_BYTES * math.prod((value and value.shape) or ())

@@ -5,20 +5,27 @@ from numpy import ndarray
 from managed_ort._untyped import Array
 from managed_ort.values import conversion
 from managed_ort.values.payload import NativeTensor, Payload, to_numpy
+from managed_ort.values.score_table import ScoreTable
 from managed_ort.values.strings import StringTensor
 
 
 def has_rows(value: Payload) -> bool:
-    return type(value) is ndarray or (isinstance(value, NativeTensor) and value.device is None)
+    return type(value) is ndarray or (
+        isinstance(value, NativeTensor | ScoreTable) and value.device is None
+    )
 
 
 def array_of(value: Payload) -> Array:
     if type(value) is ndarray:
         return value
+    if isinstance(value, ScoreTable):
+        return value.scores
     return value.to_bytes() if isinstance(value, StringTensor) else to_numpy(value)
 
 
 def like(value: Payload, part: Array) -> Payload:
     """A value of the same kind as one that is no array, from a part of its array."""
+    if isinstance(value, ScoreTable):
+        return ScoreTable(value.keys, part)
     assert isinstance(value, NativeTensor)
     return conversion.to_tensor(part, value.element_type)

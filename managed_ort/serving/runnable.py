@@ -34,7 +34,7 @@ class Runnable(SessionUser["Dispatcher"]):
         """Run the model. The inputs are only borrowed, and the results never change afterwards.
 
         Args:
-            inputs: A mapping by name, or named values such as an earlier run's results.
+            inputs: A mapping by name, a table, or named values such as an earlier run's results.
             output_names: The outputs to compute, in this order. The default is all of them.
             out: Arrays or values, by output name, for the engine to fill. Their results view them.
             options: A tag, log level or cancellation token for this run.

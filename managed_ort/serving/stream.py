@@ -32,7 +32,7 @@ class _State:
         self.idle = {True: True}  # taken as a `PreparedRun`'s is
 
     def feed(self, inputs: Inputs) -> dict[str, UserData]:
-        given = inputs if type(inputs) is dict else naming.feed_of(inputs)
+        given = inputs if type(inputs) is dict else self.model._use().feed_of(inputs)
         feed = given | self.current
         if len(feed) < len(given) + len(self.current):
             twice = listing(name for name in given if name in self.current)
@@ -160,17 +160,11 @@ def _shown(value: Payload) -> UserData:
 
 
 def _checked(carry: object, model: Description, initial: Mapping[str, object]) -> dict[str, str]:
-    if not isinstance(carry, Mapping):
-        raise InvalidTypeError(f"carry: expected a mapping of output to input, got {carry!r}")
-    for output, name in carry.items():
-        try:
-            (made,), taken = naming.output_nodes(model, [output]), naming.input_node(model, name)
-        except OnnxRuntimeError as error:
-            raise error._about("carry maps outputs to inputs") from None
+    pairs = naming.carried(carry, model.outputs, {**model.inputs, **model.initializers})
+    for output, name in pairs.items():
+        made, taken = model.outputs[output], naming.input_node(model, name)
         if name not in initial:
             raise InvalidArgumentError(f"carry: `initial` has no starting value for {name!r}")
         if made.element_type and taken.element_type not in (None, made.element_type):
             raise InvalidTypeError(f"carry: output {made} cannot become input {taken}")
-    if len(set(carry.values())) < len(carry):
-        raise InvalidArgumentError("carry: two outputs are fed to the same input")
-    return dict(carry)
+    return pairs

@@ -1,7 +1,7 @@
 """Matching what the caller named against the model, with errors that say which name."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Protocol, TypeVar
 
 from managed_ort._untyped import UserData
@@ -102,6 +102,20 @@ def output_nodes(model: Description, names: Sequence[str] | None) -> list[NodeMe
     if not nodes:
         raise InvalidArgumentError("no output is asked for; leave output_names out to get them all")
     return list(nodes.values())
+
+
+def carried(carry: object, outputs: Collection[str], inputs: Collection[str]) -> dict[str, str]:
+    """A `carry`: for each output that is state, the input that it becomes."""
+    if not isinstance(carry, Mapping):
+        raise InvalidTypeError(f"carry: expected a mapping of output to input, got {carry!r}")
+    for output, name in carry.items():
+        for kind, given, known in ("output", output, outputs), ("input", name, inputs):
+            if not isinstance(given, str) or given not in known:
+                cause = unknown_name(kind, given, known)
+                raise InvalidArgumentError(f"carry maps outputs to inputs: {cause}")
+    if len(set(carry.values())) < len(carry):
+        raise InvalidArgumentError("carry: two outputs are fed to the same input")
+    return dict(carry)
 
 
 def convert_input(data: object, node: NodeMetadata) -> Payload:

@@ -1,7 +1,8 @@
 """What a value's owner holds.
 
-A numeric host tensor is a contiguous numpy array, whose base keeps any native memory alive. An
-empty optional is None. Every other kind of value has a subclass of `NativeValue`.
+A numeric host tensor is a numpy array, whose base keeps any native memory alive. It is contiguous,
+unless it is one request's part of a batch. An empty optional is None. Every other kind of value has
+a subclass of `NativeValue`.
 """
 
 from typing import ClassVar, TypeVar
@@ -52,10 +53,10 @@ V = TypeVar("V", bound=NativeValue)
 
 
 def handle_of(payload: Present, kind: Kind = api.VALUE) -> Handle:
-    """A payload as the C API takes it. An array gets a new tensor over its memory."""
+    """A payload as the C API takes it. A contiguous array gets a tensor over its memory."""
     if isinstance(payload, NativeValue):
         return payload.handle
-    return tensors.wrap(payload, element_type_of(payload.dtype), kind)
+    return tensors.wrap(np.asarray(payload, order="C"), element_type_of(payload.dtype), kind)
 
 
 def to_numpy(payload: Payload) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from managed_ort._native.memory import address_of
 from managed_ort._untyped import Array, UserData
-from managed_ort.errors import InvalidTypeError
+from managed_ort.errors import InvalidArgumentError, InvalidTypeError
 from managed_ort.metadata.element_types import (
     TensorElementType,
     element_type_named,
@@ -84,15 +84,22 @@ class OrtValueTensor(ReadableValue, Generic[Scalar]):
 
     def span(self) -> memoryview[UserData]:
         """A flat view that keeps the memory alive. bfloat16 and float8 show as unsigned bits."""
-        flat = self._array().reshape(-1)
+        flat = self._flat()
         return (flat.view(f"u{flat.itemsize}") if self.element_type._dlpack_code else flat).data
 
     def pin(self, index: int = 0) -> Pin:
         """Hold the memory for native code, from the element at a flat index onward."""
-        flat = self._array().reshape(-1)
+        flat = self._flat()
         if not 0 <= index < max(flat.size, 1):
             raise IndexError(f"index {index} is outside a tensor of {flat.size} elements")
         return Pin._holding(flat[index:])
+
+    def _flat(self) -> Array:
+        if not (array := self._array()).flags.c_contiguous:
+            raise InvalidArgumentError(
+                "this part of a batch has gaps, so it has no flat memory. value.to('cpu') packs it"
+            )
+        return array.reshape(-1)
 
     def _array(self) -> Array:
         return cast("Array", self._use())

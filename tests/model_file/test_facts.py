@@ -10,6 +10,7 @@ from tests import models
 
 BRANCH = "g () => (float[n] z) { z = Neg(x) }"
 HIDING = "g () => (float[n] w) <int64[1] s = {1}> { w = Tile(x, s) }"
+RANDOM_BRANCH = BRANCH.replace("Neg", "Bernoulli")
 SPARSE_BRANCH = "g () => (int64[1, m] z) { z = NonZero(x) }"
 
 
@@ -79,7 +80,7 @@ def test_the_tables_agree_with_the_runtimes_own_schemas():
         ("y = BatchNormalization(x, x, x, x, x)", None),
         ("y, m, v = BatchNormalization(x, x, x, x, x)", "statistics from the whole batch"),
         (
-            f"y = If<then_branch = {BRANCH}, else_branch = {BRANCH.replace('Neg', 'Bernoulli')}>(s)",
+            f"y = If<then_branch = {BRANCH}, else_branch = {RANDOM_BRANCH}>(s)",
             "Bernoulli, which is random",
         ),
     ],

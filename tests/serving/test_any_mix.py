@@ -99,7 +99,7 @@ def test_every_answer_is_the_sessions_and_nothing_is_left():
     def scenario(calls, lanes, max_batch, max_waiting, close_after):
         before = handles_now()
         merged.append(asyncio.run(serve(calls * 4, lanes, max_batch, max_waiting, close_after)))
-        # A batch goes on when a caller leaves it, and a caller's traceback holds its own variables.
+        # A caller's traceback holds its own variables.
         if handles_now() != before:
             wait_until(lambda: gc.collect() >= 0 and handles_now() == before)
 

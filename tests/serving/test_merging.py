@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from managed_ort import InvalidArgumentError, RunOptions, live_handles
+from managed_ort import InvalidArgumentError, OrtValue, RunOptions, live_handles
 from tests import models, real_models
 from tests.serving.support import (
     ROW_SUMS,
@@ -112,6 +112,35 @@ async def test_outputs_with_a_multiple_of_the_rows_or_with_them_last():
     with batching(model) as (session, batcher):
         await check(session, batcher, rows(12))
         assert await batches_for(session, batcher, [*rows(3), *rows(2, each=4)]) == 1
+
+
+@in_a_loop
+async def test_a_part_with_gaps_is_right_wherever_it_goes():
+    model = models.parse("(float[batch, 3] x) => (float[3, batch] y) { y = Transpose(x) }")
+    feeds = rows(6, each=2)
+    with batching(model) as (session, batcher), batching(models.neg([3, 2])) as (negate, _):
+        await check(session, batcher, rows(32, each=2))
+        part = (await check(session, batcher, feeds))[1]
+        wanted = feeds[1]["x"].T
+        assert not part["y"].numpy().flags.c_contiguous
+        np.testing.assert_array_equal(negate.run({"x": part["y"]})[0], -wanted)
+        np.testing.assert_array_equal(np.from_dlpack(part["y"]), wanted)
+        assert part["y"].value.to("cpu").numpy().tobytes() == wanted.tobytes()
+        with pytest.raises(InvalidArgumentError, match="has gaps"):
+            part["y"].as_tensor(np.float32).pin()
+        np.testing.assert_array_equal(OrtValue.sequence([part.take("y")])[0], wanted)
+
+
+@in_a_loop
+async def test_a_classifiers_maps():
+    feeds = [{"x": noise(1 + n % 2, 4, seed=n)} for n in range(16)]
+    with batching(models.classifier(["b", "a", "c"])) as (session, batcher):
+        await together(batcher, feeds)
+        for feed, answer in zip(feeds, await together(batcher, feeds), strict=True):
+            labels, maps = session.run(feed).to_dict().values()
+            assert answer["label"].numpy().tolist() == labels.tolist()
+            assert answer["probabilities"].to_python() == [pytest.approx(row, 1e-4) for row in maps]
+    assert (batcher.statistics.batches, batcher.statistics.ran_alone) == (5, {})
 
 
 @in_a_loop
