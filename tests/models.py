@@ -177,3 +177,47 @@ def forest(trees, depth=10, zipped=False):
 
 def floats(*values):
     return np.array(values, np.float32)
+
+
+def sparse_product(weights):
+    """y = x @ w, for a sparse x."""
+    x = helper.make_sparse_tensor_value_info("x", FLOAT, ["rows", len(weights)])
+    product = node("SparseToDenseMatMul", ["x", "w"], ["y"], domain="com.microsoft")
+    model = proto([product], [x], [tensor("y", shape=["rows", weights.shape[1]])], {"w": weights})
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    return model.SerializeToString()
+
+
+def sparse_constant():
+    parts = numpy_helper.from_array(floats(1, 2), "s"), numpy_helper.from_array(np.array([1, 5]))
+    model = proto([], [], [helper.make_sparse_tensor_value_info("s", FLOAT, [2, 3])])
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [2, 3]))
+    return model.SerializeToString()
+
+
+def with_lora(weights, layers=1):
+    """Each layer is x @ w + x @ a @ b, where `a0`, `b0`... are empty until an adapter has them."""
+    width, nodes, inputs = len(weights), [], [tensor("x0", shape=["batch", len(weights)])]
+    stored = {}
+    for n in range(layers):
+        empty = np.zeros((width, 0), np.float32)
+        stored |= {f"w{n}": weights, f"a{n}": empty, f"b{n}": empty.T}
+        inputs += [tensor(f"a{n}", shape=[width, "rank"]), tensor(f"b{n}", shape=["rank", width])]
+        nodes += [
+            node("MatMul", [f"x{n}", f"w{n}"], [f"base{n}"]),
+            node("MatMul", [f"x{n}", f"a{n}"], [f"down{n}"]),
+            node("MatMul", [f"down{n}", f"b{n}"], [f"up{n}"]),
+            node("Add", [f"base{n}", f"up{n}"], [f"x{n + 1}"]),
+        ]
+    return build(nodes, inputs, [tensor(f"x{layers}", shape=["batch", width])], stored)
+
+
+def save_adapter(path, parameters):
+    import onnxruntime
+
+    file = onnxruntime.AdapterFormat()
+    wrap = onnxruntime.OrtValue.ortvalue_from_numpy
+    file.set_parameters(kept := {name: wrap(array) for name, array in parameters.items()})
+    file.export_adapter(str(path))
+    del kept
+    return path

@@ -13,11 +13,13 @@ from managed_ort._native.functions import (
     NOTHING,
     PAIRS,
     PATH,
+    PATHS,
     PTR,
     PTRS,
     SIZE,
     STATIC_TEXT,
     TEXT,
+    TEXTS,
     U32,
     Function,
     Out,
@@ -45,6 +47,9 @@ ReleaseRunOptions = Function(97, (PTR,), NOTHING)
 ReleaseIoBinding = Function(135, (PTR,), NOTHING, blocks=True)
 ReleaseKeyValuePairs = Function(300, (PTR,), NOTHING)
 ReleaseAllocator = Function(132, (PTR,), NOTHING)
+ReleaseArenaCfg = Function(157, (PTR,), NOTHING)
+ReleaseLoraAdapter = Function(282, (PTR,), NOTHING)
+ReleaseTensorTypeAndShapeInfo = Function(99, (PTR,), NOTHING)
 
 # Each kind of handle, by its name in `live_handles()`
 SESSION = Kind("session", ReleaseSession)
@@ -60,6 +65,9 @@ TENSORRT_OPTIONS = Kind("tensorrt_options", ReleaseTensorRTProviderOptions)
 PREPACKED_WEIGHTS = Kind("prepacked_weights", ReleasePrepackedWeightsContainer)
 MODEL_METADATA = Kind("model_metadata", ReleaseModelMetadata)
 TYPE_INFO = Kind("type_info", ReleaseTypeInfo)
+LORA_ADAPTER = Kind("lora_adapter", ReleaseLoraAdapter)
+SHAPE_INFO = Kind(None, ReleaseTensorTypeAndShapeInfo)
+ARENA_SETTINGS = Kind(None, ReleaseArenaCfg)
 KEY_VALUE_PAIRS = Kind(None, ReleaseKeyValuePairs)
 ALLOCATOR = Kind(None, ReleaseAllocator)
 
@@ -69,6 +77,11 @@ AllocatorFree = Function(76, (PTR, PTR), SUCCESS)
 CreateAllocator = Function(131, (PTR, PTR), ALLOCATOR)
 AllocatorAlloc = Function(75, (PTR, SIZE), ADDRESS)
 AllocatorGetStats = Function(319, (PTR,), KEY_VALUE_PAIRS)
+CreateArenaCfgV2 = Function(164, (TEXTS, PTRS, SIZE), ARENA_SETTINGS)
+CreateAndRegisterAllocator = Function(144, (PTR, PTR, PTR), SUCCESS, blocks=True)
+UnregisterAllocator = Function(177, (PTR, PTR), SUCCESS, blocks=True)
+MemoryInfoGetId = Function(72, (PTR,), ENUM)
+MemoryInfoGetDeviceType = Function(225, (PTR,), Out[int](INT, returns=None))
 CreateCpuMemoryInfo = Function(69, (INT, INT), ADDRESS)
 GetKeyValue = Function(297, (PTR, TEXT), STATIC_TEXT)
 GetKeyValuePairs = Function(298, (PTR,), Out[tuple[int, int, int]](PTR, PTR, SIZE, returns=None))
@@ -92,6 +105,8 @@ SetGlobalDenormalAsZero = Function(155, (PTR,), SUCCESS)
 
 # Devices
 RegisterExecutionProviderLibrary = Function(301, (PTR, TEXT, PATH), SUCCESS, blocks=True)
+UnregisterExecutionProviderLibrary = Function(302, (PTR, TEXT), SUCCESS, blocks=True)
+GetModelCompatibilityForEpDevices = Function(388, (PTRS, SIZE, TEXT), ENUM, blocks=True)
 GetEpDevices = Function(303, (PTR,), ARRAY, blocks=True)
 HardwareDevice_Type = Function(307, (PTR,), Returned[int](INT))
 HardwareDevice_VendorId = Function(308, (PTR,), Returned[int](U32))
@@ -127,6 +142,8 @@ AddSessionConfigEntry = Function(130, (PTR, TEXT, TEXT), SUCCESS)
 AddInitializer = Function(150, (PTR, TEXT, PTR), SUCCESS)
 RegisterCustomOpsLibrary_V2 = Function(228, (PTR, PATH), SUCCESS, blocks=True)
 SetDeterministicCompute = Function(273, (PTR, BOOL), SUCCESS)
+SessionOptionsSetLoadCancellationFlag = Function(293, (PTR, BOOL), SUCCESS)
+AddExternalInitializersFromFilesInMemory = Function(279, (PTR, PATHS, PTRS, PTRS, SIZE), SUCCESS)
 CreatePrepackedWeightsContainer = Function(166, (), PREPACKED_WEIGHTS)
 
 # Providers
@@ -143,6 +160,12 @@ UpdateTensorRTProviderOptions = Function(172, (PTR, *PAIRS), SUCCESS, blocks=Tru
 SessionOptionsAppendExecutionProvider_TensorRT_V2 = Function(170, (PTR, PTR), SUCCESS, blocks=True)
 Session_GetEpGraphAssignmentInfo = Function(407, (PTR,), ARRAY)
 EpAssignedSubgraph_GetEpName = Function(408, (PTR,), Out[str](CHARS))
+EpAssignedSubgraph_GetNodes = Function(409, (PTR,), ARRAY)
+EpAssignedNode_GetName = Function(410, (PTR,), Out[str](CHARS))
+EpAssignedNode_GetDomain = Function(411, (PTR,), Out[str](CHARS))
+EpAssignedNode_GetOperatorType = Function(412, (PTR,), Out[str](CHARS))
+SessionGetMemoryInfoForInputs = Function(380, (PTR, PTR, SIZE), SUCCESS)
+SessionGetMemoryInfoForOutputs = Function(381, (PTR, PTR, SIZE), SUCCESS)
 
 # Sessions
 CreateSession = Function(7, (PTR, PATH, PTR), SESSION, blocks=True)
@@ -206,6 +229,17 @@ GetValueCount = Function(81, (PTR,), COUNT)
 GetValue = Function(80, (PTR, INT, PTR), VALUE)
 CreateValue = Function(82, (PTRS, SIZE, INT), VALUE)
 
+# Sparse tensors
+CreateSparseTensorAsOrtValue = Function(179, (PTR, PTR, SIZE, INT, PTR), SUCCESS)
+FillSparseTensorCoo = Function(180, (PTR, PTR, PTR, SIZE, PTR, PTR, SIZE), SUCCESS)
+FillSparseTensorCsr = Function(181, (PTR, PTR, PTR, SIZE, PTR, PTR, SIZE, PTR, SIZE), SUCCESS)
+GetTensorTypeAndShape = Function(65, (PTR,), SHAPE_INFO)
+GetSparseTensorFormat = Function(187, (PTR,), ENUM)
+GetSparseTensorValuesTypeAndShape = Function(188, (PTR,), SHAPE_INFO)
+GetSparseTensorValues = Function(189, (PTR,), ADDRESS)
+GetSparseTensorIndicesTypeShape = Function(190, (PTR, INT), SHAPE_INFO)
+GetSparseTensorIndices = Function(191, (PTR, INT), Out[tuple[int, int]](SIZE, PTR))
+
 # Running
 Run = Function(9, (PTR, PTR, PTR, PTR, SIZE, PTR, SIZE, PTR), SUCCESS, blocks=True)
 CreateRunOptions = Function(39, (), RUN_OPTIONS)
@@ -213,6 +247,9 @@ RunOptionsSetRunLogVerbosityLevel = Function(40, (PTR, INT), SUCCESS)
 RunOptionsSetRunLogSeverityLevel = Function(41, (PTR, INT), SUCCESS)
 RunOptionsSetRunTag = Function(42, (PTR, TEXT), SUCCESS)
 RunOptionsSetTerminate = Function(46, (PTR,), SUCCESS)
+RunOptionsEnableProfiling = Function(415, (PTR, PATH), SUCCESS, since=25)
+CreateLoraAdapterFromArray = Function(281, (PTR, SIZE, PTR), LORA_ADAPTER, blocks=True)
+RunOptionsAddActiveLoraAdapter = Function(283, (PTR, PTR), SUCCESS)
 AddRunConfigEntry = Function(165, (PTR, TEXT, TEXT), SUCCESS)
 CreateIoBinding = Function(134, (PTR,), IO_BINDING)
 BindInput = Function(136, (PTR, TEXT, PTR), SUCCESS, blocks=True)

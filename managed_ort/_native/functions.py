@@ -44,9 +44,11 @@ class In(NamedTuple):
     encode: Callable[[CData], object]
 
 
+_PATH_CHARS: CData = ctypes.c_wchar_p if sys.platform == "win32" else CHARS
 TEXT = In(encode)
 TEXTS = In(text_array)
 PATH = In(os.fspath if sys.platform == "win32" else os.fsencode)  # wchar_t* on Windows
+PATHS = In(lambda paths: (_PATH_CHARS * len(paths))(*map(PATH.encode, paths)))
 PTRS = In(lambda items: (PTR * len(items))(*items))
 PAIRS = (TEXTS, TEXTS, SIZE)  # keys, values, count
 
@@ -91,8 +93,15 @@ class Function(Generic[T]):
     """
 
     def __init__(
-        self, slot: int, parameters: tuple[object, ...], result: Out[T], *, blocks: bool = False
+        self,
+        slot: int,
+        parameters: tuple[object, ...],
+        result: Out[T],
+        *,
+        blocks: bool = False,
+        since: int = library.API_VERSION,
     ) -> None:
+        self.since = since  # the version of the API that added it
         self.slot, self.parameters, self.result, self.blocks = slot, parameters, result, blocks
 
     def __call__(self, *arguments: object, keeps: object = None) -> T:
@@ -117,10 +126,14 @@ class Function(Generic[T]):
         return self.look_up(blocks=False)
 
     def look_up(self, *, blocks: bool) -> CFunction:
+        if (runtime := library.load()).release < (1, self.since):  # its table ends before the slot
+            raise errors.LibraryError(
+                f"this needs ONNX Runtime 1.{self.since} or later, and {runtime.version} is in use"
+            )
         releases_gil = blocks or library.Settings.always_release_gil
         prototype = ctypes.CFUNCTYPE if releases_gil else ctypes.PYFUNCTYPE
         returns = PTR if self.result.returns is STATUS else self.result.returns
-        function: CFunction = prototype(returns)(library.load().functions[self.slot])
+        function: CFunction = prototype(returns)(runtime.functions[self.slot])
         function.argtypes = None
         return function
 

@@ -60,7 +60,7 @@ def take_text(address: int) -> str:
     return text
 
 
-def read_dimensions(tensor_info: int) -> list[tuple[int, str]]:
+def read_dimensions(tensor_info: int | Handle) -> list[tuple[int, str]]:
     """The size (-1 when free) and the name (or "") of each dimension in a description."""
     rank = api.GetDimensionsCount(tensor_info)
     sizes, names = (I64 * rank)(), (CHARS * rank)()

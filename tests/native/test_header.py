@@ -59,13 +59,15 @@ def test_every_function_has_its_slot_and_signature(header):
     rows = {name: row for name, row in rows.items() if isinstance(row, functions.Function)}
     assert len(rows) > 100
     for name, row in rows.items():
+        if row.slot >= len(members) and row.since > 24:  # a test of its effect stands in
+            continue
         declared, returns, parameters = members[row.slot]
         assert declared == name
         ours = [kind if isinstance(kind, type) else functions.PTR for kind in row.parameters]
         ours += [functions.PTR] * len(row.result.types)
         assert ours == [ctype_of(parameter) for parameter in parameters], name
         for kind, parameter in zip(row.parameters, parameters, strict=False):
-            assert (kind is functions.PATH) == ("ORTCHAR_T" in parameter), name
+            assert (kind in (functions.PATH, functions.PATHS)) == ("ORTCHAR_T" in parameter), name
         for out, parameter in zip(row.result.types, parameters[len(row.parameters) :], strict=True):
             pointee = ctype_of(parameter.replace("*", " ", 1))
             assert ctypes.sizeof(out) == ctypes.sizeof(pointee), name
