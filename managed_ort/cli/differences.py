@@ -37,6 +37,7 @@ class Difference(NamedTuple):
 
 def between(a: UserData, b: UserData, tolerance: Tolerance) -> Difference:
     """For two values as `to_python()` gives them. Relative differences are taken against `a`."""
+    a, b = (each.toarray() if hasattr(each, "toarray") else each for each in (a, b))  # if sparse
     if type(a) is not type(b) or _layout(a) != _layout(b):
         return Difference(mismatch=f"{_layout(a)} against {_layout(b)}")
     if isinstance(a, np.ndarray):

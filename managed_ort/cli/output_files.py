@@ -56,6 +56,10 @@ def storable(array: Array) -> Array:
 def _flatten(name: str, value: UserData) -> Iterator[tuple[str, Array]]:
     if isinstance(value, np.ndarray):
         yield from _strings(name, value) if value.dtype == object else [(name, storable(value))]
+    elif hasattr(value, "toarray"):  # a sparse tensor, which a model can only store, and so is COO
+        yield f"{name}/data", storable(value.data)
+        yield f"{name}/coords", np.array(value.coords)
+        yield f"{name}/shape", np.array(value.shape)
     elif isinstance(value, dict):
         yield from _column(f"{name}/keys", value)
         yield from _column(f"{name}/values", value.values())

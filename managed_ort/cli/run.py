@@ -33,6 +33,8 @@ def run(arguments: argparse.Namespace) -> None:
 def _summary(value: UserData) -> str:
     if isinstance(value, list):
         return f"sequence of {len(value)}" + (f", first {_summary(value[0])}" if value else "")
+    if hasattr(value, "toarray"):
+        return f"sparse {list(value.shape)}, storing {_summary(value.data)}"
     if not isinstance(value, np.ndarray):
         return "empty" if value is None else reprlib.repr(value)
     more = " ..." if value.size > _SHOWN else ""

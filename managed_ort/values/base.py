@@ -40,14 +40,17 @@ class ReadableValue(ValueOwner):
     def numpy(self) -> Array:
         """The tensor as an array, which stays valid after any `close`.
 
-        It is a view, except that strings (an object array of `str`) and packed 4-bit and 2-bit
-        types are copied.
+        It is a view, except that strings (an object array of `str`), packed 4-bit and 2-bit types
+        and sparse tensors are copied.
         """
         held = self._held
         return held.view() if type(held) is ndarray else to_numpy(self._use())
 
     def to_python(self) -> UserData:
-        """An array for a tensor, a list for a sequence, a dict for a map, None for an empty one."""
+        """An array for a tensor, a list for a sequence, a dict for a map, None for an empty one.
+
+        A sparse tensor gives a `SparseArray`.
+        """
         held = self._held
         if isinstance(held, NativeValue):
             return held.to_python()

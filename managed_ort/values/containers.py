@@ -150,6 +150,10 @@ def adopt(handle: Handle) -> Payload:
     value_type = OnnxValueType(api.GetValueType(handle))
     if value_type is OnnxValueType.TENSOR:
         return adopt_tensor(handle)
+    if value_type is OnnxValueType.SPARSE_TENSOR:
+        from managed_ort.values.sparse import SparseValue  # which most programs never need
+
+        return SparseValue(handle)
     return MapValue(handle) if value_type is OnnxValueType.MAP else SequenceValue(handle)
 
 
@@ -157,7 +161,7 @@ def _problem(member: Payload, first_type: _Type | None) -> str | None:
     if member is None or isinstance(member, SequenceValue):
         return "the C API builds sequences of tensors and of maps only"
     if not isinstance(member, np.ndarray | StringTensor | MapValue):
-        return "the C API cannot read device or sub-byte tensors back from a sequence"
+        return "the C API cannot read device, sparse or sub-byte tensors back from a sequence"
     return None if element_type_in(member) is first_type else "element 0 has another type"
 
 

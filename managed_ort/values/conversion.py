@@ -37,6 +37,8 @@ def convert(data: UserData, node: NodeMetadata) -> Payload:
         return data
     if kind is OnnxValueType.TENSOR and node.element_type and data is not None:
         return to_tensor(data, node.element_type)
+    if kind is OnnxValueType.SPARSE_TENSOR and node.element_type:
+        return to_sparse(data, node.element_type)
     if kind is OnnxValueType.SEQUENCE and contained and _is_list(data):
         members = [_member(item, contained, index) for index, item in enumerate(data)]
         return SequenceValue.of(members, contained.element_type)
@@ -53,11 +55,19 @@ def to_tensor(data: object, element_type: TensorElementType) -> Tensor:
         return StringTensor.of(data)
     array = as_array(data)
     if array is None:
+        if hasattr(data, "toarray"):
+            raise InvalidTypeError("expected a dense tensor, got a sparse one. Pass its toarray()")
         array = literals.to_array(data, element_type)
     require_type(array, element_type)
     if not element_type._viewable:
         return PackedTensor.of(array, element_type)
     return np.array(array, element_type.dtype, order="C") if obstacle_to_sharing(array) else array
+
+
+def to_sparse(data: object, element_type: TensorElementType | None = None) -> NativeValue:
+    from managed_ort.values.sparse import SparseValue  # which most programs never need
+
+    return SparseValue.of(data, element_type)
 
 
 def to_map(
@@ -100,8 +110,8 @@ def require_supported(node: NodeMetadata) -> None:
     inner = node.contained
     packed = inner and inner.element_type and 0 < inner.element_type.bits < 8
     if (
-        node.value_type
-        in (OnnxValueType.SPARSE_TENSOR, OnnxValueType.OPAQUE, OnnxValueType.UNKNOWN)
+        node.value_type in (OnnxValueType.OPAQUE, OnnxValueType.UNKNOWN)
+        or (inner and inner.value_type is OnnxValueType.SPARSE_TENSOR)
         or node.element_type is TensorElementType.UNDEFINED
         or (packed and node.value_type is OnnxValueType.SEQUENCE)  # GetValue overruns its buffer
     ):

@@ -29,7 +29,7 @@ _MAX_BYTES = 2**56
 
 
 class OrtValue(ReadableValue):
-    """A tensor, sequence, map or empty optional.
+    """A dense or sparse tensor, sequence, map or empty optional.
 
     A class method makes one that you own. One from a `.value` property is borrowed: closing it
     does nothing to its owner, it cannot be transferred, and it ends when its owner does.
@@ -70,6 +70,14 @@ class OrtValue(ReadableValue):
     def from_strings(cls, strings: object) -> OrtValue:
         """A string tensor, copied from a string, nested lists or an array of `str` or `bytes`."""
         return cls._holding(conversion.to_tensor(strings, TensorElementType.STRING))
+
+    @classmethod
+    def from_sparse(cls, matrix: object) -> OrtValue:
+        """A sparse tensor, copied from a SciPy matrix or array of any format, or a `SparseArray`.
+
+        CSR stays CSR, and the rest becomes COO. Indices are sorted, and duplicates are summed.
+        """
+        return cls._holding(conversion.to_sparse(matrix))
 
     @classmethod
     def from_dlpack(cls, producer: object, *, copy: bool = False) -> OrtValue:

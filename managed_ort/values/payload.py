@@ -108,7 +108,8 @@ def summary(payload: Payload) -> str:
     if payload.shape is None:
         return str(value_type_of(payload))
     place = f" on {device}" if (device := device_of(payload)) else ""
-    return f"{element_type_in(payload)}{list(payload.shape)}{place}"
+    sparse = "sparse " * (value_type_of(payload) is OnnxValueType.SPARSE_TENSOR)
+    return f"{sparse}{element_type_in(payload)}{list(payload.shape)}{place}"
 
 
 def _not_a_tensor(payload: Payload) -> InvalidTypeError:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, TypeProto, helper
 
-from managed_ort import InvalidModelError, InvalidTypeError, OnnxValueType, TensorElementType
+from managed_ort import InvalidModelError, OnnxValueType, TensorElementType
 from tests import models
 from tests.models import INT64, STRING, map_type, sequence_type, tensor_type
 
@@ -35,9 +35,6 @@ def test_every_kind_of_value_is_described(open_model, declared, text, kind):
     assert (str(node), repr(node)) == (f"v: {text}", f"<NodeMetadata v: {text}>")
     assert node.value_type is OnnxValueType[kind]
     assert pickle.loads(pickle.dumps(node)) == node
-    if kind == "SPARSE_TENSOR":
-        with pytest.raises(InvalidTypeError, match=r"input 'v'.*cannot be passed"):
-            session.run({"v": np.ones((4, 4), np.float32), "x": [1]})
 
 
 def test_the_stock_runtime_knows_no_opaque_type(open_model):
