@@ -4,7 +4,9 @@ import functools
 import math
 import numbers
 import sys
+from collections.abc import Sequence
 from time import monotonic, perf_counter_ns
+from typing import TYPE_CHECKING
 
 from managed_ort._native import api
 from managed_ort._native.call import Call
@@ -23,6 +25,9 @@ from managed_ort.errors import (
 from managed_ort.loading.native_options import for_run
 from managed_ort.options.run import RunOptions
 
+if TYPE_CHECKING:
+    from managed_ort.values.adapter import Adapter
+
 _MESSAGES: dict[type[BaseException], str] = {
     RunCancelledError: "the run was cancelled",
     ObjectDisposedError: "its Batcher was closed before the run",
@@ -36,7 +41,15 @@ class RunControl:
     A token and the timer refer to it weakly, so nothing has to be undone when the call ends.
     """
 
-    __slots__ = ("__weakref__", "_deadline", "_handle", "_has_arena", "_options", "reason")
+    __slots__ = (
+        "__weakref__",
+        "_deadline",
+        "_handle",
+        "_has_arena",
+        "_options",
+        "adapters",
+        "reason",
+    )
 
     def __init__(
         self, options: object = None, timeout: object = None, has_arena: bool = True
@@ -46,6 +59,9 @@ class RunControl:
         self._options, self._has_arena = options, has_arena
         self._deadline = math.inf if timeout is None else monotonic() + _seconds(timeout)
         self._handle: Handle | None = None
+        self.adapters: Sequence[Adapter] = ()  # held, so that closing one does not harm this run
+        if options is not None and options.adapters:
+            self.adapters = [adapter._use() for adapter in options.adapters]
         self.reason: type[BaseException] | None = None  # why it was stopped
 
     @classmethod
@@ -56,14 +72,14 @@ class RunControl:
         return control
 
     @property
-    def concerns_the_engine(self) -> bool:
-        """Whether it does more than stop the run."""
-        return self._options is not None and self._options._concerns_the_engine
+    def is_for_one_run(self) -> bool:
+        """Whether it does more than choose adapters and stop the run."""
+        return self._options is not None and self._options._is_for_one_run
 
     def allows_a_brief_run(self) -> bool:
         """Whether a run too brief to stop may go without this. Raises if it must not start."""
         self._raise_if_stopped()
-        return not self.concerns_the_engine
+        return self._options is None or not (self.adapters or self._options._is_for_one_run)
 
     def _raise_if_stopped(self) -> None:
         if self._options and (token := self._options.cancellation) and token.cancelled:
@@ -89,7 +105,10 @@ class RunControl:
 
     def native_options(self) -> Handle:
         if self._handle is None:
-            self._handle = for_run(self._options, self._has_arena)
+            handle = for_run(self._options, self._has_arena)
+            for adapter in self.adapters:
+                api.RunOptionsAddActiveLoraAdapter(handle, adapter.handle)
+            self._handle = handle
             self.watch(self)  # after that, so that a `stop` either finds the handle or is seen here
         return self._handle
 

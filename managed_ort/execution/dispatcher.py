@@ -70,7 +70,8 @@ class Dispatcher:
 
     def serve(self, request: Request, control: RunControl | None) -> RunResults:
         """The general path, from which a replay learns."""
-        self.recent = replay = self._replays.get(request.signature)
+        adapted = control is not None and control.adapters
+        self.recent = replay = None if adapted else self._replays.get(request.signature)
         shapes = replay.find(request) if replay else None
         if replay and shapes:
             request.fastest, frames = shapes.fastest, shapes.frame_cycle

@@ -108,6 +108,8 @@ class Replay:
         if frame.texts and not frame.fill_texts(feed):
             return None
         if frame.ready is None or control is not None:
+            if control and control.adapters:  # with which the outputs may have other shapes
+                return None
             made = execute(frame, control)
             if len(made) == len(outputs):
                 return results

@@ -1,6 +1,8 @@
 """A request: the checked inputs of one run, and where its outputs go."""
 
 import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from numpy import ndarray
 
@@ -8,6 +10,9 @@ from managed_ort._native.call import Call, ReadyCall
 from managed_ort.execution.signature import Signature
 from managed_ort.execution.targets import Targets
 from managed_ort.values.payload import Present
+
+if TYPE_CHECKING:
+    from managed_ort.values.adapter import Adapter
 
 UNKNOWN = 1 << 62
 # Below this, handing the GIL to another thread and back costs about as much as the run does.
@@ -46,6 +51,13 @@ class Request:
         """Take the call back after a run that went well. Any other is simply dropped."""
         call.clear()
         self.signature.idle_calls.append(call)
+
+    def adapted(self, adapters: "Sequence[Adapter]") -> "Request":
+        """The same for one run with adapters, which a native binding would ignore."""
+        self.signature.check_adapters(adapters)
+        request = Request(self.signature, self.inputs, self.targets and self.targets.via_host())
+        request.fixed_cost = False  # the graph's proof takes its initializers as constant
+        return request
 
     def is_expected_short(self) -> bool:
         """Whether inputs this large have given a short run. It is an estimate, not a proof."""

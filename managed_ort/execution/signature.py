@@ -1,6 +1,7 @@
 """A signature: one choice of a model's inputs and outputs, checked once."""
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from numpy import ndarray
 
@@ -8,6 +9,7 @@ from managed_ort._native import api
 from managed_ort._native.call import BoundCall, Call
 from managed_ort._untyped import DType, UserData
 from managed_ort.environment.devices import Device
+from managed_ort.errors import InvalidArgumentError, OnnxRuntimeError, unknown_name
 from managed_ort.execution.control import brief_options
 from managed_ort.loading.loader import Model
 from managed_ort.metadata.element_types import TensorElementType
@@ -19,6 +21,10 @@ from managed_ort.values.payload import Payload, Present, Tensor, device_of
 from managed_ort.values.score_table import ZipMap
 from managed_ort.values.strings import StringTensor
 
+if TYPE_CHECKING:
+    from managed_ort.values.adapter import Adapter
+
+_MOST_ADAPTERS = 64  # whose fit is remembered
 _SCORES = NodeMetadata("", OnnxValueType.TENSOR, TensorElementType.FLOAT)
 _FLOAT = TensorElementType.FLOAT.dtype
 
@@ -33,6 +39,7 @@ class Signature:
         self.slots = {node.name: slot for slot, node in enumerate(self.inputs)}
         self.positions = {node.name: position for position, node in enumerate(self.outputs)}
         self.idle_calls: list[Call] = []
+        self._fitting_adapters: list[list[int]] = []
         self.short_up_to = -1  # the most input elements that are expected to give a short run
 
         # By position, the outputs that the engine gives as scores, and callers get as maps.
@@ -73,6 +80,24 @@ class Signature:
         if self.slots[node.name] in self.steering:  # a float's values would hardly ever repeat
             return node.dtype is not None and node.dtype.kind in "biu"
         return viewed_dtype(node) is not None or node.element_type is TensorElementType.STRING
+
+    def check_adapters(self, adapters: "Sequence[Adapter]") -> None:
+        """The engine feeds their parameters as further inputs."""
+        if (serials := [adapter.serial for adapter in adapters]) in self._fitting_adapters:
+            return
+        known, taken = self.model.description.initializers, {*self.slots, *self.positions}
+        for name, given in (each for adapter in adapters for each in adapter.parameters.items()):
+            if (node := known.get(name)) is None:
+                cause = unknown_name("overridable initializer", name, known)
+            elif name in taken:
+                cause = f"{name!r} is also an input, an output or another adapter's parameter"
+            elif given.element_type is not node.element_type or not fits(given.shape, node):  # type: ignore[arg-type]
+                cause = f"it has {given}, and the model has {node}"
+            else:
+                taken.add(name)
+                continue
+            raise InvalidArgumentError(f"an adapter does not fit the model: {cause}")
+        self._fitting_adapters = [serials, *self._fitting_adapters[:_MOST_ADAPTERS]]
 
     def new_call(self, places: Mapping[int, int] | None = None) -> Call:
         """Empty slots. With `places`, even none, they are those of a native binding."""
@@ -135,7 +160,10 @@ class Signature:
             if dtype is None:
                 outputs.append(self.collect_one(call, len(outputs)))
             else:
-                outputs.append(call.take_view(call.cells[slot], dtype, self.model.arena))
+                try:
+                    outputs.append(call.take_view(call.cells[slot], dtype, self.model.arena))
+                except OnnxRuntimeError:  # a sparse initializer, which is declared as dense
+                    outputs.append(adopt(api.VALUE.take(call.cells[slot], self.model.arena)))
         return outputs
 
     def collect_one(self, call: Call, position: int) -> Payload:
@@ -150,7 +178,7 @@ class Signature:
             return SequenceValue(handle, self._same_keys)
         if node.value_type is OnnxValueType.MAP:
             return MapValue(handle)
-        output = adopt(handle) if node.contained else adopt_tensor(handle)
+        output = adopt_tensor(handle) if node.value_type is OnnxValueType.TENSOR else adopt(handle)
         if node.name in self.slots and isinstance(output, ndarray | StringTensor):
             return (
                 device_memory.copy_to(output, None)

@@ -60,6 +60,12 @@ class Targets:
             by_position[position] = signature.convert_target(position, data)
         return cls(signature, by_position)
 
+    def via_host(self) -> "Targets":
+        """For a plain call, which cannot leave an output on a device. Each is copied there."""
+        targets = Targets(self._signature, self._targets) if self.places else self
+        targets.places = {}
+        return targets
+
     def around(self, inputs: list[Present]) -> list[Present | None]:
         """What goes in each slot of a call: the inputs, and then the buffers."""
         values: list[Present | None] = []

@@ -30,10 +30,15 @@ def files_read(source: Source, options: SessionOptions) -> list[Path]:
 def check_writers(source: Source, options: SessionOptions) -> None:
     """Refuse options that would write where they cannot, or over a file that is being read."""
     for field in "optimized_model_path", "profile_prefix":
-        if (path := getattr(options, field)) and not path.parent.is_dir():
-            raise InvalidArgumentError(f"{field}: there is no folder {str(path.parent)!r}")
+        if path := getattr(options, field):
+            require_folder(field, path)
     for writer, file in _files_written(options):
         refuse_to_overwrite(writer, file, files_read(source, options))
+
+
+def require_folder(field: str, file: Path) -> None:
+    if not file.parent.is_dir():
+        raise InvalidArgumentError(f"{field}: there is no folder {str(file.parent)!r}")
 
 
 def refuse_to_overwrite(writer: str, file: Path, read: Iterable[Path]) -> None:

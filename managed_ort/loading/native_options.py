@@ -2,6 +2,7 @@
 
 import enum
 import os
+from pathlib import Path
 
 from managed_ort._native import api, library
 from managed_ort._native.handles import Handle
@@ -9,6 +10,7 @@ from managed_ort.environment.env import OrtEnv
 from managed_ort.environment.threads import count_in_variable, default_thread_count
 from managed_ort.errors import InvalidArgumentError, OnnxRuntimeError
 from managed_ort.loading.arena import SHRINK_SETTING
+from managed_ort.loading.files import require_folder
 from managed_ort.loading.source import Content
 from managed_ort.options.run import RunOptions
 from managed_ort.options.session import ExecutionMode, SessionOptions, Spinning
@@ -78,6 +80,8 @@ def _entries(options: SessionOptions, content: Content) -> dict[str, object]:
         key: "1" for key, (field, value) in _SWITCHES.items() if getattr(options, field) is value
     }
     entries["session.load_model_format"] = "ORT" if content.ort_format else "ONNX"
+    if options.disabled_optimizers:
+        entries["optimization.disable_specified_optimizers"] = ";".join(options.disabled_optimizers)
     if content.data is not None:
         # No file can lie under the null device. Unset, this would be the working directory.
         folder = content.data_dir or (r"\\.\NUL" if os.name == "nt" else os.devnull)
@@ -103,6 +107,9 @@ def for_run(options: RunOptions | None, has_arena: bool) -> Handle:
     ):
         if value is not None:
             setter(handle, value)
+    if prefix := options.profile_prefix:
+        require_folder("profile_prefix", Path(prefix))
+        api.RunOptionsEnableProfiling(handle, prefix)
     shrink = dict([SHRINK_SETTING] if options.shrink_arena and has_arena else [])
     for key, setting in {**shrink, **options.config}.items():
         api.AddRunConfigEntry(handle, key, setting)

@@ -1,7 +1,7 @@
 """Options for one run."""
 
-from collections.abc import Mapping
-from typing import NoReturn
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NoReturn
 
 from managed_ort._untyped import Reflected
 from managed_ort._weak import WeakBag
@@ -11,6 +11,9 @@ from managed_ort.environment.logs import LogLevel
 from managed_ort.environment.process import Stoppable
 from managed_ort.errors import InvalidTypeError, RunCancelledError
 from managed_ort.metadata.record import Record
+
+if TYPE_CHECKING:
+    from managed_ort.values.adapter import LoraAdapter
 
 
 class CancellationToken:
@@ -45,6 +48,14 @@ def _token(value: object) -> CancellationToken:
     return value
 
 
+def _adapter(value: object) -> "LoraAdapter":
+    from managed_ort.values.adapter import LoraAdapter  # which most programs never need
+
+    if not isinstance(value, LoraAdapter):
+        raise TypeError(f"expected a LoraAdapter, got {value!r:.60}")
+    return value
+
+
 class RunOptions(Record, kw_only=True):
     """Settings for a run. One object can serve many runs, on any thread."""
 
@@ -56,15 +67,20 @@ class RunOptions(Record, kw_only=True):
     """Detail at the verbose level, in debug builds of the runtime."""
     shrink_arena: bool = option(fields.flag, False)
     """Give the CPU arena's unused memory back when the run ends, as after a peak."""
+    adapters: "Sequence[LoraAdapter]" = option(fields.tuple_of(_adapter), ())
+    """LoRA adapters to run with. They are borrowed, and no two may have the same parameter."""
+    profile_prefix: fields.StrPath | None = option(fields.path)
+    """Write a trace of this run, to a file whose path starts with this. It needs runtime 1.25."""
     config: Mapping[str, object] = option(fields.mapping_of(fields.setting), NO_ENTRIES)
     """Raw run configuration entries."""
     cancellation: CancellationToken | None = option(_token)
     """A token that stops the run. It is left out when the options are pickled."""
 
     @property
-    def _concerns_the_engine(self) -> bool:
-        settings = self.tag, self.log_level, self.log_verbosity
-        return settings != (None, None, None) or self.shrink_arena or len(self.config) > 0
+    def _is_for_one_run(self) -> bool:
+        """Whether it has settings that neither a merged nor a brief run can honour."""
+        settings = self.tag, self.log_level, self.log_verbosity, self.profile_prefix
+        return settings != (None,) * 4 or self.shrink_arena or len(self.config) > 0
 
     def __copy__(self) -> "RunOptions":
         return self  # frozen; and a copy made through `__reduce__` would lose the token

@@ -38,6 +38,7 @@ class Batch:
         )
         self._form, self._fixed, _ = places[0]
         self._trust, self._sizes = self._form.trust, [place.sizes for place in places]
+        self._adapters = tickets[0].control.adapters if tickets[0].control else ()
         self._total = total_of(self._sizes)
         self._running: tuple[RunControl, list[Ticket]] | None = None
         self._gone: dict[Ticket, type[BaseException]] = {}  # with why each was stopped
@@ -175,7 +176,8 @@ class Batch:
         return self._singles[at]
 
     def _run(self, request: Request, members: list[Ticket], sizes: Sizes) -> Outcome:
-        self._running = (control := RunControl()), members
+        control = RunControl()
+        control.adapters, self._running = self._adapters, (control, members)
         gone = [ticket in self._gone for ticket in members]
         if all(gone) or (any(gone) and self._dispatcher.model.facts.loops):
             return error_for(RunCancelledError)

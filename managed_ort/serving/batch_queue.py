@@ -117,10 +117,10 @@ class BatchQueue(RunQueue):
             ticket.place = self._unbatchable
         elif ticket.request.targets:
             ticket.place = "it has buffers of its own in `out`"
-        elif ticket.control and ticket.control.concerns_the_engine:
+        elif ticket.control and ticket.control.is_for_one_run:
             ticket.place = "it has RunOptions of its own"
         else:
-            ticket.place = self._sorter.place(ticket.request)
+            ticket.place = self._sorter.place(ticket.request, ticket.control)
 
     def _next_turn(self) -> Turn:
         ahead = list(itertools.islice(self._waiting, _LOOK_AHEAD * self.most_rows))

@@ -7,6 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from managed_ort._untyped import Array
+from managed_ort.execution.control import RunControl
 from managed_ort.execution.request import Request
 from managed_ort.serving.axes import Axes
 from managed_ort.serving.costs import Costs
@@ -29,7 +30,7 @@ class Merged(NamedTuple):
 
 
 class Form:
-    """A form of batch: the same names, the same shared inputs, and the same lengths equal.
+    """A form of batch: the same names, shared inputs and adapters, and the same lengths equal.
 
     It has nothing native, and nothing of a caller's.
     """
@@ -82,8 +83,9 @@ class Sorter:
         self._forms: dict[tuple[object, ...], Form] = {}
         self._places: dict[tuple[object, ...], Place | str] = {}
 
-    def place(self, request: Request) -> Place | str:
-        key: tuple[object, ...] = (request.signature,)
+    def place(self, request: Request, control: RunControl | None) -> Place | str:
+        adapters = tuple([adapter.serial for adapter in control.adapters]) if control else ()
+        key: tuple[object, ...] = (request.signature, adapters)
         for name, slot in request.signature.slots.items():
             value = request.inputs[slot]
             if type(value) is not ndarray and not (
@@ -99,10 +101,10 @@ class Sorter:
         if (place := self._places.get(key)) is None:
             if len(self._places) >= _MOST_PLACES:
                 self._places.clear()
-            place = self._places[key] = self._work_out(request)
+            place = self._places[key] = self._work_out(request, adapters)
         return place
 
-    def _work_out(self, request: Request) -> Place | str:
+    def _work_out(self, request: Request, adapters: object) -> Place | str:
         rows, lengths, fixed = set(), list[int](), []
         merged, shared = [], {}
         for name, slot in request.signature.slots.items():
@@ -128,6 +130,7 @@ class Sorter:
             return "the inputs differ in their number of rows; name their batch axes with `axes`"
         key = (
             request.signature.output_names,
+            adapters,
             *[(each.slot, each.name, each.lengths) for each in merged],
             *map(len, fixed),
             *[(name, value.shape, _contents(value)) for name, value in shared.items()],

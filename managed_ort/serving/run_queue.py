@@ -46,7 +46,7 @@ class RunQueue:
         limited = options is not None or timeout is not None
         control = dispatcher.control(options, timeout) if limited else None
         request = dispatcher.accept(inputs, None if names is None else naming.names_of(names), out)
-        if self._runs_on_the_loop(dispatcher, request):
+        if not (control and control.adapters) and self._runs_on_the_loop(dispatcher, request):
             # Other tasks go first. Afterwards they would find the replay's tensors all held.
             await asyncio.sleep(0)
             return _run_briefly(dispatcher, request, control)

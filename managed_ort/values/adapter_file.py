@@ -1,0 +1,70 @@
+"""The parameters in a `.onnx_adapter` file, which is a FlatBuffer.
+
+The runtime checks the file's structure, but not that a parameter has as many bytes as its shape
+needs, and would read past them.
+"""
+
+import math
+import struct
+
+from managed_ort._native.functions import decode
+from managed_ort.errors import InvalidArgumentError
+from managed_ort.metadata.element_types import TensorElementType
+from managed_ort.metadata.node import NodeMetadata, OnnxValueType
+
+_PARAMETERS = 3  # the fields of the table `Adapter`, and then those of `Parameter`
+_NAME, _DIMENSIONS, _TYPE, _DATA = range(4)
+_MOST_PARAMETERS, _LONGEST_NAME, _MOST_DIMENSIONS = 100_000, 4096, 64
+_DAMAGED = "it is truncated, damaged or not a .onnx_adapter file"
+
+
+def parameters_in(file: bytes) -> dict[str, NodeMetadata]:
+    if file[4:8] != b"TORT":
+        raise InvalidArgumentError(f"{_DAMAGED}. onnxruntime.AdapterFormat writes those")
+    try:
+        start, count = _vector(file, _follow(file, 0), _PARAMETERS, _MOST_PARAMETERS)
+        nodes = [_parameter(file, _follow(file, start + 4 * at)) for at in range(count)]
+    except struct.error:
+        raise InvalidArgumentError(_DAMAGED) from None
+    return {node.name: node for node in nodes}
+
+
+def _parameter(file: bytes, table: int) -> NodeMetadata:
+    start, length = _vector(file, table, _NAME, _LONGEST_NAME)
+    name = decode(file[start : start + length])
+    start, rank = _vector(file, table, _DIMENSIONS, _MOST_DIMENSIONS)
+    shape = struct.unpack_from(f"<{rank}q", file, start)
+    element_type = TensorElementType(_number("<i", file, _field(file, table, _TYPE)))
+    node = NodeMetadata(name, OnnxValueType.TENSOR, element_type, shape)
+    _, size = _vector(file, table, _DATA, len(file))
+    if not element_type._viewable or min(shape, default=0) < 0:
+        raise InvalidArgumentError(f"its parameter {node} is no numeric tensor")
+    if size != math.prod(shape) * element_type.bits // 8:
+        raise InvalidArgumentError(f"its parameter {node} has {size} bytes, so it is damaged")
+    return node
+
+
+def _vector(file: bytes, table: int, number: int, most: int) -> tuple[int, int]:
+    """Where a vector's items start, and how many there are."""
+    start = _follow(file, _field(file, table, number))
+    if (count := _number("<I", file, start)) > most:
+        raise InvalidArgumentError(_DAMAGED)
+    return start + 4, count
+
+
+def _field(file: bytes, table: int, number: int) -> int:
+    """Where a table's field is. The runtime takes it for granted that each is there."""
+    offsets, entry = table - _number("<i", file, table), 4 + 2 * number
+    if offsets < 0 or entry >= _number("<H", file, offsets):
+        raise InvalidArgumentError(_DAMAGED)
+    if not (offset := _number("<H", file, offsets + entry)):
+        raise InvalidArgumentError(_DAMAGED)
+    return table + offset
+
+
+def _follow(file: bytes, place: int) -> int:
+    return place + _number("<I", file, place)
+
+
+def _number(layout: str, file: bytes, place: int) -> int:
+    return int(struct.unpack_from(layout, file, place)[0])
