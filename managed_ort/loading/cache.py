@@ -2,18 +2,12 @@
 
 import contextlib
 import hashlib
-import itertools
 import os
-import platform
-import sys
 from pathlib import Path
 
-import numpy as np
-
-from managed_ort._native import api, library
 from managed_ort.environment.logs import LogLevel, logger
 from managed_ort.errors import OnnxRuntimeError, clear_our_frames
-from managed_ort.loading import cache_entry, cache_folder, fingerprints, plain, providers
+from managed_ort.loading import cache_entry, cache_folder, fingerprints, machine, plain, providers
 from managed_ort.loading.files import files_read
 from managed_ort.loading.opening import open_saved
 from managed_ort.loading.plain import Loaded
@@ -24,14 +18,14 @@ _PLACES = 8
 _MOST_PER_PATH, _MOST_FROM_BYTES = 8, 32  # bytes have no name to tell versions from models
 _FAILURES = (OSError, ValueError, OnnxRuntimeError)
 _NOT_IN_KEY = ("cache_dir", "providers", "device", "profile_prefix", "log_id", "log_level")
-_CPU_FACTS = (b"vendor_id", b"model", b"flags", b"Features", b"CPU ")
 
 
 def load(source: Source, options: SessionOptions) -> Loaded:
     """A session from the cache, which is filled if need be, or failing that a plain one."""
     chosen, _ = providers.candidates(options)
     special = source.ort_format or options.shared_initializers or options.optimized_model_path
-    if special or not (chosen and providers.only_cpu(chosen)):
+    # Weights from memory may be secret, so they are never written.
+    if special or options.external_data or not (chosen and providers.only_cpu(chosen)):
         logger().info("cache_dir is not used with these options or this model format")
         return plain.load(source, options)
     try:
@@ -57,7 +51,7 @@ def load(source: Source, options: SessionOptions) -> Loaded:
 
 def _find(places: list[Path]) -> tuple[Path, cache_entry.Manifest]:
     """An entry that is whole and up to date. Failing that, it raises the first one's fault."""
-    for entry in places[1:]:
+    for entry in places[1:]:  # first, since a spare is there only if the usual one is outdated
         with contextlib.suppress(*_FAILURES):
             return entry, cache_entry.verify(entry)
     return places[0], cache_entry.verify(places[0])
@@ -116,23 +110,8 @@ def _inputs(source: Source, options: SessionOptions) -> list[Path]:
 def _name(source: Source, options: SessionOptions) -> str:
     """`ort-<which model>-<everything else that the optimised form depends on>`."""
     settings = {name: value for name, value in options._asdict().items() if name not in _NOT_IN_KEY}
-    key = hashlib.sha256(
-        ascii((cache_entry.FORMAT, settings, source.data_dir, _runtime(), _processor())).encode()
-    )
+    built_on = machine.runtime(), machine.processor()
+    key = hashlib.sha256(ascii((cache_entry.FORMAT, settings, source.data_dir, *built_on)).encode())
     key.update(source.data or b"")
     model = hashlib.sha256(os.fsencode(source.path or ""))
     return f"ort-{model.hexdigest()[:16]}-{key.hexdigest()[:32]}"
-
-
-def _runtime() -> object:
-    runtime = library.load()
-    return runtime.version, runtime.path.stat().st_size, api.GetBuildInfoString()
-
-
-def _processor() -> object:
-    """Weights are packed for the instruction set that the runtime finds."""
-    if sys.platform != "linux":
-        return platform.machine(), platform.processor(), np.show_config("dicts")["SIMD Extensions"]
-    with Path("/proc/cpuinfo").open("rb") as file:
-        first_core = itertools.takewhile(bytes.strip, file)
-        return platform.machine(), [line for line in first_core if line.startswith(_CPU_FACTS)]

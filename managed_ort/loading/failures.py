@@ -87,10 +87,11 @@ def _cause(error: OnnxRuntimeError, source: Source) -> str:
     if error.code == INVALID_PROTOBUF and not re.search(_FAILED_TO_SAVE, text):
         return DAMAGED
     with contextlib.suppress(InvalidModelError, OSError):
-        if not source.data_dir and source.external_data:
+        if not (source.data_dir or source.buffers) and source.external_data:
             return (
                 f"its weights are in {listing(source.external_data)}. A model given as bytes reads "
-                "no files unless SessionOptions(external_data_dir=...) says where they are"
+                "no files unless SessionOptions(external_data_dir=...) says where they are, or "
+                "external_data holds them"
             )
         if missing := [str(file) for file in data_files(source) if not file.exists()]:
             return f"its external data is missing: {listing(missing)}"

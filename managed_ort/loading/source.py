@@ -63,6 +63,7 @@ class Source:
         self.ort_format = False
         self.size = len(data or b"")
         self.files: Fingerprints = {}  # the path's, from before anything of it was read
+        self.buffers: dict[str, Array] = {}  # its external data, if the caller holds that
         self.extra_outputs: Sequence[str] = ()
         self.lifts_zip_maps = False
 
@@ -137,9 +138,26 @@ def read_source(model: ModelLike, options: SessionOptions, *, for_a_file: bool =
         raise InvalidModelError(f"{source} is in the ORT format, and allow_ort_format is off")
     if source.ort_format and options.extra_outputs:
         raise InvalidArgumentError("extra_outputs need a model in the ONNX format")
+    if options.external_data:
+        _take_buffers(source, options)
     saves = for_a_file or options.optimized_model_path or "ep.context_enable" in options.config
     source.extra_outputs, source.lifts_zip_maps = options.extra_outputs, not saves
     return source
+
+
+def _take_buffers(source: Source, options: SessionOptions) -> None:
+    from managed_ort.loading import in_memory  # which most programs never need
+
+    if source.ort_format:
+        raise InvalidArgumentError("external_data needs a model in the ONNX format")
+    try:
+        source.data, source.buffers = in_memory.with_nested_weights(
+            source.data or b"", options.external_data
+        )
+    except InvalidModelError as error:
+        raise error._about(f"cannot load {source}") from None
+    if len(source.data) > MAX_BYTES:
+        raise InvalidModelError(f"{source}, with the weights of its subgraphs, is {_TOO_LARGE}")
 
 
 def _from_path(given: Path, data_dir: Path | None, options: SessionOptions) -> tuple[Source, bytes]:
@@ -151,7 +169,8 @@ def _from_path(given: Path, data_dir: Path | None, options: SessionOptions) -> t
         if path.is_file():  # a pipe can be read only once
             files[str(path)] = glance(path)
     # The runtime takes external data from beside a path, whatever it is told.
-    by_path = bool(files) and options.allow_external_data and data_dir in (None, path.parent)
+    beside = options.allow_external_data and not options.external_data
+    by_path = bool(files) and beside and data_dir in (None, path.parent)
     with open_file(path) as file:
         size = os.fstat(file.fileno()).st_size
         head = file.read(HEAD if by_path or size > MAX_BYTES else -1)

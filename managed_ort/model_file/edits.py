@@ -1,17 +1,27 @@
 """The changes that are made to a model on its way to the runtime. Its file is never changed."""
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from managed_ort._native.functions import decode, encode
-from managed_ort.errors import InvalidArgumentError, unknown_name
+from managed_ort._untyped import Array
+from managed_ort.errors import InvalidArgumentError, InvalidModelError, unknown_name
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.metadata.model import Labels
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
 from managed_ort.model_file import tags, writer
 from managed_ort.model_file.declarations import value_of
-from managed_ort.model_file.reader import Graph, ModelFile, Node, entry, stored
+from managed_ort.model_file.reader import (
+    Graph,
+    ModelFile,
+    Node,
+    Stored,
+    element_type_numbered,
+    entry,
+    stored,
+)
 from managed_ort.model_file.wire import Blob, Extent, fields, integers, parts, text
 from managed_ort.model_file.writer import Pieces, around, changed, field
 
@@ -36,8 +46,8 @@ _TOWARDS_TENSORS = {
     | dict.fromkeys(tags.ATTRIBUTE_GRAPHS, "graph")
     | dict.fromkeys(tags.ATTRIBUTE_SPARSE, "sparse"),
     "sparse": dict.fromkeys(tags.SPARSE_PARTS, "tensor"),
-    "tensor": {},
 }
+_TensorChange = Callable[[Blob, Stored], Pieces]  # from its message to the fields of a new one
 
 
 class Lift(NamedTuple):
@@ -54,20 +64,10 @@ def add_outputs(graph: Graph, names: Sequence[str]) -> list[bytes]:
     for name in names:
         if name not in known:
             raise InvalidArgumentError(f"extra_outputs: {_not_found(name, graph, list(known))}")
-    if sparse := sorted(_sparse_names(graph) & set(names)):
-        raise InvalidArgumentError(f"extra_outputs: {sparse[0]!r} is sparse, and cannot be read")
     present = set(graph.output_names())
     added = [name for name in dict.fromkeys(map(encode, names)) if name not in present]
     graph.outputs += [field(tags.VALUE_NAME, name) for name in added]
     return added
-
-
-def _sparse_names(graph: Graph) -> set[str]:
-    names = [text(part, tags.TENSOR_NAME) for part in graph.sparse_parts]
-    for node in graph.nodes(b"sparse_value"):
-        if node.operator == b"Constant" and b"sparse_value" in node.attributes():
-            names += node.outputs
-    return set(map(decode, names))
 
 
 def _not_found(name: str, graph: Graph, known: list[str]) -> str:
@@ -121,7 +121,10 @@ def rewritten(
     locations: Mapping[str, str],
 ) -> Pieces:
     """The model with more outputs, without some ZipMaps, and with new names for external data."""
-    relocate = functools.partial(_relocated, locations) if locations else lambda *_: None
+
+    def relocate(kind: str, tag: int, contents: Blob) -> Pieces | None:
+        change = functools.partial(_relocated, locations)
+        return _in_tensors(change, kind, tag, contents) if locations else None
 
     def output(name: bytes) -> bytes:
         typed = name in lifts  # the runtime infers the type of any other
@@ -161,16 +164,61 @@ def _slimmed(node: Blob) -> Pieces | None:
     return around(tags.GRAPH_NODE, changed(node, in_node))
 
 
-def _relocated(locations: Mapping[str, str], kind: str, tag: int, contents: Blob) -> Pieces | None:
-    if not _may_hold(contents, b"location"):
+def _in_tensors(change: _TensorChange, kind: str, tag: int, contents: Blob) -> Pieces | None:
+    """A field of this kind of message, with a change to each external tensor within it."""
+    inner = _TOWARDS_TENSORS[kind].get(tag)
+    if not (inner and _may_hold(contents, b"location")):
         return None
-    if inner := _TOWARDS_TENSORS[kind].get(tag):
-        return around(tag, changed(contents, functools.partial(_relocated, locations, inner)))
-    if kind == "tensor" and tag == tags.TENSOR_EXTERNAL:
-        key, value = entry(contents)
+    if inner != "tensor":
+        return around(tag, changed(contents, functools.partial(_in_tensors, change, inner)))
+    tensor = stored(contents)
+    return around(tag, change(contents, tensor)) if "location" in tensor.external else None
+
+
+def _relocated(locations: Mapping[str, str], message: Blob, tensor: Stored) -> Pieces:
+    def in_tensor(tag: int, contents: Blob) -> Pieces | None:
+        key, value = entry(contents) if tag == tags.TENSOR_EXTERNAL else ("", "")
         if key == "location" and value in locations:
             return around(tag, [contents, field(tags.ENTRY_VALUE, encode(locations[value]))])
-    return None
+        return None
+
+    return changed(message, in_tensor)
+
+
+def with_nested_weights(model: ModelFile, files: Mapping[str, Array]) -> Pieces | None:
+    """The model with all external data written in, but for the main graph's initializers.
+
+    None if there is no such data.
+    """
+    inlined = []
+
+    def inline(message: Blob, tensor: Stored) -> Pieces:
+        inlined.append(tensor.name)
+        rest = changed(message, lambda tag, _: [] if tag == tags.TENSOR_EXTERNAL else None)
+        data = _external_bytes(tensor, files[tensor.external["location"]])
+        return [*rest, field(tags.TENSOR_PLACE, 0), field(tags.TENSOR_RAW_DATA, data)]
+
+    def in_graph(tag: int, contents: Blob) -> Pieces | None:
+        return (
+            None if tag == tags.GRAPH_INITIALIZER else _in_tensors(inline, "graph", tag, contents)
+        )
+
+    def in_model(tag: int, contents: Blob) -> Pieces | None:
+        if tag == tags.MODEL_GRAPH:
+            return around(tag, changed(contents, in_graph))
+        return _in_tensors(inline, "model", tag, contents)
+
+    pieces = changed(model.whole, in_model)
+    return pieces if inlined else None
+
+
+def _external_bytes(tensor: Stored, file: Array) -> bytes:
+    size = (math.prod(tensor.shape) * element_type_numbered(tensor.element_type).bits + 7) // 8
+    offset = tensor.external.get("offset", "0")
+    if not (offset.isdecimal() and len(offset) < 20 and int(offset) + size <= len(file)):
+        location = tensor.external["location"]
+        raise InvalidModelError(f"{decode(tensor.name)!r} lies past the end of {location!r}")
+    return file[int(offset) : int(offset) + size].tobytes()
 
 
 def for_a_trial(model: ModelFile, last: Collection[bytes]) -> Pieces:

@@ -25,7 +25,8 @@ ATTRIBUTE_LIST_ITEMS = tag(7, FIXED32), ATTRIBUTE_INTEGERS, ATTRIBUTE_STRINGS
 
 SPARSE_PARTS = tag(1), tag(2)  # its values and its indices
 TENSOR_SIZES, TENSOR_TYPE, TENSOR_STRINGS = tag(1, VARINT), tag(2, VARINT), tag(6)
-TENSOR_NAME, TENSOR_EXTERNAL = tag(8), tag(13)
+TENSOR_NAME, TENSOR_RAW_DATA, TENSOR_EXTERNAL = tag(8), tag(9), tag(13)
+TENSOR_PLACE = tag(14, VARINT)  # 0 in the file, and 1 external
 TENSOR_PLAIN_DATA = tag(4), tag(9), tag(10)  # float_data, raw_data, double_data
 
 VALUE_NAME, VALUE_TYPE = tag(1), tag(2)

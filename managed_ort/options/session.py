@@ -65,6 +65,20 @@ def _shared_array(value: object) -> Array:
     return tensor
 
 
+def _optimizer(value: object) -> str:
+    if not (name := fields.text(value)).replace(":", "_").isidentifier():
+        raise ValueError(f"{name!r} is no optimiser's name. Give several as a list")
+    return name
+
+
+def _file_contents(value: UserData) -> Array:
+    try:
+        buffer = memoryview(value)
+    except (TypeError, ValueError):
+        raise TypeError(f"expected bytes or a buffer, got a {type(value).__name__}") from None
+    return np.frombuffer(buffer if buffer.c_contiguous else buffer.tobytes(), np.uint8)
+
+
 def _identities(arrays: Mapping[str, object]) -> frozenset[tuple[str, int]]:
     return frozenset((name, id(array)) for name, array in arrays.items())
 
@@ -95,6 +109,8 @@ class SessionOptions(Record, kw_only=True):
 
     graph_optimization: GraphOptimization | str = option(_optimization, GraphOptimization.ALL)
     """How far to optimise the graph."""
+    disabled_optimizers: Sequence[str] = option(fields.tuple_of(_optimizer), ())
+    """Optimisers and rewrite rules to leave out, by the runtime's names, as `"ConstantFolding"`."""
     free_dimensions: Mapping[str, int] = option(_sizes, NO_ENTRIES)
     """Fixed sizes for named dimensions."""
     free_dimensions_by_denotation: Mapping[str, int] = option(_sizes, NO_ENTRIES)
@@ -127,6 +143,10 @@ class SessionOptions(Record, kw_only=True):
 
     external_data_dir: StrPath | None = option(fields.path)
     """Where the model's external data is. The default is beside a path, and nowhere for bytes."""
+    external_data: Mapping[str, UserData] = option(
+        fields.mapping_of(_file_contents), NO_ENTRIES, compare=_identities
+    )
+    """Instead of files: the bytes of each location that the model names. A session keeps none."""
     allow_external_data: bool = option(flag, True)
     """Whether the model may refer to other files at all."""
     allow_ort_format: bool = option(flag, True)
@@ -150,6 +170,8 @@ class SessionOptions(Record, kw_only=True):
     def _check(self) -> None:
         if self.providers and self.device:
             raise InvalidArgumentError("give providers or device, not both")
+        if self.external_data and self.external_data_dir:
+            raise InvalidArgumentError("give external_data or external_data_dir, not both")
         if self.external_data_dir and not self.allow_external_data:
             raise InvalidArgumentError("external_data_dir needs allow_external_data=True")
 

@@ -93,9 +93,9 @@ def test_options_runtime_and_processor_are_in_the_key(model, folder, misses, mon
     factor_of(model, folder, log_id="not in the key")
     assert misses() == 1
     factor_of(model, folder, free_dimensions={"batch": 1})
-    monkeypatch.setattr(cache, "_processor", lambda: "another")
+    monkeypatch.setattr(cache.machine, "processor", lambda: "another")
     factor_of(model, folder)
-    monkeypatch.setattr(cache, "_runtime", lambda: "another")
+    monkeypatch.setattr(cache.machine, "runtime", lambda: "another")
     factor_of(model, folder)
     assert misses() == 4
 

@@ -74,13 +74,6 @@ def test_a_name_that_cannot_be_an_output(open_model, tmp_path):
     for name, cause in ("Hiden", "did you mean 'hidden'"), ("k", "inside a subgraph"), ("", "''"):
         with pytest.raises(InvalidArgumentError, match=f"extra_outputs: .*{cause}"):
             open_model(model(), extra_outputs=name)
-    parts = numpy_helper.from_array(models.floats(5), "s"), numpy_helper.from_array(np.array([1]))
-    sparse = model()
-    sparse.graph.sparse_initializer.append(value := helper.make_sparse_tensor(*parts, [2, 2]))
-    sparse.graph.node.append(node("Constant", [], ["c"], sparse_value=value))
-    for name in "sc":
-        with pytest.raises(InvalidArgumentError, match=f"'{name}' is sparse"):
-            open_model(sparse, extra_outputs=name)
     open_model(model(), optimized_model_path=tmp_path / "m.ort")
     with pytest.raises(InvalidArgumentError, match="ONNX format"):
         open_model(tmp_path / "m.ort", extra_outputs="hidden")
@@ -166,3 +159,12 @@ def test_a_cache_that_is_an_extra_output_is_not_overwritten():
     for names, caches in ([], ["past"]), (["past"], []):
         source = read_source(models.parse(graph, 24), SessionOptions(extra_outputs=names))
         assert list(source.facts.in_place) == caches
+
+
+def test_a_sparse_tensor_as_an_extra_output(open_model):
+    parts = numpy_helper.from_array(models.floats(5), "s"), numpy_helper.from_array(np.array([1]))
+    sparse = models.proto([node("Neg", ["s"], ["y"])], [], [models.tensor("y", shape=[2, 2])])
+    sparse.graph.sparse_initializer.append(value := helper.make_sparse_tensor(*parts, [2, 2]))
+    sparse.graph.node.append(node("Constant", [], ["c"], sparse_value=value))
+    results = open_model(sparse, extra_outputs=["s", "c"]).run({})
+    assert [results[name].numpy().tolist() for name in "sc"] == [[[0, 5], [0, 0]]] * 2

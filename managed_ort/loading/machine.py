@@ -1,0 +1,26 @@
+"""What an optimised model depends on, apart from its source and its options."""
+
+import itertools
+import platform
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from managed_ort._native import api, library
+
+_CPU_FACTS = (b"vendor_id", b"model", b"flags", b"Features", b"CPU ")
+
+
+def runtime() -> object:
+    runtime = library.load()
+    return runtime.version, runtime.path.stat().st_size, api.GetBuildInfoString()
+
+
+def processor() -> object:
+    """Weights are packed for the instruction set that the runtime finds."""
+    if sys.platform != "linux":
+        return platform.machine(), platform.processor(), np.show_config("dicts")["SIMD Extensions"]
+    with Path("/proc/cpuinfo").open("rb") as file:
+        first_core = itertools.takewhile(bytes.strip, file)
+        return platform.machine(), [line for line in first_core if line.startswith(_CPU_FACTS)]
