@@ -1,5 +1,8 @@
 """Optimising a model ahead of time."""
 
+import contextlib
+import os
+import re
 from pathlib import Path
 
 from managed_ort.environment import fields
@@ -11,21 +14,30 @@ from managed_ort.errors import (
 )
 from managed_ort.loading import loader
 from managed_ort.loading.failures import WriteError
-from managed_ort.loading.files import files_read, refuse_to_overwrite
+from managed_ort.loading.files import data_files, files_read, refuse_to_overwrite
 from managed_ort.loading.opening import open_saved, open_session
 from managed_ort.loading.source import MAX_BYTES, ModelLike, Source, read_source
 from managed_ort.options.session import GraphOptimization, SessionOptions, session_options
 
+_NEARLY_2_GIB = MAX_BYTES - (64 << 20)
+
 
 def compile_model(
-    source: ModelLike, destination: fields.StrPath, options: SessionOptions | None = None
+    source: ModelLike,
+    destination: fields.StrPath,
+    options: SessionOptions | None = None,
+    *,
+    external_weights: bool | None = None,
 ) -> Path:
     """Write an optimised, self-contained ONNX file, which `SessionOptions.hardened()` can load.
 
     Optimisation and compilation are on even if `options` are hardened, so the same options serve
-    both steps. The file suits this runtime version, these providers and this kind of CPU, and
-    holds at most 2 GiB. It replaces `destination` only once it has loaded, and never a file that
+    both steps. The file suits this runtime version, these providers and this kind of CPU: see
+    `check_compiled_model`. It replaces `destination` only once it has loaded, and never a file that
     the model is read from. Returns its path.
+
+    With `external_weights`, the weights go into a second file beside it, whose name starts with
+    its own. The default is to do that for a model past ONNX's limit of 2 GiB.
     """
     import tempfile  # would slow every start
 
@@ -42,10 +54,23 @@ def compile_model(
     opened_as = getattr(source, "name", None) if hasattr(source, "read") else None
     read = files_read(model, options) + ([Path(opened_as)] if isinstance(opened_as, str) else [])
     refuse_to_overwrite("destination", target, read)
+    if external_weights is None:
+        weights = [file.stat().st_size for file in data_files(model) if file.is_file()]
+        external_weights = (
+            sum([model.size, *weights, *map(len, model.buffers.values())]) > _NEARLY_2_GIB
+        )
+    fields.checked("external_weights", fields.flag, external_weights)
     try:
+        outdated = [file for file in _weights_of(target) if file not in read]
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            _save(model, options, draft := Path(folder, "model.onnx"))
-            draft.replace(target)
+            # Weights get a new name each time, so that no model ever meets another's.
+            draft = Path(folder, f"{target.name[:100]}.{os.urandom(8).hex()}.onnx")
+            _save(model, options, draft, external_weights)
+            for file in sorted(Path(folder).iterdir(), key=lambda file: file == draft):
+                file.replace(target if file == draft else target.with_name(file.name))
+        for file in outdated:
+            with contextlib.suppress(OSError):  # on Windows, a session may have it open
+                file.unlink()
     except BaseException as error:
         clear_our_frames(error)
         if isinstance(error, OSError) and error.errno:  # which names the draft
@@ -54,27 +79,42 @@ def compile_model(
     return target
 
 
-def _save(model: Source, options: SessionOptions, file: Path) -> None:
+def _weights_of(target: Path) -> list[Path]:
+    """The files that an earlier `compile_model` wrote for the model that is there now."""
+    ours = rf"{re.escape(target.name[:100])}\.[0-9a-f]{{16}}\.data"
+    with contextlib.suppress(OnnxRuntimeError):
+        named = Source(target, None, None).external_data
+        return [Path(os.path.realpath(target.parent), n) for n in named if re.fullmatch(ours, n)]
+    return []
+
+
+def _save(model: Source, options: SessionOptions, file: Path, external: bool) -> None:
+    from managed_ort.loading.suitability import stamp
+
+    weights = file.with_suffix(".data").name
     # With a threshold that nothing reaches, weights that were external are written inline.
     config: dict[str, object] = {
-        "session.optimized_model_external_initializers_file_name": "unused",
-        "session.optimized_model_external_initializers_min_size_in_bytes": MAX_BYTES,
+        "session.optimized_model_external_initializers_file_name": weights,
+        "session.optimized_model_external_initializers_min_size_in_bytes": (
+            1024 if external else MAX_BYTES
+        ),
     }
-    config = (config if model.external_data else {}) | dict(options.config)
+    config = (config if external or model.external_data else {}) | dict(options.config)
     try:
         open_session(model, options._replace(optimized_model_path=file, config=config))
     except InvalidModelError as error:
         if "compiled nodes" not in str(error):
             raise
     if not file.exists():  # a provider compiled part of the graph, which only it can save
-        config = {
-            "ep.context_enable": True,
-            "ep.context_embed_mode": True,
-            "ep.context_file_path": file,
-            **options.config,
-        }
-        open_session(model, options._replace(config=config))
+        config = {"ep.context_enable": True, "ep.context_embed_mode": not external}
+        config["ep.context_file_path"] = file
+        if external:
+            config["ep.context_model_external_initializers_file_name"] = weights
+        open_session(model, options._replace(config=config | dict(options.config)))
+    if (unused := file.with_name(weights)).exists() and not unused.stat().st_size:
+        unused.unlink()
     try:
-        open_saved(file, options)
+        providers = open_saved(file, options).providers
     except OnnxRuntimeError as error:
         raise error._about("the provider cannot load what it compiled") from None
+    stamp(file, providers)

@@ -1,0 +1,56 @@
+"""External weights for `compile_model`, and whether its file suits a machine."""
+
+import numpy as np
+import onnx
+import pytest
+
+from managed_ort import (
+    InvalidArgumentError,
+    ModelInfo,
+    OrtEnv,
+    check_compiled_model,
+    compile_model,
+)
+from tests import models
+
+W = np.arange(1024, dtype=np.float32).reshape(32, 32)
+X = np.eye(32, dtype=np.float32)
+
+
+def test_weights_go_beside_the_model_and_replace_their_own_forerunner(tmp_path, open_model):
+    target = tmp_path / "compiled.onnx"
+    for weights in W, -W:
+        compile_model(models.linear(weights), target, external_weights=True)
+        (beside,) = ModelInfo.read(target).external_files
+        assert sorted(each.name for each in tmp_path.iterdir()) == [target.name, beside]
+        with open_model(target) as session:
+            np.testing.assert_array_equal(session.run({"x": X})[0], weights)
+    kept = target.rename(tmp_path / "kept.onnx")
+    compile_model(models.linear(W), target, external_weights=True)
+    np.testing.assert_array_equal(open_model(kept).run({"x": X})[0], -W)
+
+
+def test_a_model_that_is_too_large_for_one_file_gets_two(tmp_path, monkeypatch):
+    source = models.save_external(models.linear(W), tmp_path / "model.onnx")
+    assert not ModelInfo.read(compile_model(source, tmp_path / "small.onnx")).external_files
+    monkeypatch.setattr("managed_ort.loading.compiling._NEARLY_2_GIB", W.nbytes)
+    assert ModelInfo.read(compile_model(source, tmp_path / "large.onnx")).external_files
+    with pytest.raises(InvalidArgumentError, match="external_weights: expected True or False"):
+        compile_model(source, tmp_path / "other.onnx", external_weights="weights.bin")
+
+
+def test_a_compiled_model_suits_the_machine_that_made_it(tmp_path, monkeypatch):
+    compiled = compile_model(models.linear(W), tmp_path / "compiled.onnx")
+    onnx.checker.check_model(compiled)
+    assert check_compiled_model(compiled)
+    assert not ModelInfo.read(compiled).model_metadata.custom_metadata
+    assert check_compiled_model(models.neg()).reasons == (
+        "it does not say what it was compiled for",
+    )
+    monkeypatch.setattr(OrtEnv, "version", "9.9")
+    monkeypatch.setattr(OrtEnv, "providers", ())
+    monkeypatch.setattr("managed_ort.loading.machine.processor", lambda: [b"flags: sse2"])
+    runtime, cpu, provider = check_compiled_model(compiled.read_bytes()).reasons
+    assert runtime.endswith("and this is 9.9")
+    assert cpu.endswith("another kind of CPU")
+    assert provider.endswith("for CPUExecutionProvider, which is not here")
