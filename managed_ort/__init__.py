@@ -45,7 +45,14 @@ from managed_ort.session import InferenceSession
 _ON_FIRST_USE = {
     "Batcher": "serving.batcher",
     "BatcherStatistics": "serving.batch_queue",
+    "LoraAdapter": "values.adapter",
+    "MemoryUsage": "metadata.usage",
     "ModelInfo": "loading.info",
+    "NodePlacement": "metadata.usage",
+    "Placement": "metadata.usage",
+    "SparseArray": "values.sparse_array",
+    "Suitability": "loading.suitability",
+    "check_compiled_model": "loading.suitability",
     "Stream": "serving.stream",
     "find_unsupported": "loading.support",
 }
@@ -67,10 +74,14 @@ if TYPE_CHECKING:
         compile_model,
     )
     from managed_ort.loading.info import ModelInfo
+    from managed_ort.loading.suitability import Suitability, check_compiled_model
     from managed_ort.loading.support import find_unsupported
+    from managed_ort.metadata.usage import MemoryUsage, NodePlacement, Placement
     from managed_ort.serving.batch_queue import BatcherStatistics
     from managed_ort.serving.batcher import Batcher
     from managed_ort.serving.stream import Stream
+    from managed_ort.values.adapter import LoraAdapter
+    from managed_ort.values.sparse_array import SparseArray
 else:
 
     def __getattr__(name: str) -> object:
@@ -114,6 +125,8 @@ __all__ = [
     "IoBinding",
     "LibraryError",
     "LogLevel",
+    "LoraAdapter",
+    "MemoryUsage",
     "ModelInfo",
     "ModelMetadata",
     "ModelNotFoundError",
@@ -122,6 +135,7 @@ __all__ = [
     "NativeOrtValueCollectionOwner",
     "NnapiProvider",
     "NodeMetadata",
+    "NodePlacement",
     "ObjectDisposedError",
     "OnnxRuntimeError",
     "OnnxValueType",
@@ -130,6 +144,7 @@ __all__ = [
     "OrtValue",
     "OrtValueTensor",
     "Pin",
+    "Placement",
     "PreparedRun",
     "Provider",
     "ProviderUnavailableError",
@@ -139,13 +154,16 @@ __all__ = [
     "RunResults",
     "RunTimeoutError",
     "SessionOptions",
+    "SparseArray",
     "Spinning",
     "Stream",
+    "Suitability",
     "TensorElementType",
     "TensorRTProvider",
     "ThreadPoolOptions",
     "WebGpuProvider",
     "XnnpackProvider",
+    "check_compiled_model",
     "compile_model",
     "find_unsupported",
     "live_handles",

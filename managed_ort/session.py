@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Never, Self
 
+from managed_ort._cached import cached_property
 from managed_ort._native import memory
 from managed_ort._untyped import UserData
 from managed_ort.environment.env import OrtEnv
-from managed_ort.errors import InvalidTypeError, clear_our_frames, listing
+from managed_ort.errors import InvalidArgumentError, InvalidTypeError, clear_our_frames, listing
 from managed_ort.options.session import SessionOptions, session_options
 from managed_ort.serving.runnable import Runnable
 from managed_ort.values.owner import CLOSED
@@ -23,6 +25,7 @@ if TYPE_CHECKING:  # these are imported while the runtime starts; see _deferred.
     from managed_ort.loading.source import ModelLike
     from managed_ort.metadata.model import ModelMetadata
     from managed_ort.metadata.node import NodeMetadata
+    from managed_ort.metadata.usage import MemoryUsage, Placement
     from managed_ort.serving.batcher import Batcher
     from managed_ort.values.naming import Inputs, OutputNames
 
@@ -35,10 +38,16 @@ class InferenceSession(Runnable):
     Args:
         model: A path, bytes, a binary file or an `onnx.ModelProto`. Bytes are not kept.
         options: Providers, threads and everything else that is settled while loading.
+        timeout: Seconds after which opening raises `RunTimeoutError`, when its stage ends.
     """
 
     def __init__(
-        self, model: ModelLike, options: SessionOptions | None = None, **unknown: Never
+        self,
+        model: ModelLike,
+        options: SessionOptions | None = None,
+        *,
+        timeout: float | None = None,
+        **unknown: Never,
     ) -> None:
         self._held = CLOSED
         if unknown:  # such as the official binding's `providers`
@@ -46,18 +55,34 @@ class InferenceSession(Runnable):
                 f"unknown argument {listing(unknown)}. "
                 "Settings go in InferenceSession(model, SessionOptions(...))"
             )
-        self._options = session_options(options)
+        options = session_options(options)
         OrtEnv.instance()
+        from managed_ort.execution import opening
         from managed_ort.execution.dispatcher import Dispatcher
         from managed_ort.loading import loader
 
         try:
-            loaded, self._origin = loader.load(model, self._options)
+            control = opening.inherited.get() or opening.LoadControl(timeout)
+            loaded, self._origin = control.guarded(functools.partial(loader.load, model, options))
         except BaseException as error:
             clear_our_frames(error)
             raise
+        self._options = options._replace(external_data={}) if options.external_data else options
         self._description, self._providers = loaded.description, loaded.providers
         self._hold(Dispatcher(loaded))
+
+    @classmethod
+    async def open_async(
+        cls,
+        model: ModelLike,
+        options: SessionOptions | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> Self:
+        """Open a session without blocking the event loop. Cancelling the task stops the load."""
+        from managed_ort.serving.open_async import open_async
+
+        return await open_async(functools.partial(cls, model, options), timeout)
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -98,6 +123,25 @@ class InferenceSession(Runnable):
     def providers(self) -> tuple[str, ...]:
         """The full names of the providers in use, in priority order."""
         return self._providers
+
+    @cached_property
+    def placement(self) -> Placement:
+        """Which provider took each node, and where each input and output lives."""
+        from managed_ort.loading.placing import placement_of
+
+        return placement_of(self._use().model.session, self._description)
+
+    def memory_usage(self) -> MemoryUsage:
+        """What the session's arena of host memory holds now, and the most that it has held."""
+        from managed_ort.metadata.usage import MemoryUsage
+
+        if not self._options.cpu_arena:
+            raise InvalidArgumentError("only an arena counts memory, and cpu_arena is off")
+        return MemoryUsage(*self._use().model.arena.usage())
+
+    def trim(self) -> None:
+        """Give the arena's unused host memory back to the system, as after a peak."""
+        self._use().model.trim()
 
     def prepare(
         self,
@@ -177,7 +221,8 @@ class InferenceSession(Runnable):
         if self._origin.path is None:
             raise InvalidTypeError(
                 "a session pickles as its path and options, and this one was opened from bytes, "
-                "which it does not keep. Open it from a path, or send the bytes instead."
+                "its own or its weights', which it does not keep. Open it from a path, or send the "
+                "bytes instead."
             )
         return type(self), (self._origin.path, self._options)
 
@@ -188,7 +233,8 @@ class InferenceSession(Runnable):
     def _forked(self) -> None:
         self._held = None  # still open, and loaded again on first use
         self._reopening = threading.Lock()
-        vars(self).pop("_queue", None)  # its workers and callers stayed in the parent
+        for name in "_queue", "placement":  # the parent's workers, and perhaps its devices
+            vars(self).pop(name, None)
 
     def _use(self) -> Dispatcher:
         if self._held is None:

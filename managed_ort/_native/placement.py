@@ -1,9 +1,10 @@
 """Which providers took a model's nodes."""
 
 import re
+from collections.abc import Iterator
 
 from managed_ort._native import api
-from managed_ort._native.functions import decode
+from managed_ort._native.functions import PTR, decode
 from managed_ort._native.handles import Handle
 from managed_ort._native.logs import Record, appending_to
 from managed_ort._native.pointers import read_pointers
@@ -15,6 +16,26 @@ def recorded(session: Handle) -> list[str]:
     """From the session's record, which the runtime keeps for the ONNX format only."""
     parts = read_pointers(*api.Session_GetEpGraphAssignmentInfo(session))
     return [api.EpAssignedSubgraph_GetEpName(part) for part in parts]
+
+
+def nodes(session: Handle) -> Iterator[tuple[str, str, str, str]]:
+    """From the same record, each node's provider, name, domain and operator."""
+    for part in read_pointers(*api.Session_GetEpGraphAssignmentInfo(session)):
+        provider = api.EpAssignedSubgraph_GetEpName(part)
+        for node in read_pointers(*api.EpAssignedSubgraph_GetNodes(part)):
+            name, domain = api.EpAssignedNode_GetName(node), api.EpAssignedNode_GetDomain(node)
+            yield provider, name, domain, api.EpAssignedNode_GetOperatorType(node)
+
+
+def memory(session: Handle, end: str, count: int) -> list[tuple[int, int]]:
+    """The device type and index of the memory of each of its "Inputs" or "Outputs"."""
+    found = (PTR * count)()
+    if count:
+        getattr(api, f"SessionGetMemoryInfoFor{end}")(session, found, count)
+    return [
+        (api.MemoryInfoGetDeviceType(each), api.MemoryInfoGetId(each)) if each else (0, 0)
+        for each in found
+    ]
 
 
 class PlacementLog:

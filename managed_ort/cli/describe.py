@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def inspect(arguments: argparse.Namespace) -> None:
-    """Show what a model takes, gives and holds, and what this runtime lacks for it."""
+    """Show what a model takes, gives and holds, what this runtime lacks, and where it runs."""
     model, options = sessions.rereadable(arguments.model), sessions.options_of(arguments)
     info = managed_ort.ModelInfo.read(model, options)
     try:
@@ -25,6 +25,10 @@ def inspect(arguments: argparse.Namespace) -> None:
     except LibraryError as error:
         print(f"managed-ort: support is not checked: {printable(str(error))}", file=sys.stderr)
         unsupported = None
+    placement = None
+    if (arguments.provider or arguments.device) and not unsupported:
+        with managed_ort.InferenceSession(model, options) as session:
+            placement = session.placement
     nodes = {
         "inputs": list(info.input_metadata.values()),
         "outputs": list(info.output_metadata.values()),
@@ -35,7 +39,7 @@ def inspect(arguments: argparse.Namespace) -> None:
     if arguments.json:
         names = "ir_version opsets operators parameter_count weight_bytes file_bytes external_files"
         contents = {name: getattr(info, name) for name in f"{names} tensor_names".split()}
-        lacking = {"missing_files": missing, "unsupported": unsupported}
+        lacking = {"missing_files": missing, "unsupported": unsupported, "placement": placement}
         print_json({**nodes, "model": info.model_metadata, **contents, **lacking})
         return
     sections: dict[str, list[object]] = {
@@ -46,6 +50,7 @@ def inspect(arguments: argparse.Namespace) -> None:
         "external_data": [name + " (missing)" * (name in missing) for name in info.external_files],
         "operators": [f"{count:6,} {name}" for name, count in info.operators.items()],
         "this_runtime_lacks": [*(unsupported or ())],
+        "placement": [*str(placement or "").splitlines()],
     }
     print_sections({title: list(map(short, lines)) for title, lines in sections.items()})
 

@@ -38,6 +38,6 @@ def _plain(value: Reflected) -> object:
         value = attrs.asdict(value, recurse=False)
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return str(value) if isinstance(value, enum.Enum) else value

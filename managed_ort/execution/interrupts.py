@@ -15,6 +15,8 @@ import functools
 import os
 import sys
 from _signal import SIGINT, default_int_handler, getsignal, set_wakeup_fd  # type: ignore[import-not-found]
+from collections.abc import Callable
+from typing import TypeVar
 
 from managed_ort._native.call import Call
 from managed_ort.environment import process
@@ -23,6 +25,9 @@ from managed_ort.environment.workers import Job, pool
 from managed_ort.execution.control import RunControl
 from managed_ort.execution.request import SHORT_NANOSECONDS, Request
 
+C = TypeVar("C", bound=RunControl)
+W = TypeVar("W")
+T = TypeVar("T")
 POLL_SECONDS = 0.05  # a signal does not end a wait on Windows, nor one that has only just begun
 _MARK = b"\0"  # no signal has this number
 _exit_only = functools.cache(RunControl.unlimited)  # for runs that nothing but the exit stops
@@ -36,13 +41,23 @@ def guard(call: Call, control: RunControl | None, request: Request) -> int:
         return (control or _exit_only()).launch(call)
     handler = getsignal(SIGINT)
     if handler is default_int_handler:
-        return _watcher().watch(call, control)
+        return _watcher().watch(RunControl.launch, call, control)
     if not callable(handler) or request.is_expected_short():
         elapsed = (control or _exit_only()).launch(call)
     else:
-        elapsed = _hand_over(call, control or RunControl(), handler)
+        elapsed = _hand_over(RunControl.launch, call, control or RunControl(), handler)
     request.note_duration(elapsed)
     return elapsed
+
+
+def guard_long_work(launch: Callable[[C, W], T], work: W, control: C) -> T:
+    """`launch(control, work)` in the same way, for what is never short: opening a model."""
+    handler = None if process.exiting or get_ident() != process.main_thread else getsignal(SIGINT)
+    if handler is default_int_handler:
+        return _watcher().watch(launch, work, control)
+    return (
+        _hand_over(launch, work, control, handler) if callable(handler) else launch(control, work)
+    )
 
 
 class _Watcher:
@@ -64,9 +79,10 @@ class _Watcher:
         with contextlib.suppress(RuntimeError):  # no thread can start during the exit
             start_thread(self._listen, ())
 
-    def watch(self, call: Call, control: RunControl | None) -> int:
+    def watch(self, launch: Callable[[C, W], T], work: W, control: C | None) -> T:
         if control is None:
-            control = self._shared = self._shared or RunControl.unlimited()
+            self._shared = self._shared or RunControl.unlimited()
+            control = self._shared  # type: ignore[assignment]
         outer, displaced = self._running, None  # another signal's handler may run a model too
         try:
             try:
@@ -79,7 +95,7 @@ class _Watcher:
                         self._displaced = displaced
                 except (OSError, ValueError):  # an embedded interpreter, which gets no signals
                     pass
-                return control.launch(call)
+                return launch(control, work)  # type: ignore[arg-type]
             finally:
                 self._running = outer
                 try:
@@ -124,9 +140,9 @@ class _Watcher:
 _watcher = functools.cache(_Watcher)
 
 
-def _hand_over(call: Call, control: RunControl, handler: object) -> int:
+def _hand_over(launch: Callable[[C, W], T], work: W, control: C, handler: object) -> T:
     finished: Queue[None] = Queue()
-    job = Job(functools.partial(control.launch, call), functools.partial(finished.put, None))
+    job = Job(functools.partial(launch, control, work), functools.partial(finished.put, None))
     presses = _asyncio_presses(handler)
     try:
         pool.submit(job.work)

@@ -22,16 +22,20 @@ from managed_ort.environment.os_threads import new_lock
 
 SHRINK_SETTING = "memory.enable_memory_arena_shrinkage", "cpu:0"
 _STATISTICS = b"InUse", b"TotalAllocated", b"NumArenaExtensions"
+_USAGE = b"InUse", b"TotalAllocated", b"MaxInUse"
 _WORTH_SWEEPING = 2 << 20
 
 
 class Arena:
     """The host memory of one session. The handle of each result in it `keeps` this object."""
 
-    def __init__(self, session: Handle) -> None:
+    def __init__(self, session: Handle, limit: int | None) -> None:
+        # Only the shared arena has a limit. It is never swept: another session's run could fail
+        # while the free blocks are taken.
+        self.limit = limit
         self._allocator = api.CreateAllocator(session, host_memory())  # it outlives the session
         self._sweeping = new_lock()
-        self._results = self._used_when_swept = 0
+        self._results = self._used_when_swept = self._peak = self._peak_of_sweeps = 0
         session.keeps = [session.keeps, OnDrop(self._session_released)]
         # The first region is never dropped, and small results go to the smallest gap that fits.
         # Starting with a small one keeps them out of the large regions.
@@ -39,19 +43,37 @@ class Arena:
 
     def drop_unused_regions(self, session: Handle, any_output: str) -> None:
         """Only a run can do this. One that is stopped from the start computes nothing."""
-        if self._statistics()[1] > _WORTH_SWEEPING and self._handles():
-            options = api.CreateRunOptions()
-            api.RunOptionsSetRunLogSeverityLevel(options, LogLevel.FATAL.value)
-            api.AddRunConfigEntry(options, *SHRINK_SETTING)
-            api.RunOptionsSetTerminate(options)
-            ReleaseStatus(Call(session, [], [any_output], [0], options).invoke(options))
+        options = api.CreateRunOptions()
+        api.RunOptionsSetRunLogSeverityLevel(options, LogLevel.FATAL.value)
+        api.AddRunConfigEntry(options, *SHRINK_SETTING)
+        api.RunOptionsSetTerminate(options)
+        ReleaseStatus(Call(session, [], [any_output], [0], options).invoke(options))
+
+    def before_release(self, session: Handle, any_output: str) -> None:
+        if self._statistics()[1] > _WORTH_SWEEPING and (self.limit or self._handles()):
+            self.drop_unused_regions(session, any_output)
+
+    def discard_free_pages(self) -> None:
+        """In an open session, for the regions that a result keeps."""
+        if self._statistics()[1] > _WORTH_SWEEPING and not self.limit:
+            self._results = len(self._handles())
+            self._sweep()
+        memory.trim_heap()
+
+    def usage(self) -> tuple[int, int, int]:
+        """The bytes in use, those reserved, and the most that were in use."""
+        used, total, most = allocator_statistics(self._allocator, _USAGE)
+        # A sweep takes every free block, which the runtime counts as use.
+        self._peak = max(self._peak, used, most if most > self._peak_of_sweeps else 0)
+        return used, total, self._peak
 
     def _handles(self) -> list[Handle]:
         return [handle for handle in api.VALUE.live.members() if handle.keeps is self]
 
     def _session_released(self) -> None:
         used, free, _ = self._statistics()
-        if used and used + free > _WORTH_SWEEPING:
+        if used and used + free > _WORTH_SWEEPING and not self.limit:
+            self._results = 0
             self._allocator.keeps = OnDrop(memory.trim_heap)
             for handle in self._handles():
                 self._results += 1
@@ -70,7 +92,7 @@ class Arena:
             return
         blocks: dict[int, int] = {}  # sizes, by address
         with self._sweeping:
-            self._used_when_swept = self._statistics()[0]
+            self._used_when_swept = self.usage()[0]
             try:
                 self._take_free_blocks(blocks)
                 for address, size in _joined(blocks):
@@ -78,6 +100,7 @@ class Arena:
             finally:
                 for address in blocks:
                     api.AllocatorFree(self._allocator, address)
+                self._peak_of_sweeps = allocator_statistics(self._allocator, _USAGE)[2]
         memory.trim_heap()  # for the text of strings, and the entries of maps
 
     def _take_free_blocks(self, blocks: dict[int, int]) -> None:

@@ -66,6 +66,12 @@ class Model(NamedTuple):
             )
         return Path(trace)
 
+    def trim(self) -> None:
+        with process.native_work():
+            if self.is_cpu_only and (output := next(iter(self.description.outputs), "")):
+                self.arena.drop_unused_regions(self.session, output)
+            self.arena.discard_free_pages()
+
     def reaches(self, device: Device | None) -> bool:
         """A session would take the memory of a provider that it lacks for host memory."""
         return device is None or device.provider in self.providers
@@ -90,6 +96,8 @@ def load(model: ModelLike, options: SessionOptions) -> tuple[Model, Origin]:
             clear_our_frames(error)
             if not (attempts_left and source.path):
                 raise InvalidModelError(f"cannot load {source}: {error} meanwhile") from None
+    if options.external_data:  # which is not kept, so it cannot be opened again
+        return loaded, Origin(None, None, files)
     return loaded, Origin(source.path and fields.path(model), source.path, files)
 
 
@@ -122,16 +130,18 @@ def _load(source: Source, options: SessionOptions) -> tuple[Model, Fingerprints]
         opened, description, facts, files = plain.load(source, options)
     if source.size > _WORTH_TRIMMING:
         memory.trim_heap()  # the parsed file, which has been freed
-    arena, before_release = Arena(opened.session), None
+    arena, before_release = Arena(opened.session, None), None
     if opened.providers == (CPU_PROVIDER,) and (output := next(iter(description.outputs), "")):
-        before_release = OnDrop(lambda: arena.drop_unused_regions(opened.session, output))
+        before_release = OnDrop(lambda: arena.before_release(opened.session, output))
+    if options.external_data:
+        options = options._replace(external_data={})
     return Model(*opened, description, facts, options, arena, before_release), files
 
 
 def vetted(options: SessionOptions, source: Source) -> SessionOptions:
     """Refuse what the options forbid or would destroy, before the runtime sees the model."""
     check_writers(source, options)
-    if not options.allow_external_data and source.external_data:
+    if not (options.allow_external_data or options.external_data) and source.external_data:
         raise InvalidModelError(
             f"cannot load {source}: it refers to {listing(source.external_data)}, "
             "and allow_external_data is off"

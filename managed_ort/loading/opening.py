@@ -1,6 +1,7 @@
 """Creating a native session on the first providers that work."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,9 @@ from managed_ort.loading.providers import Candidate
 from managed_ort.loading.source import Source
 from managed_ort.options.session import GraphOptimization, SessionOptions
 from managed_ort.values import tiny_models
+
+# It is told the options just before each native load, and None after it. It raises to stop.
+supervisor = ContextVar[Callable[[Handle | None], None]]("supervisor", default=lambda _: None)
 
 
 class Opened(NamedTuple):
@@ -127,6 +131,12 @@ def _load(
             keeps.append(log)
         if "session.use_ort_model_bytes_directly" in options.config:
             keeps.append(content.data)
+        if source.buffers:
+            from managed_ort.loading import in_memory
+
+            in_memory.add(native, source.buffers)
+            if "session.use_external_initializer_file_buffers_directly" in options.config:
+                keeps.append(source.buffers)
         function, arguments = "CreateSession", list[object]([source.path, native])
         if (data := content.data) is not None:
             start = data if isinstance(data, bytes) else memory.pointer_to(data)
@@ -136,8 +146,11 @@ def _load(
             function += "WithPrepackedWeightsContainer"
             arguments.append(container)
             keeps += [container, tensors]
+        (follow := supervisor.get())(native)
         try:
             session: Handle = getattr(api, function)(env._address, *arguments, keeps=keeps)
         except OnnxRuntimeError as error:
             raise explain(error, source, options) from None
+        finally:
+            follow(None)
     return session

@@ -125,8 +125,7 @@ def append(native: Handle, chosen: Sequence[Candidate]) -> None:
             append_nnapi(native, int(candidate.options.get("flags", 0)))
         else:
             api.SessionOptionsAppendExecutionProvider(native, name, *options)
-    if not only_cpu(chosen):
-        api.AddSessionConfigEntry(native, "session.record_ep_graph_assignment_info", "1")
+    api.AddSessionConfigEntry(native, "session.record_ep_graph_assignment_info", "1")
 
 
 def in_use(

@@ -5,9 +5,10 @@ import random
 import numpy as np
 import pytest
 
-from managed_ort import InferenceSession, SessionOptions
+from managed_ort import InferenceSession, InvalidArgumentError, SessionOptions
 from tests import models, real_models
-from tests.support import in_subprocess, isolated, memory
+from tests.engine_calls import recording
+from tests.support import in_subprocess, isolated, linux_only, memory
 
 MB = 1 << 20
 PEAK = "big = ConstantOfShape<value = float[1] {1}>(n)  top = ReduceMax(big)"
@@ -83,3 +84,36 @@ def test_without_an_arena_closed_results_go_at_once():
         for _ in range(4):
             session.run({"x": x}).close()
         assert memory() < before + 10 * MB
+
+
+@linux_only
+@isolated
+def test_trim_gives_a_peak_back_without_a_run():
+    size = 100 << 20
+    model = models.parse(
+        """(int64[1] n, int64[1] kept) => (float[m] y) <int64[1] zero = {0}> {
+            ones = ConstantOfShape<value = float[1] {1}>(n)  y = Slice(ones, zero, kept)
+        }"""
+    )
+    with InferenceSession(model) as session:
+        before = memory()
+        session.run({"n": [size // 4], "kept": [1]})
+        usage = session.memory_usage()
+        assert usage.in_use < 1e6 < size <= usage.peak <= usage.reserved
+        with recording() as calls:
+            session.trim()
+        assert session.memory_usage().reserved < 4e6 > memory() - before
+        # A result in the peak's own region keeps that, but not its pages.
+        session.run({"n": [size // 4], "kept": [1]})
+        kept = session.run({"n": [2 << 20], "kept": [1 << 20]})[0].numpy()
+        usage = session.memory_usage()
+        session.trim()
+        assert memory() - before < 16e6 < session.memory_usage().reserved
+        assert (kept.sum(), session.memory_usage().peak) == (1 << 20, usage.peak)
+        assert session.memory_usage().in_use >= kept.nbytes
+        assert not any(call.addresses for call in calls)
+    with (
+        InferenceSession(model, SessionOptions(cpu_arena=False)) as session,
+        pytest.raises(InvalidArgumentError, match="cpu_arena is off"),
+    ):
+        session.memory_usage()
