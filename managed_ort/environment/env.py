@@ -21,7 +21,12 @@ from managed_ort.environment.threads import (
     default_thread_count,
 )
 from managed_ort.environment.workers import Job
-from managed_ort.errors import InvalidTypeError, OnnxRuntimeError, ProviderUnavailableError
+from managed_ort.errors import (
+    InvalidArgumentError,
+    InvalidTypeError,
+    OnnxRuntimeError,
+    ProviderUnavailableError,
+)
 
 # Providers that come with the runtime, and report their devices once they are registered.
 _WITH_DEVICES = ("CUDAExecutionProvider", "OpenVINOExecutionProvider")
@@ -42,6 +47,7 @@ class OrtEnv:
     _address: int
     _devices: dict[Device, int]
     _registered: set[Path]
+    _silenced = False
 
     def __init__(self) -> None:
         raise InvalidTypeError("there is one environment: call OrtEnv.instance()")
@@ -77,7 +83,7 @@ class OrtEnv:
                 "session or value."
             )
         library.Settings.path, library.Settings.telemetry = library_path, telemetry
-        library.Settings.always_release_gil = level.value < LogLevel.WARNING.value
+        library.Settings.always_release_gil = _is_chatty(level)
         cls._log_level, cls._thread_pool = level, thread_pool
 
     @classmethod
@@ -87,6 +93,38 @@ class OrtEnv:
             with process.native_work(), cls._lock:
                 cls._instance = cls._instance or cls._start()
         return cls._instance
+
+    @classmethod
+    def disable_telemetry(cls) -> None:
+        """Undo `configure(telemetry=True)`, before or after the runtime has started."""
+        with process.native_work(), cls._lock:
+            library.Settings.telemetry = False
+            if cls._instance:
+                api.DisableTelemetryEvents(cls._instance._address)
+
+    @property
+    def log_level(self) -> LogLevel:
+        """The least severity that the runtime reports, and the default for sessions opened later.
+
+        It can be set at any time, but to `"info"` or `"verbose"` only if `configure` chose one of
+        those two. `SessionOptions(log_level=...)` has no such limit.
+        """
+        return self._log_level
+
+    @log_level.setter
+    def log_level(self, value: LogLevel | str) -> None:
+        level = fields.checked("log_level", LogLevel, value)
+        # The functions and sessions that keep the GIL are already in use, and cannot be recalled.
+        if _is_chatty(level) and not library.Settings.always_release_gil:
+            raise InvalidArgumentError(
+                f"log_level: the runtime has started without the care that {level} needs, and "
+                f"could deadlock. Call OrtEnv.configure(log_level='{level}') first, or give "
+                f"SessionOptions(log_level='{level}') to the sessions that you want to hear."
+            )
+        with process.native_work(), self._lock:
+            OrtEnv._log_level = level
+            if not self._silenced:
+                api.UpdateEnvWithCustomLogLevel(self._address, level.value)
 
     @property
     def version(self) -> str:
@@ -102,6 +140,11 @@ class OrtEnv:
     def install_problem(self) -> str | None:
         """Which builds of the runtime have overwritten each other, if any, and the remedy."""
         return wheels.clash(self.library_path)
+
+    @property
+    def built_in_providers(self) -> tuple[str, ...]:
+        """Those of `providers` that need no plugin, best first. Reading it registers nothing."""
+        return tuple(self._built_in)
 
     @property
     def providers(self) -> tuple[str, ...]:
@@ -141,6 +184,12 @@ class OrtEnv:
 
     def __reduce__(self) -> NoReturn:
         raise InvalidTypeError("each process has its own OrtEnv: call OrtEnv.instance() there")
+
+    def _silence(self) -> None:
+        """The library's own destructors run after the interpreter has gone, and must not log."""
+        with self._lock:
+            self._silenced = True
+            api.UpdateEnvWithCustomLogLevel(self._address, LogLevel.FATAL.value)
 
     @functools.cache  # noqa: B019 (the one instance lives for good)
     def _register_found(self, file: Path) -> str | None:
@@ -205,8 +254,7 @@ class OrtEnv:
             api.EnableTelemetryEvents if library.Settings.telemetry else api.DisableTelemetryEvents
         )
         switch(env._address)
-        # The library's own destructors run after the interpreter has gone, and must not log.
-        atexit.register(api.UpdateEnvWithCustomLogLevel, env._address, LogLevel.FATAL.value)
+        atexit.register(env._silence)
         env._devices, env._registered = read_devices(env._address), set()
         return env
 
@@ -218,3 +266,8 @@ class OrtEnv:
         cls._while_starting()
         thread.join()
         return job.result()
+
+
+def _is_chatty(level: LogLevel) -> bool:
+    """Whether the runtime logs while it holds its locks; see `Settings.always_release_gil`."""
+    return level.value < LogLevel.WARNING.value
