@@ -1,0 +1,76 @@
+"""The names of the official `onnxruntime` module, for programs that were written for it.
+
+Use `from managed_ort import compat as onnxruntime`, or call `install()` before other imports.
+"""
+
+from typing import TYPE_CHECKING
+
+import managed_ort
+from managed_ort.compat import capi, installing, lacking, runtime
+from managed_ort.compat.binding import IOBinding
+from managed_ort.compat.metadata import ModelMetadata, NodeArg
+from managed_ort.compat.options import (
+    Defaults,
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+)
+from managed_ort.compat.runtime import (
+    disable_telemetry_events,
+    get_available_providers,
+    get_device,
+    get_version_string,
+    preload_dlls,
+    set_default_logger_severity,
+)
+from managed_ort.compat.session import InferenceSession
+from managed_ort.compat.values import OrtValue
+
+if TYPE_CHECKING:
+    __version__: str
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "__version__":  # only on demand, since it starts the runtime
+            return runtime.get_version_string()
+        raise AttributeError(lacking.message(f"onnxruntime.{name}"))
+
+
+def install(options: managed_ort.SessionOptions | None = None) -> None:
+    """Make `import onnxruntime` give these names, from now on and in this process.
+
+    Args:
+        options: Defaults for every session, beneath what the program asks for. A later call
+            with options replaces them.
+    """
+    if not isinstance(options, managed_ort.SessionOptions | None):
+        kind = f"{type(options).__module__}.{type(options).__name__}"
+        raise managed_ort.InvalidTypeError(
+            f"options: expected managed_ort.SessionOptions, got {kind}"
+        )
+    installing.stand_in({name: globals()[name] for name in __all__}, globals()["__getattr__"])
+    Defaults.options = options or Defaults.options
+
+
+__all__ = [
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "OrtValue",
+    "RunOptions",
+    "SessionOptions",
+    "capi",
+    "disable_telemetry_events",
+    "get_available_providers",
+    "get_device",
+    "get_version_string",
+    "install",
+    "preload_dlls",
+    "set_default_logger_severity",
+]

@@ -1,0 +1,53 @@
+"""The official module's functions."""
+
+import operator
+import warnings
+
+from managed_ort import InvalidArgumentError, LogLevel, OrtEnv
+from managed_ort.compat import failures
+from managed_ort.compat.options import Defaults
+
+_GPU_BUILDS = {"CUDAExecutionProvider", "MIGraphXExecutionProvider", "ROCMExecutionProvider"}
+
+
+def get_available_providers() -> list[str]:
+    """The providers of this build, best first."""
+    return list(OrtEnv.instance().built_in_providers)
+
+
+def get_device() -> str:
+    """`"GPU"` for a CUDA or ROCm build, and otherwise `"CPU"`."""
+    return "CPU" if _GPU_BUILDS.isdisjoint(get_available_providers()) else "GPU"
+
+
+def get_version_string() -> str:
+    """The version of ONNX Runtime, which `__version__` has too."""
+    return OrtEnv.instance().version
+
+
+def disable_telemetry_events() -> None:
+    """Turn telemetry off, as it is unless `OrtEnv.configure` has turned it on."""
+    OrtEnv.disable_telemetry()
+
+
+def set_default_logger_severity(severity: int, /) -> None:
+    """Set the least severity to log, from 0 (verbose) to 4 (fatal), for sessions opened later."""
+    with failures.as_runtime_error:
+        level = LogLevel(operator.index(severity))
+    env = OrtEnv.instance()
+    try:
+        env.log_level, Defaults.log_level = level, None
+    except InvalidArgumentError:  # too detailed for the whole runtime, but not for a session
+        env.log_level, Defaults.log_level = LogLevel.WARNING, level
+
+
+def preload_dlls(
+    cuda: bool = True, cudnn: bool = True, msvc: bool = True, directory: str | None = None
+) -> None:
+    """Nothing is left to do: the core loads pip's CUDA libraries when a session needs them."""
+    if directory:
+        warnings.warn(
+            f"preload_dlls does not read {directory!r}. CUDA's libraries are found in pip's "
+            "nvidia packages and on the system loader's path",
+            stacklevel=2,
+        )

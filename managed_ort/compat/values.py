@@ -1,0 +1,199 @@
+"""`OrtValue`, over a managed one."""
+
+from __future__ import annotations
+
+import math
+import types
+from collections.abc import Sequence
+
+import numpy as np
+
+import managed_ort
+from managed_ort import TensorElementType
+from managed_ort._untyped import Array, UserData
+from managed_ort.compat import lacking
+from managed_ort.compat.failures import as_runtime_error
+
+# The official module numbers element types as ONNX files do. The C API does too, but for these.
+_RENUMBERED = {
+    24: TensorElementType.FLOAT8E8M0,
+    25: TensorElementType.UINT2,
+    26: TensorElementType.INT2,
+}
+
+
+class OrtValue:
+    """A tensor, or any output of `run_with_ort_values` or of a binding."""
+
+    managed: managed_ort.OrtValue
+    """The value beneath this one."""
+
+    as_sparse_tensor = lacking.Member()
+    ort_value_from_sparse_tensor = lacking.Member()
+
+    def __init__(self, ortvalue: managed_ort.OrtValue, declared: str = "") -> None:
+        """`declared` is the type of the output that it came from, which a container needs."""
+        if not isinstance(ortvalue, managed_ort.OrtValue):
+            raise ValueError("make an OrtValue with a class method, such as ortvalue_from_numpy")
+        self.managed, self._declared = ortvalue, declared
+
+    @classmethod
+    def ortvalue_from_numpy(
+        cls,
+        numpy_obj: Array,
+        /,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        vendor_id: int = -1,
+    ) -> OrtValue:
+        """On the host it shares a contiguous array's memory. Anything else is a copy."""
+        with as_runtime_error:
+            try:
+                value = managed_ort.OrtValue.from_numpy(numpy_obj)
+            except managed_ort.InvalidArgumentError:
+                value = managed_ort.OrtValue.from_numpy(numpy_obj, copy=True)
+            device = device_named(device_type, device_id)
+            return cls(value.to(device) if device else value)
+
+    @classmethod
+    def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> OrtValue:
+        """Read an array's bits as another type of the same width, such as uint16 as bfloat16."""
+        with as_runtime_error:
+            kind = _numbered(onnx_element_type)
+            if kind.bits != data.itemsize * 8:
+                raise RuntimeError(f"{data.dtype} elements cannot be read as {kind}")
+            return cls.ortvalue_from_numpy(data.view(kind.dtype))
+
+    @classmethod
+    def ortvalue_from_shape_and_type(
+        cls,
+        shape: Sequence[int],
+        element_type: UserData,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        vendor_id: int = -1,
+        memory_info: None = None,
+    ) -> OrtValue:
+        """A tensor with unspecified contents, of a numpy type or of an ONNX type's number."""
+        if memory_info is not None:
+            raise NotImplementedError(lacking.message("the argument memory_info"))
+        with as_runtime_error:
+            kind = _numbered(element_type) if isinstance(element_type, int) else element_type
+            return cls(
+                managed_ort.OrtValue.empty(shape, kind, device_named(device_type, device_id))
+            )
+
+    @classmethod
+    def from_dlpack(cls, data: object, /) -> OrtValue:
+        """Share the host memory of any object with `__dlpack__`."""
+        with as_runtime_error:
+            return cls(managed_ort.OrtValue.from_dlpack(data))
+
+    def numpy(self) -> Array:
+        """A view of a tensor on the host, or a copy of one on a device."""
+        try:
+            return self.managed.numpy()
+        except managed_ort.InvalidTypeError:
+            self._tensor()
+            with as_runtime_error:
+                return self.managed.to("cpu").numpy()
+
+    def update_inplace(self, data: Array | OrtValue) -> None:
+        """Overwrite a host tensor with as many elements of its own type."""
+        if not isinstance(data, np.ndarray | OrtValue):
+            raise TypeError(f"data: expected an array or an OrtValue, got a {type(data).__name__}")
+        target, source = self._memory("update_inplace"), np.asarray(data)
+        try:
+            np.copyto(target, source.reshape(target.shape), casting="equiv")
+        except (TypeError, ValueError) as error:
+            raise RuntimeError(f"cannot update {self.managed!r}: {error}") from None
+
+    def data_ptr(self) -> int:
+        """The address of a host tensor's first element."""
+        address: int = self._memory("data_ptr").__array_interface__["data"][0]
+        return address
+
+    def device_name(self) -> str:
+        """`"cpu"`, or the short name of the provider whose memory it is in, such as `"cuda"`."""
+        return self.managed.device.provider.lower().removesuffix("executionprovider")
+
+    def shape(self) -> list[int]:
+        """A tensor's shape."""
+        return list(self._tensor()[1])
+
+    def data_type(self) -> str:
+        """The type as ONNX spells it, such as `tensor(float)`."""
+        if (kind := self.managed.element_type) is not None:
+            return f"tensor({kind.name.lower()})"
+        return self._declared[9:-1] if self._declared.startswith("optional(") else self._declared
+
+    def element_type(self) -> int:
+        """The number that ONNX files give to a tensor's element type."""
+        kind = self._tensor()[0]
+        return next((number for number, each in _RENUMBERED.items() if each is kind), int(kind))
+
+    def tensor_size_in_bytes(self) -> int:
+        """The size of a numeric tensor's elements."""
+        kind, shape = self._tensor()
+        return -(-math.prod(shape) * kind.bits // 8)
+
+    def has_value(self) -> bool:
+        """False for an empty optional."""
+        return self.managed.value_type is not managed_ort.OnnxValueType.OPTIONAL
+
+    def is_tensor(self) -> bool:
+        """Whether it is a dense tensor."""
+        return self.managed.value_type is managed_ort.OnnxValueType.TENSOR
+
+    def is_sparse_tensor(self) -> bool:
+        """Whether it is a sparse tensor."""
+        return self.managed.value_type is managed_ort.OnnxValueType.SPARSE_TENSOR
+
+    def is_tensor_sequence(self) -> bool:
+        """Whether it is a sequence of tensors."""
+        return self.data_type().startswith("seq(tensor")
+
+    def __array__(self, dtype: UserData = None, copy: bool | None = None) -> Array:
+        return self.managed.__array__(dtype, copy)
+
+    def __dlpack__(self, **request: UserData) -> UserData:
+        return self.managed.__dlpack__(**request)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.managed.__dlpack_device__()
+
+    def _tensor(self) -> tuple[TensorElementType, tuple[int, ...]]:
+        kind, shape = self.managed.element_type, self.managed.shape
+        if kind is None or shape is None:
+            raise RuntimeError(f"{self.managed!r} is not a tensor")
+        return kind, shape
+
+    def _memory(self, purpose: str) -> Array:
+        if self._tensor()[0].bits < 8 or self.device_name() != "cpu":
+            raise NotImplementedError(lacking.message(f"{purpose} for {self.managed!r}"))
+        return self.managed.numpy()
+
+
+def device_named(device_type: str, device_id: int) -> str | None:
+    """The core's name for a device, or None for the host."""
+    if (kind := device_type.lower()) == "cpu":
+        return None
+    return kind if kind in ("gpu", "npu") and not device_id else f"{kind}:{device_id}"
+
+
+def at_address(address: int, element_type: UserData, shape: Sequence[int]) -> Array:
+    """View host memory that the program vouches for, as the official module does."""
+    dtype = (
+        _numbered(element_type).dtype if isinstance(element_type, int) else np.dtype(element_type)
+    )
+    if dtype.hasobject or dtype.kind in "SU" or not (address or 0 in shape):
+        raise RuntimeError(f"cannot bind {dtype} elements at address {address}")
+    if 0 in shape:  # which may have no memory at all
+        return np.empty(shape, dtype)
+    # As plain bytes, since this protocol has no name for bfloat16.
+    layout = {"data": (address, False), "shape": tuple(shape), "typestr": f"|V{dtype.itemsize}"}
+    return np.asarray(types.SimpleNamespace(__array_interface__=layout)).view(dtype)
+
+
+def _numbered(number: int) -> TensorElementType:
+    return _RENUMBERED.get(number) or TensorElementType(number)
