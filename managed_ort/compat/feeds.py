@@ -29,22 +29,22 @@ def adapted(
         raise ValueError(f"Required inputs ({missing}) are missing from input feed ({given}).")
     nodes = {**inputs, **session.overridable_initializer_metadata}
     return {
-        name: adapted_value(data, nodes.get(name))
+        name: _value(data, nodes.get(name))
         for name, data in feed.items()
         if data is not None or name in inputs  # None stands for "not given", under any name
     }
 
 
-def adapted_value(data: UserData, node: managed_ort.NodeMetadata | None) -> UserData:
+def _value(data: UserData, node: managed_ort.NodeMetadata | None) -> UserData:
     if isinstance(data, OrtValue):
         return data.managed
     if node is None or data is None:
         return data
     if node.contained:
         if node.value_type is managed_ort.OnnxValueType.OPTIONAL:
-            return adapted_value(data, node.contained)
+            return _value(data, node.contained)
         if isinstance(data, list):
-            return [adapted_value(item, node.contained) for item in data]
+            return [_value(item, node.contained) for item in data]
     elif node.element_type is managed_ort.TensorElementType.STRING:
         return _strings(data)
     elif node.dtype is not None and isinstance(data, list):

@@ -137,16 +137,7 @@ class InferenceSession:
         """Run on what is bound. The binding then has the outputs."""
         if iobinding._session is not self.__managed:
             raise ValueError("IOBinding must be used with the session that created it.")
-        if not iobinding._outputs:
-            raise RuntimeError("Error in execution: At least one output should be requested.")
-        try:
-            if iobinding._handed_out:
-                iobinding._keep_handed_out()
-            iobinding._results = None  # so that their memory is free for this run
-            options = None if run_options is None else frozen_for_run(run_options)
-            iobinding._results = iobinding.managed.run(options=options)
-        except OnnxRuntimeError as error:
-            raise RuntimeError(f"Error in execution: {failures.text_of(error)}") from error
+        iobinding._run(run_options)
 
     def run_async(
         self,
