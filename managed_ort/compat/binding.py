@@ -53,7 +53,7 @@ class IOBinding:
         buffer_ptr: int,
     ) -> None:
         """Bind host memory by its address. The program must keep that memory alive."""
-        self._bind_input(name, _buffer(device_type, element_type, shape, buffer_ptr))
+        self.bind_ortvalue_input(name, at_address(device_type, element_type, shape, buffer_ptr))
 
     def bind_output(
         self,
@@ -70,8 +70,7 @@ class IOBinding:
         elif element_type is None or shape is None:
             raise ValueError("with a buffer_ptr, give element_type and shape too")
         else:
-            buffer = _buffer(device_type, element_type, shape, buffer_ptr)
-            self._bind_output(name, OrtValue.ortvalue_from_numpy(buffer))
+            self._bind_output(name, at_address(device_type, element_type, shape, buffer_ptr))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         """Bind a value that each run fills."""
@@ -178,12 +177,3 @@ class IOBinding:
             value = self._outputs[name]
             kind = value and value.managed.element_type
             self._bind_output(name, value if kind and kind.bits >= 8 else None)
-
-
-def _buffer(device_type: str, element_type: UserData, shape: Sequence[int], address: int) -> Array:
-    if device_named(device_type, 0):
-        raise NotImplementedError(
-            lacking.message(f"binding {device_type} memory by its address (bind an OrtValue)")
-        )
-    with as_runtime_error:
-        return at_address(address, element_type, shape)

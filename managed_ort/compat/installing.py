@@ -9,7 +9,7 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Callable, Mapping
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
@@ -53,6 +53,10 @@ class _StandIn:
         if parent == _TOP and (last[:1].isupper() or last.startswith(_FUNCTIONS)):
             raise ImportError(lacking.message(name), name=name)
         return None
+
+    def get_resource_reader(self, name: str) -> object:
+        """For `importlib.resources`, which then finds the wheel's files."""
+        return SourceFileLoader(name, sys.modules[name].__file__ or "").get_resource_reader(name)
 
     def create_module(self, _spec: ModuleSpec) -> None:
         """The usual kind."""

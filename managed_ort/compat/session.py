@@ -69,7 +69,7 @@ class InferenceSession:
         if isinstance(path_or_bytes, bytes):
             self._model_path, self._model_bytes = None, path_or_bytes
         else:
-            self._model_path, self._model_bytes = os.fspath(path_or_bytes), None
+            self._model_path, self._model_bytes = os.fsdecode(path_or_bytes), None
         self._sess_options = copy.copy(sess_options or SessionOptions())
         try:
             self.__open(providers, provider_options)
@@ -152,7 +152,7 @@ class InferenceSession:
 
         def work() -> None:
             try:
-                outputs, failure = self.run(output_names, feed, run_options), ""
+                outputs, failure = InferenceSession.run(self, output_names, feed, run_options), ""
             except Exception as error:
                 outputs, failure = [], str(error)
             callback(outputs, user_data, failure)

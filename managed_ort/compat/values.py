@@ -102,7 +102,8 @@ class OrtValue:
         """Overwrite a host tensor with as many elements of its own type."""
         if not isinstance(data, np.ndarray | OrtValue):
             raise TypeError(f"data: expected an array or an OrtValue, got a {type(data).__name__}")
-        target, source = self._memory("update_inplace"), np.asarray(data)
+        target = self._memory("update_inplace")
+        source = data.numpy() if isinstance(data, OrtValue) else data
         try:
             np.copyto(target, source.reshape(target.shape), casting="equiv")
         except (TypeError, ValueError) as error:
@@ -181,18 +182,24 @@ def device_named(device_type: str, device_id: int) -> str | None:
     return kind if kind in ("gpu", "npu") and not device_id else f"{kind}:{device_id}"
 
 
-def at_address(address: int, element_type: UserData, shape: Sequence[int]) -> Array:
-    """View host memory that the program vouches for, as the official module does."""
-    dtype = (
-        _numbered(element_type).dtype if isinstance(element_type, int) else np.dtype(element_type)
-    )
-    if dtype.hasobject or dtype.kind in "SU" or not (address or 0 in shape):
-        raise RuntimeError(f"cannot bind {dtype} elements at address {address}")
-    if 0 in shape:  # which may have no memory at all
-        return np.empty(shape, dtype)
-    # As plain bytes, since this protocol has no name for bfloat16.
-    layout = {"data": (address, False), "shape": tuple(shape), "typestr": f"|V{dtype.itemsize}"}
-    return np.asarray(types.SimpleNamespace(__array_interface__=layout)).view(dtype)
+def at_address(
+    device_type: str, element_type: UserData, shape: Sequence[int], address: int
+) -> OrtValue:
+    """A tensor over host memory that the program vouches for, as in the official module."""
+    if device_named(device_type, 0):
+        wanted = f"binding {device_type} memory by its address (bind an OrtValue)"
+        raise NotImplementedError(lacking.message(wanted))
+    with as_runtime_error:
+        numbered = isinstance(element_type, int)
+        dtype = _numbered(element_type).dtype if numbered else np.dtype(element_type)
+        if 0 in shape:  # which may have no memory at all
+            return OrtValue(managed_ort.OrtValue.empty(shape, dtype))
+        if dtype.hasobject or not address:
+            raise RuntimeError(f"cannot bind {dtype} elements at address {address}")
+        # As plain bytes, since this protocol has no name for bfloat16.
+        layout = {"data": (address, False), "shape": (*shape,), "typestr": f"|V{dtype.itemsize}"}
+        memory = np.asarray(types.SimpleNamespace(__array_interface__=layout))
+        return OrtValue(managed_ort.OrtValue.from_numpy(memory.view(dtype)))
 
 
 def _numbered(number: int) -> TensorElementType:

@@ -187,7 +187,7 @@ class OrtEnv:
 
     def _silence(self) -> None:
         """The library's own destructors run after the interpreter has gone, and must not log."""
-        with self._lock:
+        with process.native_work(), self._lock:
             self._silenced = True
             api.UpdateEnvWithCustomLogLevel(self._address, LogLevel.FATAL.value)
 
