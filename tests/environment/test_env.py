@@ -1,6 +1,8 @@
+import atexit
 import logging
 import os
 import threading
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -9,6 +11,8 @@ import pytest
 from managed_ort import (
     DeviceType,
     InferenceSession,
+    InvalidArgumentError,
+    LogLevel,
     OnnxRuntimeError,
     OrtEnv,
     OrtValue,
@@ -16,6 +20,7 @@ from managed_ort import (
     SessionOptions,
     ThreadPoolOptions,
 )
+from managed_ort._native import api, library
 from managed_ort.environment.threads import usable_cores
 from tests import models
 from tests.support import in_subprocess, isolated, linux_only, needs_symlinks, wait_until
@@ -26,6 +31,8 @@ def test_the_environment_reports_itself():
     assert env is OrtEnv.instance()
     assert env.version.startswith("1.")
     assert "CPUExecutionProvider" in env.providers
+    assert env.built_in_providers[-1] == "CPUExecutionProvider"
+    assert env.providers[: len(env.built_in_providers)] == env.built_in_providers
     assert OrtValue.empty(1, np.float32).device in env.devices
     assert env.devices[0].type is DeviceType.CPU
 
@@ -78,6 +85,58 @@ def test_each_pool_has_its_variable(shared):
     OrtEnv.configure(thread_pool=ThreadPoolOptions() if shared else None)
     with InferenceSession(models.neg(), SessionOptions(execution_mode="parallel")):
         wait_until(lambda: threads() == before + 1 + 5, seconds=5)  # the caller is one of each
+
+
+def levels_heard_while_opening(*levels):
+    heard, least, logger = [], [], logging.getLogger("managed_ort")
+    logger.setLevel(logging.DEBUG)
+    logger.addFilter(lambda record: heard.append(record.levelno))
+    unused = models.parse("(float[n] x) => (float[n] y) <float spare = {1}> {y = Neg(x)}")
+    for level in levels:
+        OrtEnv.instance().log_level = level
+        assert OrtEnv.instance().log_level is LogLevel(level)
+        heard.clear()
+        InferenceSession(unused).close()
+        least.append(min(heard, default=None))
+    return least
+
+
+@isolated
+def test_the_log_level_changes_but_not_to_one_that_could_deadlock():
+    OrtEnv.configure(log_level="error")
+    assert levels_heard_while_opening("warning", LogLevel.FATAL) == [logging.WARNING, None]
+    for level in "info", "verbose":
+        with pytest.raises(
+            InvalidArgumentError, match=rf"deadlock.*configure\(log_level='{level}'"
+        ):
+            OrtEnv.instance().log_level = level
+    with pytest.raises(InvalidArgumentError, match="log_level: unknown value 'loud'"):
+        OrtEnv.instance().log_level = "loud"
+    assert OrtEnv.instance().log_level is LogLevel.FATAL
+
+
+@isolated
+def test_a_runtime_that_started_chatty_takes_any_level_until_the_exit():
+    def too_late():
+        with mock.patch.object(api, "UpdateEnvWithCustomLogLevel") as update:
+            OrtEnv.instance().log_level = "verbose"
+        update.assert_not_called()
+
+    atexit.register(too_late)  # before the runtime's own handler, and so called after it
+    OrtEnv.configure(log_level="info")
+    heard = levels_heard_while_opening("error", "verbose", "info")
+    assert heard == [None, logging.DEBUG, logging.INFO]
+
+
+@isolated
+def test_telemetry_can_be_turned_off_again():
+    OrtEnv.configure(telemetry=True)
+    OrtEnv.disable_telemetry()
+    assert not library.Settings.telemetry
+    env = OrtEnv.instance()
+    with mock.patch.object(api, "DisableTelemetryEvents") as disable:
+        OrtEnv.disable_telemetry()
+    disable.assert_called_once_with(env._address)
 
 
 @isolated
