@@ -3,8 +3,10 @@
 import contextlib
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import unittest
+import zlib
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -101,3 +103,16 @@ def silero_feed():
 
 def audio_chunks(count):
     return np.random.default_rng(0).uniform(-0.3, 0.3, (count, 1, 576)).astype(np.float32)
+
+
+def packages(*pins):
+    """A folder for `PYTHONPATH` with exactly these releases, and none of their dependencies."""
+
+    def install(folder):
+        command = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-compile"]
+        with downloading(pins[0]):
+            subprocess.run([*command, "--target", folder / "site", *pins], check=True, timeout=600)
+        return folder / "site"
+
+    key = zlib.crc32(repr((pins, sys.implementation.cache_tag, sysconfig.get_platform())).encode())
+    return cached(f"{pins[0].replace('==', '-')}-{key:08x}", install)
