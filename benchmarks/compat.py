@@ -1,0 +1,159 @@
+"""The same program on `managed_ort.compat` and on the official module."""
+
+import tempfile
+
+import numpy as np
+import onnxruntime
+
+from benchmarks.harness import in_turns, race
+from benchmarks.processes import _ENVIRONMENT
+from benchmarks.workloads import SMALL, mlp, noise, relu
+from managed_ort import compat
+from tests import real_models
+from tests.compat import programs
+
+TURNS = range(200)
+
+
+def _race(name, model, program, threads=0, **settings):
+    """`program(module, session)` gives the function to time."""
+    sides = []
+    for module in compat, onnxruntime:
+        options = module.SessionOptions()
+        options.intra_op_num_threads = threads
+        session = module.InferenceSession(model, options, ["CPUExecutionProvider"])
+        sides.append(program(module, session))
+    return race(f"compat, {name}", *sides, **settings)
+
+
+def _plain(feed):
+    return lambda _, session: lambda: session.run(None, feed)
+
+
+def compat_small():
+    for name, (model, feed) in SMALL.items():
+
+        def named(_, session, feed=feed):
+            names = [session.get_outputs()[-1].name]
+            return lambda: session.run(names, feed)
+
+        def keeping(_, session, feed=feed):
+            return lambda: [session.run(None, feed) for _ in TURNS]
+
+        yield _race(f"run, {name}", model, _plain(feed), 1)
+        yield _race(f"run for a named output, {name}", model, named, 1)
+        yield _race(f"run, all results kept, {name}", model, keeping, 1, per=len(TURNS))
+    feeds = [{"x": noise(size, 32)} for size in np.random.default_rng(0).permutation(8) + 1]
+
+    def in_turn(_, session):
+        def run():
+            for feed in feeds:
+                outputs = session.run(None, feed)
+            return outputs
+
+        return run
+
+    yield _race("8 batch sizes in turn, MLP", mlp()[0], in_turn, 1, per=len(feeds))
+
+
+def compat_other_calls():
+    model, feed = relu()
+
+    def with_options(module, session):
+        options = module.RunOptions()
+        return lambda: session.run(None, feed, options)
+
+    def with_values(module, session):
+        values = {"x": module.OrtValue.ortvalue_from_numpy(feed["x"])}
+        return lambda: session.run_with_ort_values(None, values)[0].numpy()
+
+    def bound(module, session):
+        binding, y = session.io_binding(), noise(1, 16)
+        binding.bind_cpu_input("x", feed["x"])
+        binding.bind_ortvalue_output("y", module.OrtValue.ortvalue_from_numpy(y))
+        return lambda: (session.run_with_iobinding(binding), y)[1]
+
+    def bound_anew(_, session):
+        def run():
+            binding = session.io_binding()
+            binding.bind_cpu_input("x", feed["x"])
+            binding.bind_output("y")
+            session.run_with_iobinding(binding)
+            return binding.get_outputs()[0].numpy()
+
+        return run
+
+    yield _race("run with RunOptions, Relu", model, with_options, 1)
+    yield _race("run_with_ort_values, Relu", model, with_values, 1)
+    yield _race("run_with_iobinding into a buffer, Relu", model, bound, 1)
+    yield _race("a new IOBinding for each run, Relu", model, bound_anew, 1)
+
+
+def compat_real():
+    silero = real_models.silero(), _plain(real_models.silero_feed())
+    yield _race("run, Silero VAD", *silero, 1)
+    for name, model, feed in (
+        ("MiniLM, 128 tokens", real_models.minilm(), real_models.minilm_feed(128)),
+        ("Piper", real_models.piper(), real_models.piper_feed()),
+    ):
+        yield _race(f"run, {name}", model, _plain(feed), seconds=0.15, rest=0.1)
+
+
+def compat_decoding():
+    def step(module, session):
+        """One token with a new binding, as onnx-asr's Whisper does it."""
+        names = [output.name for output in session.get_outputs()]
+        empty = np.zeros((1, 3, 0, 64), np.float32)
+        caches = [each.name for each in session.get_inputs() if each.name.startswith("past")]
+
+        def token(ids, length, pasts):
+            binding = session.io_binding()
+            binding.bind_cpu_input("input_ids", np.array([ids]))
+            binding.bind_cpu_input("attention_mask", np.ones((1, length), np.int64))
+            for name, value in zip(caches, pasts, strict=True):
+                binding.bind_ortvalue_input(name, value)
+            for name in names:
+                binding.bind_output(name)
+            session.run_with_iobinding(binding)
+            return binding.get_outputs()
+
+        _, *pasts = token(range(16), 16, [module.OrtValue.ortvalue_from_numpy(empty)] * len(caches))
+        return lambda: token([5], 17, pasts)[0].numpy()
+
+    name = "SmolLM2 token, a new IOBinding for each"
+    yield _race(name, real_models.decoder(), step, seconds=0.15, rest=0.1)
+
+
+def compat_opening():
+    for name in "piper-tts", "fastembed":
+        with tempfile.TemporaryDirectory() as cache:
+            yield _in_processes(f"{name} opens its model, warm cache", name, "open", cache=cache)
+
+
+def _in_processes(label, name, figure, **settings):
+    outputs = {}
+
+    def measure(side):
+        report = programs.launch(name, side, env=_ENVIRONMENT, **settings)
+        outputs[side] = report["outputs"]
+        return report[figure]
+
+    measure("adapter"), measure("official")  # fills the caches
+    row = in_turns(f"compat, {label}", lambda: measure("adapter"), lambda: measure("official"), 5)
+    assert outputs["adapter"] == outputs["official"]
+    return row
+
+
+def compat_packages():
+    for name in programs.PROGRAMS:
+        yield _in_processes(f"{name} at work", name, "work", repeats=15)
+
+
+GROUPS = [
+    compat_small,
+    compat_other_calls,
+    compat_real,
+    compat_decoding,
+    compat_opening,
+    compat_packages,
+]
