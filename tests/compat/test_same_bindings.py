@@ -119,6 +119,7 @@ def test_a_binding_in_every_form():
         run()
         binding.bind_output("sum", "cpu", 0, FLOAT, [2], total.ctypes.data)
         run()
+        run()
         seen.append([value.numpy().copy() for value in binding.get_outputs()])
         binding.clear_binding_outputs()
         binding.clear_binding_inputs()
