@@ -1,11 +1,16 @@
 """The same program on `managed_ort.compat` and on the official module."""
 
+import json
+import statistics
+import subprocess
 import tempfile
+import time
+from functools import partial
 
 import numpy as np
 import onnxruntime
 
-from benchmarks.harness import in_turns, race
+from benchmarks.harness import Row, in_turns, race
 from benchmarks.processes import _ENVIRONMENT
 from benchmarks.workloads import SMALL, mlp, noise, relu
 from managed_ort import compat
@@ -13,17 +18,18 @@ from tests import real_models
 from tests.compat import programs
 
 TURNS = range(200)
+SIDES = "adapter", "official"
 
 
-def _race(name, model, program, threads=0, **settings):
+def _race(name, model, program, threads=0, order=1, **settings):
     """`program(module, session)` gives the function to time."""
     sides = []
-    for module in compat, onnxruntime:
+    for module in (compat, onnxruntime)[::order]:
         options = module.SessionOptions()
         options.intra_op_num_threads = threads
         session = module.InferenceSession(model, options, ["CPUExecutionProvider"])
         sides.append(program(module, session))
-    return race(f"compat, {name}", *sides, **settings)
+    return race(f"compat, {name}", *sides[::order], **settings)
 
 
 def _plain(feed):
@@ -120,33 +126,44 @@ def compat_decoding():
         _, *pasts = token(range(16), 16, [module.OrtValue.ortvalue_from_numpy(empty)] * len(caches))
         return lambda: token([5], 17, pasts)[0].numpy()
 
-    name = "SmolLM2 token, a new IOBinding for each"
-    yield _race(name, real_models.decoder(), step, seconds=0.15, rest=0.1)
+    # The session that opens first runs several percent slower, so each side has a turn at that.
+    name, model = "SmolLM2 token, a new IOBinding for each", real_models.decoder()
+    rows = [_race(name, model, step, order=order, seconds=0.1, rest=0.1) for order in (1, -1)]
+    figures = zip(*((row.ours, row.theirs, row.ratio) for row in rows), strict=True)
+    yield Row(rows[0].name, *map(statistics.geometric_mean, figures))
 
 
 def compat_opening():
-    for name in "piper-tts", "fastembed":
-        with tempfile.TemporaryDirectory() as cache:
-            yield _in_processes(f"{name} opens its model, warm cache", name, "open", cache=cache)
+    yield from map(_opening, ("piper-tts", "fastembed"))
 
 
-def _in_processes(label, name, figure, **settings):
-    outputs = {}
-
-    def measure(side):
-        report = programs.launch(name, side, env=_ENVIRONMENT, **settings)
-        outputs[side] = report["outputs"]
-        return report[figure]
-
-    measure("adapter"), measure("official")  # fills the caches
-    row = in_turns(f"compat, {label}", lambda: measure("adapter"), lambda: measure("official"), 5)
-    assert outputs["adapter"] == outputs["official"]
-    return row
+def _opening(name):
+    with tempfile.TemporaryDirectory() as cache:
+        ours, theirs = (partial(programs.launch, name, side, cache, _ENVIRONMENT) for side in SIDES)
+        assert ours()["outputs"] == theirs()["outputs"]  # which also fills the caches
+        label = f"compat, {name} opens its model, warm cache"
+        return in_turns(label, lambda: ours()["open"], lambda: theirs()["open"], rounds=5)
 
 
 def compat_packages():
-    for name in programs.PROGRAMS:
-        yield _in_processes(f"{name} at work", name, "work", repeats=15)
+    yield from map(_at_work, programs.PROGRAMS)
+
+
+def _at_work(name):
+    """Each side has a process of its own, which works when it is asked to."""
+
+    def measure(child):
+        time.sleep(0.1)  # for spinning workers to fall asleep
+        print(file=child.stdin, flush=True)
+        return float(child.stdout.readline())
+
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    commands = [programs.command(name, side) | pipes for side in SIDES]
+    with subprocess.Popen(**commands[0]) as ours, subprocess.Popen(**commands[1]) as theirs:
+        reports = [json.loads(child.stdout.readline()) for child in (ours, theirs)]
+        assert reports[0]["outputs"] == reports[1]["outputs"]
+        sides = partial(measure, ours), partial(measure, theirs)
+        return in_turns(f"compat, {name} at work", *sides, rounds=31)
 
 
 GROUPS = [

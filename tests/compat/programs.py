@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import time
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -161,26 +162,33 @@ PROGRAMS = {
 }
 
 
-def launch(name, side, *, cache="", repeats=0, env=None):
-    """Run a program in a new process, on the side `official` or `adapter`. See `_report`."""
+def command(name, side, cache="", env=os.environ):
+    """The `Popen` arguments for a program on the side `official` or `adapter`. See `_serve`."""
     program = PROGRAMS[name]
-    path = [real_models.packages(*program.pins.split()), os.environ.get("PYTHONPATH")]
-    env = (env or os.environ) | {
+    path = [real_models.packages(*program.pins.split()), env.get("PYTHONPATH")]
+    settings = {
         "PYTHONPATH": os.pathsep.join(map(str, filter(None, path))),
         "HF_HUB_OFFLINE": "1",
         "ORT_DISABLE_TELEMETRY": "1",
     }
-    call = json.dumps([name, side, str(cache), repeats, *map(str, program.files())])
-    command = [sys.executable, "-W", "error::ResourceWarning", "-m", __spec__.name, "--run", call]
-    done = subprocess.run(
-        command, cwd=Path(__file__).parents[2], env=env, capture_output=True, text=True, timeout=300
-    )
+    python = [sys.executable, "-W", "error::ResourceWarning", "-m", __spec__.name]
+    arguments = [*python, "--serve", name, side, cache, *program.files()]
+    return {
+        "args": arguments,
+        "cwd": Path(__file__).parents[2],
+        "env": env | settings,
+        "text": True,
+    }
+
+
+def launch(*arguments):
+    done = subprocess.run(**command(*arguments), input="", capture_output=True, timeout=300)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout) | {"printed": done.stderr}
 
 
 def compare(name, cache=""):
-    official, adapted = launch(name, "official"), launch(name, "adapter", cache=cache)
+    official, adapted = launch(name, "official"), launch(name, "adapter", cache)
     assert official["has_extension"]
     assert not adapted["has_extension"]
     assert adapted["outputs"] == official["outputs"] != []
@@ -188,7 +196,8 @@ def compare(name, cache=""):
     assert "ResourceWarning" not in adapted["printed"]
 
 
-def _report(name, side, cache, repeats, *files):
+def _serve(name, side, cache, *files):
+    """Print a report. Then, for each line of input, work again and print the seconds."""
     if side == "adapter":
         from managed_ort import SessionOptions, compat
 
@@ -198,25 +207,24 @@ def _report(name, side, cache, repeats, *files):
     work = load()
     opened = time.perf_counter()
     outputs = [np.asarray(output) for output in work()]
-    times = [time.perf_counter()]
-    for _ in range(repeats):
-        work()
-        times.append(time.perf_counter())
     extension = sys.modules["onnxruntime.capi.onnxruntime_pybind11_state"]
-    return {
+    report = {
         "outputs": [
             [str(each.dtype), each.shape, hashlib.sha256(each.tobytes()).hexdigest()]
             for each in outputs
         ],
         "has_extension": not extension.__file__.endswith(".py"),
         "open": opened - started,
-        "work": float(np.median(np.diff(times))) if repeats else None,
     }
+    print(json.dumps(report), flush=True)
+    for _ in sys.stdin:
+        work()  # the other side has had the processor's caches
+        print(timeit.timeit(work, number=1), flush=True)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--run"]:
-        print(json.dumps(_report(*json.loads(sys.argv[2]))))
+    if sys.argv[1:2] == ["--serve"]:
+        _serve(*sys.argv[2:])
     else:
         for name in sys.argv[1:] or PROGRAMS:
             compare(name)
