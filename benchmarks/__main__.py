@@ -2,9 +2,9 @@
 
 import argparse
 
-from benchmarks import calls, decoding, processes, serving, tabular
+from benchmarks import calls, compat, decoding, features, processes, serving, tabular
 
-MODULES = serving, calls, tabular, decoding, processes
+MODULES = serving, calls, tabular, decoding, features, compat, processes
 GROUPS = {group.__name__: group for module in MODULES for group in module.GROUPS}
 
 

@@ -73,7 +73,7 @@ SMALL = {"Relu": relu(), "MLP": mlp(), "32 Relus": relus(32)}
 def both(model, threads=None):
     """Our session and the official one, with their defaults apart from `threads`."""
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads or 0
+    options.intra_op_num_threads, options.log_severity_level = threads or 0, 3
     with managed_ort.InferenceSession(
         model, managed_ort.SessionOptions(intra_op_threads=threads)
     ) as ours:

@@ -61,6 +61,10 @@ class RunTimeoutError(OnnxRuntimeError, TimeoutError):
     """The run took longer than its `timeout`."""
 
 
+class MemoryLimitError(OnnxRuntimeError, MemoryError):
+    """A run or a model needs more than the `arena_limit` of `OrtEnv.configure` has left."""
+
+
 class QueueFullError(OnnxRuntimeError):
     """A `Batcher` has as many requests waiting as its `max_waiting` allows."""
 

@@ -92,9 +92,9 @@ def linear(weights):
     )
 
 
-def save_external(model, path, location="weights.bin"):
+def save_external(model, path, location="weights.bin", threshold=0):
     (path.parent / location).unlink(missing_ok=True)
-    onnx.save(model, path, save_as_external_data=True, location=location, size_threshold=0)
+    onnx.save(model, path, save_as_external_data=True, location=location, size_threshold=threshold)
     return path
 
 

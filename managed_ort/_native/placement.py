@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from ctypes import byref
 
 from managed_ort._native import api
-from managed_ort._native.functions import PTR, decode
+from managed_ort._native.functions import CHARS, PTR, Function, check, decode
 from managed_ort._native.handles import Handle
 from managed_ort._native.logs import Record, appending_to
 from managed_ort._native.pointers import read_pointers
@@ -20,11 +21,21 @@ def recorded(session: Handle) -> list[str]:
 
 def nodes(session: Handle) -> Iterator[tuple[str, str, str, str]]:
     """From the same record, each node's provider, name, domain and operator."""
+    text = CHARS()
+    receiver = byref(text)
+
+    def read(function: Function[str], node: PTR) -> str:  # a tenth of the cost of `function(node)`
+        check(function.bare(node, receiver))
+        return decode(text.value or b"")
+
     for part in read_pointers(*api.Session_GetEpGraphAssignmentInfo(session)):
         provider = api.EpAssignedSubgraph_GetEpName(part)
-        for node in read_pointers(*api.EpAssignedSubgraph_GetNodes(part)):
-            name, domain = api.EpAssignedNode_GetName(node), api.EpAssignedNode_GetDomain(node)
-            yield provider, name, domain, api.EpAssignedNode_GetOperatorType(node)
+        for node in map(PTR, read_pointers(*api.EpAssignedSubgraph_GetNodes(part))):
+            name, domain = (
+                read(api.EpAssignedNode_GetName, node),
+                read(api.EpAssignedNode_GetDomain, node),
+            )
+            yield provider, name, domain, read(api.EpAssignedNode_GetOperatorType, node)
 
 
 def memory(session: Handle, end: str, count: int) -> list[tuple[int, int]]:

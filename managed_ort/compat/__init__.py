@@ -14,6 +14,7 @@ from managed_ort.compat.options import (
     ExecutionMode,
     ExecutionOrder,
     GraphOptimizationLevel,
+    LoraAdapter,
     RunOptions,
     SessionOptions,
 )
@@ -60,6 +61,7 @@ __all__ = [
     "GraphOptimizationLevel",
     "IOBinding",
     "InferenceSession",
+    "LoraAdapter",
     "ModelMetadata",
     "NodeArg",
     "OrtValue",

@@ -236,6 +236,17 @@ class SessionOptions(_Options):
         return fields
 
 
+class LoraAdapter:
+    """LoRA weights, for `RunOptions.add_active_adapter`."""
+
+    managed: managed_ort.LoraAdapter | None = None
+
+    def Load(self, path: str, /) -> None:
+        """Read a `.onnx_adapter` file."""
+        with failures.as_runtime_error:
+            self.managed = managed_ort.LoraAdapter(path)
+
+
 class RunOptions(_Options):
     """Settings for runs. Any thread may set `terminate` to stop those that were given this."""
 
@@ -243,8 +254,6 @@ class RunOptions(_Options):
 
     logid = _name("tag")
     only_execute_path_to_fetches = _Setting(False, _flag)  # it has no effect here
-
-    add_active_adapter = lacking.Member()
 
     def __init__(self) -> None:
         super().__init__()
@@ -262,6 +271,14 @@ class RunOptions(_Options):
             self._token.cancel()
         elif self._token.cancelled:
             self._token = CancellationToken()
+
+    def add_active_adapter(self, adapter: LoraAdapter, /) -> None:
+        """Run with a LoRA adapter, beside any that were added before."""
+        if not isinstance(adapter, LoraAdapter) or adapter.managed is None:
+            raise TypeError(f"expected a LoraAdapter that has loaded a file, got {adapter!r:.60}")
+        self._given = self._given | {
+            "adapters": [*self._given.get("adapters", ()), adapter.managed]
+        }
 
     def add_run_config_entry(self, key: str, value: str, /) -> None:
         """Set a raw configuration entry."""
@@ -282,6 +299,11 @@ def frozen_for_run(options: RunOptions | None) -> managed_ort.RunOptions | None:
     if made and made[0] is given and made[1] is config and made[2].cancellation is token:
         return made[2]
     with failures.as_runtime_error:
-        frozen = managed_ort.RunOptions(**options._fields(), config=config, cancellation=token)
+        frozen = managed_ort.RunOptions(
+            **options._fields(),
+            adapters=given.get("adapters", ()),
+            config=config,
+            cancellation=token,
+        )
     options._made = given, config, frozen
     return frozen

@@ -21,7 +21,8 @@ Names = Iterable[str] | None
 Feed = Mapping[str, UserData]
 Providers = Sequence[str | tuple[str, Mapping[str, object]]] | None
 ProviderOptions = Sequence[Mapping[str, object]] | None
-_LACKING_ARGUMENTS = ("disabled_optimizers", "read_config_from_model")
+# These programs keep their results. A small one is copied, so that its tensor can serve again.
+_MOST_COPIED = 32 * 1024
 
 
 class _Managed(managed_ort.InferenceSession):
@@ -64,8 +65,9 @@ class InferenceSession:
             raise TypeError(f"Unable to load from type '{type(path_or_bytes)}'")
         if not isinstance(sess_options, SessionOptions | None):
             raise TypeError(f"sess_options: expected SessionOptions, got {sess_options!r:.60}")
-        for name in filter(kwargs.get, _LACKING_ARGUMENTS):
-            raise NotImplementedError(lacking.message(f"the argument {name}"))
+        if kwargs.get("read_config_from_model"):
+            raise NotImplementedError(lacking.message("the argument read_config_from_model"))
+        self.__disabled_optimizers = sorted(kwargs.get("disabled_optimizers") or ())
         if isinstance(path_or_bytes, bytes):
             self._model_path, self._model_bytes = None, path_or_bytes
         else:
@@ -110,11 +112,10 @@ class InferenceSession:
                 names, results = self.__run_adapted(output_names, input_feed, run_options)
                 return [results[name].to_python() for name in names]
             outputs = []
-            if (
-                self.__only_tensors
-            ):  # `numpy` saves a call, and a loop is faster than a comprehension
+            if self.__only_tensors:  # a loop is faster than a comprehension
                 for output in results:
-                    outputs.append(output.numpy())
+                    array = output.numpy()
+                    outputs.append(array.copy() if array.nbytes <= _MOST_COPIED else array)
                 return outputs
             return [output.to_python() for output in results]
         except OnnxRuntimeError as error:
@@ -220,6 +221,10 @@ class InferenceSession:
     def __open(self, providers: Providers, provider_options: ProviderOptions) -> None:
         chosen = choosing.wanted(providers, provider_options)
         fields = self._sess_options._frozen(from_bytes=self._model_path is None)
+        fields["disabled_optimizers"] = [
+            *fields["disabled_optimizers"],
+            *self.__disabled_optimizers,
+        ]
         model = self._model_bytes or b"" if self._model_path is None else self._model_path
         used: list[managed_ort.SessionOptions] = []
 

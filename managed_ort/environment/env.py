@@ -4,14 +4,16 @@ import atexit
 import functools
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import ClassVar, NoReturn
 
 from managed_ort._cached import cached_property
 from managed_ort._native import api, library, provider_files, wheels
+from managed_ort._native.handles import Handle
 from managed_ort._native.logs import callback
 from managed_ort._native.pointers import read_texts
+from managed_ort._weak import WeakBag
 from managed_ort.environment import fields, process
 from managed_ort.environment.devices import CPU_PROVIDER, Device, read_devices, short_name
 from managed_ort.environment.logs import LogLevel, logger
@@ -26,10 +28,12 @@ from managed_ort.errors import (
     InvalidTypeError,
     OnnxRuntimeError,
     ProviderUnavailableError,
+    listing,
 )
 
 # Providers that come with the runtime, and report their devices once they are registered.
 _WITH_DEVICES = ("CUDAExecutionProvider", "OpenVINOExecutionProvider")
+_arena_bytes = fields.integer(1 << 20, 2**63 - 1)
 
 
 class OrtEnv:
@@ -41,12 +45,15 @@ class OrtEnv:
     _instance: ClassVar["OrtEnv | None"] = None
     _log_level: ClassVar[LogLevel] = LogLevel.WARNING
     _thread_pool: ClassVar[ThreadPoolOptions | None] = None
+    _arena_limit: ClassVar[int | None] = None
     _lock: ClassVar = threading.RLock()  # taken inside `native_work`, so never across a fork
     _while_starting: ClassVar[Callable[[], object]]  # work that has to be done anyway
 
     _address: int
     _devices: dict[Device, int]
-    _registered: set[Path]
+    _registered: dict[Path, tuple[str, set[str]]]  # each library's name, and its providers'
+    # By provider, the handles that may call into its library. Under "" are those of a policy.
+    _users: dict[str, WeakBag[Handle]]
     _silenced = False
 
     def __init__(self) -> None:
@@ -60,6 +67,7 @@ class OrtEnv:
         log_level: LogLevel | str = LogLevel.WARNING,
         telemetry: bool = False,
         thread_pool: ThreadPoolOptions | None = None,
+        arena_limit: int | None = None,
     ) -> None:
         """Set up the environment. Call this before making any session or value.
 
@@ -69,7 +77,11 @@ class OrtEnv:
             log_level: The least severity passed to `logging.getLogger("managed_ort")`.
             telemetry: Whether the runtime may upload usage events to its maker.
             thread_pool: One pool for all sessions that ask for no thread count of their own.
+            arena_limit: One arena of host memory for all sessions, of at most this many bytes. A
+                run or a model that needs more raises `MemoryLimitError`.
         """
+        if arena_limit is not None:
+            arena_limit = fields.checked("arena_limit", _arena_bytes, arena_limit)
         level = fields.checked("log_level", LogLevel, log_level)
         fields.checked("telemetry", fields.flag, telemetry)
         if library_path is not None:
@@ -84,7 +96,7 @@ class OrtEnv:
             )
         library.Settings.path, library.Settings.telemetry = library_path, telemetry
         library.Settings.always_release_gil = _is_chatty(level)
-        cls._log_level, cls._thread_pool = level, thread_pool
+        cls._log_level, cls._thread_pool, cls._arena_limit = level, thread_pool, arena_limit
 
     @classmethod
     def instance(cls) -> "OrtEnv":
@@ -176,8 +188,46 @@ class OrtEnv:
                 api.RegisterExecutionProviderLibrary(self._address, name, file)
             except OnnxRuntimeError as error:
                 raise ProviderUnavailableError(f"cannot register {file}: {error}") from error
-            self._registered.add(file)
-            self._devices = read_devices(self._address)
+            before, self._devices = self._devices, read_devices(self._address)
+            added = [each for each, at in self._devices.items() if at not in before.values()]
+            self._registered[file] = name, {device.provider for device in added}
+
+    def unregister_provider_library(self, library: fields.StrPath) -> None:
+        """Unload a plugin, which takes its devices away. Name its path, or its provider.
+
+        It is refused while a session of that provider, or any value on a device, is alive.
+        """
+        spelled = os.fsdecode(library) if isinstance(library, str | os.PathLike) else ""
+        wanted = fields.checked("library", fields.path, library).resolve()
+        _ = self.devices  # which would otherwise find an installed one afterwards
+        with process.alone_in_the_runtime(), self._lock:
+            for file, (name, providers) in self._registered.items():
+                if file == wanted or short_name(spelled) in map(short_name, [name, *providers]):
+                    return self._unregister(file, name, providers)
+        there = listing(map(str, self._registered)) or "none"
+        raise InvalidArgumentError(
+            f"no provider library {spelled!r} is registered. There is {there}"
+        )
+
+    def _unregister(self, file: Path, name: str, providers: set[str]) -> None:
+        users = [self._users.get(provider) for provider in ("", *providers)]
+        if any(bag and bag.members() for bag in (*users, api.DEVICE_VALUE.live)):
+            raise OnnxRuntimeError(
+                f"cannot unregister {name} yet. Close its sessions, and drop the values on devices"
+            )
+        api.UnregisterExecutionProviderLibrary(self._address, name)
+        del self._registered[file]
+        self._devices = read_devices(self._address)
+
+    def _note_user(self, providers: Iterable[str], handle: Handle) -> None:
+        for provider in providers:
+            self._users.setdefault(provider, WeakBag()).add(handle)
+
+    def _address_of(self, device: Device) -> int:
+        """Its OrtEpDevice, which is valid for as long as the caller is in `native_work`."""
+        if (address := self._devices.get(device)) is None:
+            raise ProviderUnavailableError(f"the library of {device} was unregistered")
+        return address
 
     def __repr__(self) -> str:
         return f"<OrtEnv {self.version} from {self.library_path}>"
@@ -205,7 +255,10 @@ class OrtEnv:
         there = ", ".join(self.providers)
         for file, name in self._installed.items():
             if short_name(name) == short_name(provider):
-                failure = self._register_found(file) or "it finds no device that it supports"
+                idle = "it finds no device that it supports"
+                failure = self._register_found(file) or (
+                    idle if file in self._registered else "it was unregistered"
+                )
                 return f"{name} is installed, but {failure}"
         return f"{provider} is not installed (there is {there})"
 
@@ -255,7 +308,11 @@ class OrtEnv:
         )
         switch(env._address)
         atexit.register(env._silence)
-        env._devices, env._registered = read_devices(env._address), set()
+        env._devices, env._registered, env._users = read_devices(env._address), {}, {}
+        if cls._arena_limit:
+            from managed_ort.environment import shared_arena  # which most programs never need
+
+            shared_arena.register(env._address, cls._arena_limit)
         return env
 
     @classmethod

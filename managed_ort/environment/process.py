@@ -52,6 +52,20 @@ def native_work() -> Iterator[None]:
     logs.flush()
 
 
+@contextlib.contextmanager
+def alone_in_the_runtime() -> Iterator[None]:
+    """`native_work` that waits for that of every other thread, and keeps more from starting."""
+    with _fork_gate:
+        _wait_for_native_work()
+        with native_work():
+            yield
+
+
+def _wait_for_native_work() -> None:
+    while None in _others():
+        time.sleep(0.001)
+
+
 def use_accelerator() -> None:
     """Note that a device driver is in use, or refuse if that was the parent of a fork."""
     global _accelerator_process
@@ -75,8 +89,7 @@ def _others() -> list[Stoppable | None]:
 def _before_fork() -> None:
     """Loading takes process-wide native locks, which a child would inherit locked for good."""
     _fork_gate.acquire()
-    while None in _others():
-        time.sleep(0.001)
+    _wait_for_native_work()
     # A child drops the other threads' `threading.local` data before it calls any hook of ours.
     for kind in api.SESSION, api.DEVICE_VALUE, api.VALUE:
         _held_across_fork.extend(kind.live.members())

@@ -3,13 +3,17 @@
 The one exception is the replay, which makes its brief calls itself.
 """
 
+import re
+
 from managed_ort._native.functions import error_of
-from managed_ort.errors import InvalidArgumentError, OnnxRuntimeError
+from managed_ort.errors import InvalidArgumentError, MemoryLimitError, OnnxRuntimeError
 from managed_ort.execution import interrupts
 from managed_ort.execution.control import RunControl
 from managed_ort.execution.request import BRIEF_NANOSECONDS, Request
 from managed_ort.execution.signature import fits
 from managed_ort.values.payload import Payload, summary
+
+_OVER_THE_LIMIT = r"Available memory of \d+ is smaller than requested bytes of (\d+)"
 
 
 def execute(request: Request, control: RunControl | None) -> list[Payload]:
@@ -45,6 +49,13 @@ def execute(request: Request, control: RunControl | None) -> list[Payload]:
 
 def explain(error: OnnxRuntimeError, request: Request) -> OnnxRuntimeError:
     """Shapes are checked by the engine, so they cost nothing here until a run has failed."""
+    model = request.signature.model
+    if model.arena.limit and (found := re.search(_OVER_THE_LIMIT, str(error))):
+        model.trim()  # or the regions that this run made the arena take would stand in the way
+        return MemoryLimitError(
+            f"the run needs {int(found[1]):,} more bytes in one piece, which would take the "
+            f"shared arena past its arena_limit of {model.arena.limit:,}"
+        )._in_place_of(error)
     better = request.targets and request.targets.explain(str(error))
     if isinstance(error, InvalidArgumentError):
         for node, given in zip(request.signature.inputs, request.inputs, strict=True):

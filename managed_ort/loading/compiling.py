@@ -81,16 +81,18 @@ def compile_model(
 
 def _weights_of(target: Path) -> list[Path]:
     """The files that an earlier `compile_model` wrote for the model that is there now."""
-    ours = rf"{re.escape(target.name[:100])}\.[0-9a-f]{{16}}\.data"
-    with contextlib.suppress(OnnxRuntimeError):
-        named = Source(target, None, None).external_data
-        return [Path(os.path.realpath(target.parent), n) for n in named if re.fullmatch(ours, n)]
-    return []
+    from managed_ort.loading.suitability import companions
+
+    ours = rf"{re.escape(target.name[:100])}\.[0-9a-f]{{16}}[\w.]+"
+    folder = Path(os.path.realpath(target.parent))
+    return [folder / name for name in companions(target) if re.fullmatch(ours, name)]
 
 
 def _save(model: Source, options: SessionOptions, file: Path, external: bool) -> None:
     from managed_ort.loading.suitability import stamp
 
+    # Neither session ever runs, and packed weights are not saved.
+    options = options._replace(config={"session.disable_prepacking": True, **options.config})
     weights = file.with_suffix(".data").name
     # With a threshold that nothing reaches, weights that were external are written inline.
     config: dict[str, object] = {

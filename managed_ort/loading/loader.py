@@ -9,10 +9,12 @@ from managed_ort._native.handles import Handle
 from managed_ort._native.pointers import allocator, take_text
 from managed_ort.environment import fields, process
 from managed_ort.environment.devices import CPU_PROVIDER, Device
+from managed_ort.environment.logs import LogLevel
 from managed_ort.errors import (
     ForkError,
     InvalidArgumentError,
     InvalidModelError,
+    MemoryLimitError,
     clear_our_frames,
     listing,
 )
@@ -20,6 +22,7 @@ from managed_ort.loading import fingerprints, plain, shared_weights
 from managed_ort.loading.arena import Arena, OnDrop
 from managed_ort.loading.files import check_writers
 from managed_ort.loading.fingerprints import ChangedError, Fingerprints
+from managed_ort.loading.native_options import arena_limit
 from managed_ort.loading.source import ModelLike, Source, read_source
 from managed_ort.metadata.model import Description
 from managed_ort.model_file.facts import Facts
@@ -52,7 +55,8 @@ class Model(NamedTuple):
             self.facts.steered_by is not None
             and self.is_cpu_only
             and options.execution_mode is ExecutionMode.SEQUENTIAL
-            and not (options.custom_op_libraries or options.log_level)
+            and not options.custom_op_libraries
+            and options.log_level not in (LogLevel.VERBOSE, LogLevel.INFO)
             and not library.Settings.always_release_gil
             and not os.environ.get(_NO_SHORTCUT_VARIABLE)
         )
@@ -130,12 +134,21 @@ def _load(source: Source, options: SessionOptions) -> tuple[Model, Fingerprints]
         opened, description, facts, files = plain.load(source, options)
     if source.size > _WORTH_TRIMMING:
         memory.trim_heap()  # the parsed file, which has been freed
-    arena, before_release = Arena(opened.session, None), None
+    arena, before_release = Arena(opened.session, arena_limit(options)), None
     if opened.providers == (CPU_PROVIDER,) and (output := next(iter(description.outputs), "")):
         before_release = OnDrop(lambda: arena.before_release(opened.session, output))
     if options.external_data:
         options = options._replace(external_data={})
-    return Model(*opened, description, facts, options, arena, before_release), files
+    model = Model(*opened, description, facts, options, arena, before_release)
+    # The runtime lets weights pass the limit, and from then on would keep to none.
+    if arena.limit and arena.usage()[1] > arena.limit:
+        model.trim()
+        if (needed := arena.usage()[1]) > arena.limit:
+            raise MemoryLimitError(
+                f"cannot load {source}: with its weights the shared arena would hold "
+                f"{needed:,} bytes, and arena_limit is {arena.limit:,}"
+            )
+    return model, files
 
 
 def vetted(options: SessionOptions, source: Source) -> SessionOptions:

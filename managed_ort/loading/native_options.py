@@ -64,6 +64,11 @@ def build(options: SessionOptions, content: Content) -> Handle:
     return native
 
 
+def arena_limit(options: SessionOptions) -> int | None:
+    """That of the shared arena, if a session with these options uses it."""
+    return OrtEnv._arena_limit if options.cpu_arena else None
+
+
 def _set_threads(native: Handle, options: SessionOptions) -> None:
     if OrtEnv._thread_pool and not (options.intra_op_threads or options.inter_op_threads):
         api.DisablePerSessionThreads(native)
@@ -80,6 +85,8 @@ def _entries(options: SessionOptions, content: Content) -> dict[str, object]:
         key: "1" for key, (field, value) in _SWITCHES.items() if getattr(options, field) is value
     }
     entries["session.load_model_format"] = "ORT" if content.ort_format else "ONNX"
+    if arena_limit(options):
+        entries["session.use_env_allocators"] = "1"
     if options.disabled_optimizers:
         entries["optimization.disable_specified_optimizers"] = ";".join(options.disabled_optimizers)
     if content.data is not None:

@@ -122,6 +122,7 @@ def _load(
     env, content = OrtEnv.instance(), source.content()
     with process.native_work():
         native = native_options.build(options, content)
+        env._note_user(names := ["" if each.policy else each.name for each in chosen], native)
         providers.append(native, chosen)
         # The options hold custom-operator libraries open. The bytes are copied, unless raw
         # configuration asks the runtime to go on using them.
@@ -153,4 +154,5 @@ def _load(
             raise explain(error, source, options) from None
         finally:
             follow(None)
+        env._note_user(names, session)
     return session

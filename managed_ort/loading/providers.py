@@ -113,7 +113,7 @@ def append(native: Handle, chosen: Sequence[Candidate]) -> None:
         if candidate.policy:
             api.SessionOptionsSetEpSelectionPolicy(native, candidate.policy.value)
         elif candidate.devices or name == CPU_PROVIDER:
-            devices = [env._devices[device] for device in candidate.devices or [env._host]]
+            devices = [env._address_of(device) for device in candidate.devices or [env._host]]
             api.SessionOptionsAppendExecutionProvider_V2(
                 native, env._address, devices, len(devices), *options
             )

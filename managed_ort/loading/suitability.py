@@ -1,7 +1,9 @@
 """Whether a compiled model suits this machine, without loading it."""
 
+import contextlib
 import hashlib
 import json
+import os
 import platform
 import re
 from collections.abc import Iterator, Sequence
@@ -17,10 +19,10 @@ from managed_ort.loading.source import ModelLike
 from managed_ort.metadata.record import Record
 from managed_ort.model_file import tags, writer
 from managed_ort.model_file.reader import entry
-from managed_ort.model_file.wire import parts, tag, text
+from managed_ort.model_file.wire import Extent, parts, tag, text
 
 # A field that onnx.proto does not have, so that every other reader passes over it.
-_STAMP = tag(28_000)
+_STAMP, _COMPANION = tag(28_000), tag(28_001)
 _PROVIDERS_STAMP = "ep_compatibility_info."  # the runtime's, in the model's metadata
 _VERDICTS = {2: "would rather compile it again", 3: "cannot run what was compiled"}
 _SIMD = re.compile(rb"\b(?:sse|avx|amx|fma|f16c|asimd|sve|sme|i8mm|bf16)\w*")
@@ -37,10 +39,20 @@ class Suitability(Record):
 
 
 def stamp(file: Path, providers: Sequence[str]) -> None:
-    """Note in a compiled model what it was compiled for."""
+    """Note in a compiled model what it was compiled for, and the other files in its folder."""
     note = json.dumps([OrtEnv.instance().version, _kind_of_cpu(), providers])
     with file.open("ab") as stream:
         stream.write(writer.field(_STAMP, note.encode()))
+        for other in sorted({*file.parent.iterdir()} - {file}):
+            stream.write(writer.field(_COMPANION, os.fsencode(other.name)))
+
+
+def companions(file: Path) -> list[str]:
+    """The names that `stamp` noted, if this is such a model."""
+    with contextlib.suppress(OSError, InvalidModelError), file.open("rb") as stream:
+        whole = Extent(stream, 0, stream.seek(0, os.SEEK_END))
+        return [os.fsdecode(bytes(name)) for name in parts(whole, _COMPANION)]
+    return []
 
 
 def check_compiled_model(model: ModelLike) -> Suitability:
@@ -85,7 +97,7 @@ def _objection(provider: str, note: str) -> str | None:
     if not offered:
         return None if provider in env.providers else _absent(provider)
     with process.native_work():
-        devices = [env._devices[device] for device in offered]
+        devices = [env._address_of(device) for device in offered]
         verdict = api.GetModelCompatibilityForEpDevices(devices, len(devices), note)
     return f"{provider} {_VERDICTS[verdict]}" if verdict in _VERDICTS else None
 

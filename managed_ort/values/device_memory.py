@@ -61,7 +61,8 @@ def place_named(wanted: DeviceLike) -> Device | None:
 
 def memory_info(device: Device) -> int:
     """The OrtMemoryInfo of a device's own memory, or 0 if it has none."""
-    return api.EpDevice_MemoryInfo(OrtEnv.instance()._devices[device], 0) or 0
+    with process.native_work():
+        return api.EpDevice_MemoryInfo(OrtEnv.instance()._address_of(device), 0) or 0
 
 
 def allocate(

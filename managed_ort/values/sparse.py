@@ -6,7 +6,7 @@ from managed_ort._native import api, sparse
 from managed_ort._native.handles import Handle
 from managed_ort._untyped import Array
 from managed_ort.errors import InvalidTypeError
-from managed_ort.metadata.element_types import TensorElementType, element_type_named
+from managed_ort.metadata.element_types import TensorElementType, element_type_of
 from managed_ort.metadata.node import OnnxValueType
 from managed_ort.values.arrays import require_type
 from managed_ort.values.payload import NativeValue
@@ -18,8 +18,8 @@ class SparseValue(NativeValue):
     element_type: TensorElementType
     shape: tuple[int, ...]
 
-    def __init__(self, handle: Handle) -> None:
-        code, self.shape = sparse.describe(handle)
+    def __init__(self, handle: Handle, known: tuple[int, tuple[int, ...]] | None = None) -> None:
+        code, self.shape = known or sparse.describe(handle)
         self.handle, self.element_type = handle, TensorElementType(code)
 
     @classmethod
@@ -28,7 +28,7 @@ class SparseValue(NativeValue):
         parts = canonical(given)
         if element_type:
             require_type(parts.data, element_type)
-        element_type = _numeric(element_type_named(parts.data.dtype))
+        element_type = _numeric(element_type_of(parts.data.dtype))
         shape, values = parts.shape, np.ascontiguousarray(parts.data, element_type.dtype)
         indices = [
             each for each in parts.coords or (parts.indices, parts.indptr) if each is not None
@@ -43,7 +43,7 @@ class SparseValue(NativeValue):
             indices = [np.stack(indices, 1) if matrix else flat_indices(shape, tuple(indices))]
         elif not len(values):
             indices[1] = indices[0]
-        return cls(sparse.create(shape, element_type, values, *indices))
+        return cls(sparse.create(shape, element_type, values, *indices), (element_type, shape))
 
     def to_python(self) -> SparseArray:
         handle, shape = self.handle, self.shape

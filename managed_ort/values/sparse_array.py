@@ -6,8 +6,11 @@ import math
 import numpy as np
 
 from managed_ort._untyped import Array, UserData
+from managed_ort.environment import fields
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError
 from managed_ort.metadata.record import Record
+
+_sizes = fields.tuple_of(fields.integer(0, 2**63 - 1))
 
 
 class SparseArray(Record, kw_only=True):
@@ -63,7 +66,7 @@ def canonical(given: UserData) -> SparseArray:
         )
     if given.format not in ("coo", "csr"):
         given = given.tocoo()
-    shape, data = tuple(_integers(given.shape, "shape", 2**63 - 1).tolist()), np.asarray(given.data)
+    shape, data = fields.checked("shape", _sizes, given.shape), np.asarray(given.data)
     if not shape or math.prod(size or 1 for size in shape) >= 2**63 or data.ndim != 1:
         raise InvalidArgumentError(f"data of shape {data.shape} cannot be a sparse {list(shape)}")
     if given.format == "csr" and len(shape) == 2:

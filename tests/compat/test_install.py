@@ -155,3 +155,22 @@ def test_child_processes_and_an_exit_with_open_sessions(tmp_path):
         "-W", "error::ResourceWarning", tmp_path / "program.py", env={"PYTHONPATH": path}
     )
     assert printed == "0.5\n" * (3 if hasattr(os, "fork") else 1)
+
+
+def test_adapters_and_disabled_optimizers(tmp_path):
+    from managed_ort import ModelInfo, compat
+
+    eye = np.eye(4, dtype=np.float32)
+    adapter, options = compat.LoraAdapter(), compat.RunOptions()
+    adapter.Load(str(models.save_adapter(tmp_path / "a.onnx_adapter", {"a0": eye, "b0": eye})))
+    session = compat.InferenceSession(models.with_lora(eye))
+    assert session.run(None, {"x0": eye}, options)[0].max() == 1
+    options.add_active_adapter(adapter)
+    assert session.run(None, {"x0": eye}, options)[0].max() == 2
+    saving = compat.SessionOptions()
+    saving.optimized_model_filepath = str(tmp_path / "m.onnx")
+    model = models.parse(
+        "(float[n] x) => (float[n] y) <float k = {2}> { m = Neg(k) y = Mul(x, m) }"
+    )
+    compat.InferenceSession(model, saving, disabled_optimizers={"ConstantFolding"})
+    assert "Neg" in ModelInfo.read(tmp_path / "m.onnx").operators

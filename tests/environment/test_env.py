@@ -63,7 +63,7 @@ def test_a_configured_library_wins_over_the_variable(tmp_path):
 @isolated
 def test_sessions_share_one_pool():
     threads = psutil.Process().num_threads
-    before = threads()
+    before = threads() + 1  # the first load starts the thread that watches for Ctrl-C
     OrtEnv.configure(thread_pool=ThreadPoolOptions(intra_op_threads=4, denormals_as_zero=True))
     add = models.sum_and_difference()
     with InferenceSession(add) as first, InferenceSession(add):
@@ -81,7 +81,7 @@ def test_sessions_share_one_pool():
 def test_each_pool_has_its_variable(shared):
     os.environ.update(ORT_INTRA_OP_NUM_THREADS="2", ORT_INTER_OP_NUM_THREADS="6")
     threads = psutil.Process().num_threads
-    before = threads()
+    before = threads() + 1  # the first load starts the thread that watches for Ctrl-C
     OrtEnv.configure(thread_pool=ThreadPoolOptions() if shared else None)
     with InferenceSession(models.neg(), SessionOptions(execution_mode="parallel")):
         wait_until(lambda: threads() == before + 1 + 5, seconds=5)  # the caller is one of each

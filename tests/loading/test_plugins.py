@@ -14,6 +14,7 @@ from managed_ort import (
     OrtEnv,
     ProviderUnavailableError,
     SessionOptions,
+    check_compiled_model,
     compile_model,
 )
 from tests import models
@@ -95,3 +96,17 @@ def test_a_broken_plugin_package_is_logged_and_skipped(tmp_path):
     logging.getLogger("managed_ort").addFilter(lambda record: logged.append(record.getMessage()))
     assert OrtEnv.instance().devices
     assert "cannot use the plugin package onnxruntime_ep_broken: OSError('no driver')" in logged
+
+
+@on_qnn
+def test_qnn_compiles_with_external_weights_and_is_needed_by_its_model(tmp_path):
+    options = SessionOptions(providers=HTP, cpu_fallback=False)
+    for _ in range(2):
+        compiled = compile_model(DOUBLE, tmp_path / "m.onnx", options, external_weights=True)
+        assert len(list(tmp_path.iterdir())) == 2
+        doubles(compiled, options)
+    assert check_compiled_model(compiled).reasons == ()
+    OrtEnv.instance().unregister_provider_library(QNN)
+    assert check_compiled_model(compiled).reasons == (
+        f"it was compiled for {QNN}, which is not here",
+    )

@@ -6,6 +6,7 @@ import os
 import sys
 import tempfile
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,16 +16,19 @@ from managed_ort import (
     ForkError,
     InferenceSession,
     InvalidTypeError,
+    LoraAdapter,
+    OnnxRuntimeError,
     OrtEnv,
     OrtValue,
     ProviderUnavailableError,
+    RunOptions,
     SessionOptions,
     WebGpuProvider,
     live_handles,
 )
 from tests import models
 from tests.loading.test_providers import never_ignores_shared_values
-from tests.support import WARM, in_subprocess, needs_path, nothing_left
+from tests.support import WARM, in_subprocess, needs_path, nothing_left, python
 
 WEBGPU, CPU = "WebGpuExecutionProvider", "CPUExecutionProvider"
 ONLY_WEBGPU = SessionOptions(providers="webgpu", cpu_fallback=False)
@@ -224,3 +228,60 @@ def test_a_model_in_the_ort_format_does_not_land_on_the_cpu(tmp_path):
         assert session.providers == (WEBGPU, CPU)
     with pytest.raises(ProviderUnavailableError, match="cpu_fallback is off"):
         InferenceSession(partly, ONLY_WEBGPU)
+
+
+@on_webgpu
+def test_placement_shows_what_was_left_to_the_cpu():
+    model = models.parse("(float[2, 2] x) => (float[2, 2] y, float d) { y = Relu(x)  d = Det(y) }")
+    with InferenceSession(model, SessionOptions(providers="webgpu")) as session:
+        placement = session.placement
+    taken = {node.operator: node.provider for node in placement.nodes}
+    assert (taken["Relu"], taken["Det"]) == (WEBGPU, CPU)
+    assert (placement.inputs["x"], placement.outputs["d"]) == ("gpu:0", "cpu")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "m.onnx").write_bytes(model)
+        shown = python(
+            "-m", "managed_ort", "inspect", Path(folder, "m.onnx"), "--provider", "webgpu"
+        )
+    assert f"{CPU}: 1 of 2 nodes (1 Det)" in shown
+
+
+@on_webgpu
+def test_an_adapter_with_an_output_left_on_the_device(tmp_path):
+    file = models.save_adapter(tmp_path / "a.onnx_adapter", {"a0": X, "b0": W})
+    with (
+        InferenceSession(models.with_lora(W), SessionOptions(providers="webgpu")) as session,
+        session.create_io_binding() as bound,
+    ):
+        bound.bind_input("x0", X)
+        bound.bind_output("x1", device="webgpu")
+        value = bound.run(options=RunOptions(adapters=LoraAdapter(file))).take(0)
+    assert value.device.provider == WEBGPU
+    close_to(value, X @ W + X @ X @ W)
+
+
+@on_webgpu
+def test_unregistering_waits_for_every_user_and_can_be_undone():
+    import onnxruntime_ep_webgpu as plugin
+
+    env, session = OrtEnv.instance(), InferenceSession(MODEL, ONLY_WEBGPU)
+    value = OrtValue.from_numpy(X).to("webgpu")
+    kept, device = session.run({"x": X})[0].numpy(), value.device
+    for user in value, session:
+        with pytest.raises(OnnxRuntimeError, match="cannot unregister"):
+            env.unregister_provider_library("WebGPU")
+        user.close()
+    env.unregister_provider_library("WebGPU")
+    assert WEBGPU not in env.providers
+    np.testing.assert_allclose(kept, X @ W, atol=1e-4)
+    del kept
+    with pytest.raises(ProviderUnavailableError, match="it was unregistered"):
+        InferenceSession(MODEL, ONLY_WEBGPU)
+    with pytest.raises(ProviderUnavailableError):
+        OrtValue.empty(1, np.float32, device)
+    with pytest.raises(OnnxRuntimeError, match="no provider library 'webgpu' is registered"):
+        env.unregister_provider_library("webgpu")
+    env.register_provider_library(plugin.get_library_path())
+    with InferenceSession(MODEL, ONLY_WEBGPU) as session:
+        close_to(session.run({"x": X}).take(0), X @ W)
+    env.unregister_provider_library(plugin.get_library_path())

@@ -37,6 +37,7 @@ def started_threads(**options):
 @isolated
 def test_thread_counts():
     os.environ.pop("ORT_INTRA_OP_NUM_THREADS", None)
+    started_threads()  # the first load starts the thread that watches for Ctrl-C
     assert started_threads(intra_op_threads=5) == 4  # the caller is the fifth
     assert started_threads(intra_op_threads=1, inter_op_threads=3, execution_mode="parallel") == 2
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})

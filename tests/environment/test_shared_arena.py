@@ -1,0 +1,68 @@
+import os
+
+import numpy as np
+import pytest
+
+from managed_ort import (
+    InferenceSession,
+    InvalidArgumentError,
+    MemoryLimitError,
+    OrtEnv,
+    SessionOptions,
+)
+from tests import models
+from tests.support import isolated, linux_only, nothing_left
+
+MB = 1 << 20
+
+
+def negate(session, megabytes):
+    return session.run({"x": np.ones(megabytes * MB // 4, np.float32)})[0].numpy()
+
+
+@isolated
+def test_sessions_share_one_limit_and_stay_usable():
+    with pytest.raises(InvalidArgumentError, match="arena_limit: expected 1048576 to"):
+        OrtEnv.configure(arena_limit=64)
+    OrtEnv.configure(arena_limit=100 * MB)
+    with nothing_left(), InferenceSession(models.neg()) as a, InferenceSession(models.neg()) as b:
+        kept = negate(a, 60)
+        assert b.memory_usage().in_use >= 60 * MB
+        with pytest.raises(MemoryLimitError, match=r"needs 62,914,560 more .* 104,857,600"):
+            negate(b, 60)
+        assert negate(b, 10)[-1] == kept[-1] == -1
+        del kept
+        with pytest.raises(MemoryError):
+            negate(b, 101)
+        assert negate(b, 90)[-1] == -1  # the failure gave the smaller regions back
+        assert b.memory_usage().reserved <= 100 * MB
+        a.close()
+        assert b.memory_usage().reserved < 4 * MB
+        with InferenceSession(models.neg(), SessionOptions(cpu_arena=False)) as apart:
+            assert negate(apart, 101)[-1] == -1
+
+
+@isolated
+def test_weights_cannot_take_the_limit_away():
+    OrtEnv.configure(arena_limit=8 * MB)
+    with nothing_left(), InferenceSession(models.neg()) as session:
+        with pytest.raises(MemoryLimitError, match="with its weights"):
+            InferenceSession(models.linear(np.ones((2048, 2048), np.float32)))
+        assert negate(session, 1)[0] == -1
+        with pytest.raises(MemoryLimitError):
+            negate(session, 9)
+
+
+@linux_only
+@isolated
+def test_a_forked_child_has_the_whole_limit_for_itself(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(models.neg())
+    OrtEnv.configure(arena_limit=100 * MB)
+    with InferenceSession(tmp_path / "model.onnx") as session:
+        kept = negate(session, 60)
+        if child := os.fork():
+            assert os.waitpid(child, 0)[1] == 0
+        else:
+            assert negate(session, 60)[-1] == kept[-1] == -1
+            with pytest.raises(MemoryLimitError):
+                negate(session, 101)
