@@ -106,7 +106,6 @@ SetGlobalDenormalAsZero = Function(155, (PTR,), SUCCESS)
 # Devices
 RegisterExecutionProviderLibrary = Function(301, (PTR, TEXT, PATH), SUCCESS, blocks=True)
 UnregisterExecutionProviderLibrary = Function(302, (PTR, TEXT), SUCCESS, blocks=True)
-GetModelCompatibilityForEpDevices = Function(388, (PTRS, SIZE, TEXT), ENUM, blocks=True)
 GetEpDevices = Function(303, (PTR,), ARRAY, blocks=True)
 HardwareDevice_Type = Function(307, (PTR,), Returned[int](INT))
 HardwareDevice_VendorId = Function(308, (PTR,), Returned[int](U32))

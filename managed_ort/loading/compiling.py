@@ -54,18 +54,13 @@ def compile_model(
     opened_as = getattr(source, "name", None) if hasattr(source, "read") else None
     read = files_read(model, options) + ([Path(opened_as)] if isinstance(opened_as, str) else [])
     refuse_to_overwrite("destination", target, read)
-    if external_weights is None:
-        weights = [file.stat().st_size for file in data_files(model) if file.is_file()]
-        external_weights = (
-            sum([model.size, *weights, *map(len, model.buffers.values())]) > _NEARLY_2_GIB
-        )
-    fields.checked("external_weights", fields.flag, external_weights)
+    external = _goes_external(model, external_weights)
     try:
         outdated = [file for file in _weights_of(target) if file not in read]
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
             # Weights get a new name each time, so that no model ever meets another's.
             draft = Path(folder, f"{target.name[:100]}.{os.urandom(8).hex()}.onnx")
-            _save(model, options, draft, external_weights)
+            _save(model, options, draft, external)
             for file in sorted(Path(folder).iterdir(), key=lambda file: file == draft):
                 file.replace(target if file == draft else target.with_name(file.name))
         for file in outdated:
@@ -77,6 +72,16 @@ def compile_model(
             raise WriteError.of(target, error) from None
         raise
     return target
+
+
+def _goes_external(model: Source, asked: object) -> bool:
+    files = [file.stat().st_size for file in data_files(model) if file.is_file()]
+    size = sum([model.size, *files, *map(len, model.buffers.values())])
+    if asked is None:
+        return size > _NEARLY_2_GIB
+    if not fields.checked("external_weights", fields.flag, asked) and size > MAX_BYTES:
+        raise InvalidArgumentError(f"external_weights: {model} is past the 2 GiB of one ONNX file")
+    return bool(asked)
 
 
 def _weights_of(target: Path) -> list[Path]:

@@ -1,4 +1,4 @@
-"""Whether a compiled model suits this machine, without loading it."""
+"""Whether a compiled model suits this machine."""
 
 import contextlib
 import hashlib
@@ -6,25 +6,24 @@ import json
 import os
 import platform
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from managed_ort._native import api
-from managed_ort.environment import process
+from managed_ort.environment.devices import CPU_PROVIDER
 from managed_ort.environment.env import OrtEnv
-from managed_ort.errors import InvalidModelError, printable
-from managed_ort.loading import machine
+from managed_ort.errors import InvalidModelError, ProviderUnavailableError, printable
+from managed_ort.loading import loader, machine
 from managed_ort.loading.inspecting import structure_of
-from managed_ort.loading.source import ModelLike
+from managed_ort.loading.source import ModelLike, bytes_of
 from managed_ort.metadata.record import Record
 from managed_ort.model_file import tags, writer
 from managed_ort.model_file.reader import entry
 from managed_ort.model_file.wire import Extent, parts, tag, text
+from managed_ort.options.session import SessionOptions, session_options
 
 # A field that onnx.proto does not have, so that every other reader passes over it.
 _STAMP, _COMPANION = tag(28_000), tag(28_001)
 _PROVIDERS_STAMP = "ep_compatibility_info."  # the runtime's, in the model's metadata
-_VERDICTS = {2: "would rather compile it again", 3: "cannot run what was compiled"}
 _SIMD = re.compile(rb"\b(?:sse|avx|amx|fma|f16c|asimd|sve|sme|i8mm|bf16)\w*")
 
 
@@ -55,55 +54,55 @@ def companions(file: Path) -> list[str]:
     return []
 
 
-def check_compiled_model(model: ModelLike) -> Suitability:
+def check_compiled_model(model: ModelLike, options: SessionOptions | None = None) -> Suitability:
     """Whether this runtime, CPU and its providers are those that `compile_model` worked for.
 
-    A provider that left a note of its own, in a model compiled by any tool, is asked too. The
-    weights are not read.
+    A model for the CPU is not loaded. One that another provider compiled, through any tool, is
+    loaded for that provider to judge, with `options` or else with the provider's defaults.
     """
+    given = session_options(options)
+    model = model if isinstance(model, str | os.PathLike) else bytes_of(model)
     with structure_of(model) as found:
         if isinstance(found, bytes):
             return Suitability(("a .ort file does not say what it was compiled for",))
         note, entries = text(found.whole, _STAMP), parts(found.whole, tags.MODEL_PROPERTY)
-        notes = {
-            key.removeprefix(_PROVIDERS_STAMP): value
-            for key, value in map(entry, entries)
-            if key.startswith(_PROVIDERS_STAMP) and "\0" not in value
-        }
-    reasons = [*_differences(note)] if note else []
-    if not (note or notes):
+        keys = [key for key, _ in map(entry, entries) if key.startswith(_PROVIDERS_STAMP)]
+    reasons, providers = _differences(note) if note else ([], [])
+    providers = [*dict.fromkeys(providers + [key.removeprefix(_PROVIDERS_STAMP) for key in keys])]
+    if not providers:
         reasons.append("it does not say what it was compiled for")
-    reasons += [objection for each in notes.items() if (objection := _objection(*each))]
-    return Suitability(tuple(map(printable, dict.fromkeys(reasons))))
+    here = OrtEnv.instance().providers
+    reasons += [
+        f"it was compiled for {name}, which is not here" for name in providers if name not in here
+    ]
+    if not reasons and providers != [CPU_PROVIDER]:
+        chosen = given if given.providers or given.device else given._replace(providers=providers)
+        reasons += _objections(model, chosen)
+    return Suitability(tuple(map(printable, reasons)))
 
 
-def _differences(note: bytes) -> Iterator[str]:
-    env = OrtEnv.instance()
+def _differences(note: bytes) -> tuple[list[str], list[str]]:
+    """From a stamp: how this machine differs, and the providers that it names."""
     try:
         version, cpu, providers = json.loads(note)
-        missing = [name for name in providers if name not in env.providers]
+        names = list(map(str, providers))
     except (ValueError, TypeError, RecursionError):
         raise InvalidModelError("the model's note of what it was compiled for is damaged") from None
-    if version != env.version:
-        yield f"it was compiled by ONNX Runtime {version}, and this is {env.version}"
-    if cpu != _kind_of_cpu():
-        yield "it was compiled on another kind of CPU"
-    yield from map(_absent, missing)
+    reasons = ["it was compiled on another kind of CPU"] * (cpu != _kind_of_cpu())
+    if version != (ours := OrtEnv.instance().version):
+        reasons.insert(0, f"it was compiled by ONNX Runtime {version}, and this is {ours}")
+    return reasons, names
 
 
-def _objection(provider: str, note: str) -> str | None:
-    env = OrtEnv.instance()
-    offered = [device for device in env.devices if device.provider == provider]
-    if not offered:
-        return None if provider in env.providers else _absent(provider)
-    with process.native_work():
-        devices = [env._address_of(device) for device in offered]
-        verdict = api.GetModelCompatibilityForEpDevices(devices, len(devices), note)
-    return f"{provider} {_VERDICTS[verdict]}" if verdict in _VERDICTS else None
-
-
-def _absent(provider: object) -> str:
-    return f"it was compiled for {provider}, which is not here"
+def _objections(model: ModelLike, options: SessionOptions) -> list[str]:
+    """GetModelCompatibilityForEpDevices needs no load, but QNN's crashes once a session closed."""
+    strict = {"session.fail_on_suboptimal_compiled_model": True, **options.config}
+    options = options._replace(config=strict, graph_optimization="disabled", cache_dir=None)
+    try:
+        loader.load(model, options)
+    except (InvalidModelError, ProviderUnavailableError) as error:
+        return [str(error)]
+    return []
 
 
 def _kind_of_cpu() -> str:

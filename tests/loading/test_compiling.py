@@ -35,6 +35,9 @@ def test_a_model_that_is_too_large_for_one_file_gets_two(tmp_path, monkeypatch):
     assert not ModelInfo.read(compile_model(source, tmp_path / "small.onnx")).external_files
     monkeypatch.setattr("managed_ort.loading.compiling._NEARLY_2_GIB", W.nbytes)
     assert ModelInfo.read(compile_model(source, tmp_path / "large.onnx")).external_files
+    monkeypatch.setattr("managed_ort.loading.compiling.MAX_BYTES", W.nbytes)
+    with pytest.raises(InvalidArgumentError, match="past the 2 GiB"):
+        compile_model(source, tmp_path / "other.onnx", external_weights=False)
     with pytest.raises(InvalidArgumentError, match="external_weights: expected True or False"):
         compile_model(source, tmp_path / "other.onnx", external_weights="weights.bin")
 

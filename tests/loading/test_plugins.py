@@ -105,7 +105,10 @@ def test_qnn_compiles_with_external_weights_and_is_needed_by_its_model(tmp_path)
         compiled = compile_model(DOUBLE, tmp_path / "m.onnx", options, external_weights=True)
         assert len(list(tmp_path.iterdir())) == 2
         doubles(compiled, options)
-    assert check_compiled_model(compiled).reasons == ()
+    assert check_compiled_model(compiled, options).reasons == ()
+    (binary,) = tmp_path.glob("*.bin")
+    binary.write_bytes(bytes(64))
+    assert "cannot load" in check_compiled_model(compiled, options).reasons[0]
     OrtEnv.instance().unregister_provider_library(QNN)
     assert check_compiled_model(compiled).reasons == (
         f"it was compiled for {QNN}, which is not here",

@@ -1,7 +1,10 @@
 """The real WebGPU plugin, on whichever Vulkan driver MANAGED_ORT_TEST_VULKAN names."""
 
 import concurrent.futures
+import contextlib
 import functools
+import io
+import logging
 import os
 import sys
 import tempfile
@@ -26,9 +29,10 @@ from managed_ort import (
     WebGpuProvider,
     live_handles,
 )
+from managed_ort.cli.main import main
 from tests import models
 from tests.loading.test_providers import never_ignores_shared_values
-from tests.support import WARM, in_subprocess, needs_path, nothing_left, python
+from tests.support import WARM, in_subprocess, needs_path, nothing_left
 
 WEBGPU, CPU = "WebGpuExecutionProvider", "CPUExecutionProvider"
 ONLY_WEBGPU = SessionOptions(providers="webgpu", cpu_fallback=False)
@@ -240,10 +244,10 @@ def test_placement_shows_what_was_left_to_the_cpu():
     assert (placement.inputs["x"], placement.outputs["d"]) == ("gpu:0", "cpu")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "m.onnx").write_bytes(model)
-        shown = python(
-            "-m", "managed_ort", "inspect", Path(folder, "m.onnx"), "--provider", "webgpu"
-        )
-    assert f"{CPU}: 1 of 2 nodes (1 Det)" in shown
+        logging.getLogger().addHandler(logging.NullHandler())  # or the plugin's warnings print
+        with contextlib.redirect_stdout(io.StringIO()) as shown:
+            main(["inspect", f"{folder}/m.onnx", "--provider", "webgpu"])
+    assert f"{CPU}: 1 of 2 nodes (1 Det)" in shown.getvalue()
 
 
 @on_webgpu
