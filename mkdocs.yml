@@ -6,6 +6,7 @@ theme:
 nav:
   - Getting started: index.md
   - Ownership and lifetimes: ownership.md
+  - Memory: memory.md
   - Values and types: values.md
   - Metadata: metadata.md
   - Tabular models: tabular.md

@@ -26,7 +26,7 @@ def make_app(model, vocabulary, timeout=5.0):
 
     async def lifetime(app):
         async with (
-            await asyncio.to_thread(InferenceSession, model) as session,
+            await InferenceSession.open_async(model) as session,
             session.batcher(pad={"input_ids": 0}, max_waiting=1024) as app[BATCHER],
         ):
             yield

@@ -1,4 +1,4 @@
-"""Write the three small models that the manual uses. Needs `pip install onnx`."""
+"""Write the small models that the manual uses. Needs `pip install onnx`."""
 
 import onnx
 from make_decoder import toy_decoder
@@ -6,6 +6,8 @@ from make_decoder import toy_decoder
 MODELS = {
     "model.onnx": """
         double_it (float[batch, 4] x) => (float[batch, 4] y) { y = Add(x, x) }""",
+    "adaptable.onnx": """
+        shifted (float[n] x, float[1] shift = {0}) => (float[n] y) { y = Add(x, shift) }""",
     "recurrent.onnx": """
         running_sum (float[4] x, float[4] state_in) => (float[4] state_out) {
             state_out = Add(state_in, x)

@@ -11,7 +11,12 @@ from pathlib import Path
 
 from managed_ort.environment.devices import CPU_PROVIDER
 from managed_ort.environment.env import OrtEnv
-from managed_ort.errors import InvalidModelError, ProviderUnavailableError, printable
+from managed_ort.errors import (
+    InvalidModelError,
+    ProviderUnavailableError,
+    clear_our_frames,
+    printable,
+)
 from managed_ort.loading import loader, machine
 from managed_ort.loading.inspecting import structure_of
 from managed_ort.loading.source import ModelLike, bytes_of
@@ -101,6 +106,7 @@ def _objections(model: ModelLike, options: SessionOptions) -> list[str]:
     try:
         loader.load(model, options)
     except (InvalidModelError, ProviderUnavailableError) as error:
+        clear_our_frames(error)
         return [str(error)]
     return []
 
