@@ -46,7 +46,9 @@ def open_session(source: Source, options: SessionOptions) -> Opened:
         try:
             opened = _create(source, options, chosen)
         except OnnxRuntimeError as error:
-            culprit, reason = _blame(error, chosen, last=len(remaining) == 1)
+            if not (blamed := _blame(error, chosen, last=len(remaining) == 1)):
+                raise
+            culprit, reason = blamed
             remaining.remove(culprit)
             skipped.append(f"{culprit.name} failed to load: {reason}")
         else:
@@ -69,10 +71,10 @@ def open_saved(file: Path, options: SessionOptions) -> Opened:
 
 def _blame(
     error: OnnxRuntimeError, chosen: Sequence[Candidate], *, last: bool
-) -> tuple[Candidate, str]:
-    """The provider to drop, and why. It raises the error again if no provider is at fault."""
+) -> tuple[Candidate, str] | None:
+    """The provider to drop, and why, if one is at fault."""
     if providers.only_cpu(chosen) or (isinstance(error, ForkError) and last):
-        raise error
+        return None
     # The runtime does not say who failed, so let each load a model that cannot be at fault.
     probe = Source(None, tiny_models.relu(), None)
     suspects = [candidate for candidate in chosen if candidate.name != CPU_PROVIDER]
@@ -84,7 +86,7 @@ def _blame(
     refused = isinstance(error, ProviderUnavailableError) or "fallback to CPU EP" in str(error)
     if refused or not (last or error.code == INVALID_PROTOBUF):
         return suspects[0], str(error)
-    raise error
+    return None
 
 
 def _create(source: Source, options: SessionOptions, chosen: Sequence[Candidate]) -> Opened:

@@ -14,7 +14,6 @@ from managed_ort.environment.env import OrtEnv
 from managed_ort.errors import (
     InvalidModelError,
     ProviderUnavailableError,
-    clear_our_frames,
     printable,
 )
 from managed_ort.loading import loader, machine
@@ -106,7 +105,6 @@ def _objections(model: ModelLike, options: SessionOptions) -> list[str]:
     try:
         loader.load(model, options)
     except (InvalidModelError, ProviderUnavailableError) as error:
-        clear_our_frames(error)
         return [str(error)]
     return []
 

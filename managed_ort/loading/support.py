@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from managed_ort._native.functions import decode, encode
-from managed_ort.errors import InvalidModelError, clear_our_frames
+from managed_ort.errors import InvalidModelError
 from managed_ort.loading.inspecting import structure_of
 from managed_ort.loading.opening import open_session
 from managed_ort.loading.source import MAX_BYTES, ModelLike, Source
@@ -118,6 +118,5 @@ def _refusal(model: bytes, options: SessionOptions) -> str:
     try:
         open_session(Source(None, model, None), options)
     except InvalidModelError as error:
-        clear_our_frames(error)
         return error.runtime_message or ""
     return ""
