@@ -1,6 +1,7 @@
 """How a C function is declared and called, and the one status check."""
 
 import ctypes
+import functools
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -81,6 +82,7 @@ def _plain(value: object) -> object:
     return decode(value) if type(value) is bytes else 0 if value is None else value
 
 
+_keeping_gil = functools.cache(ctypes.PYFUNCTYPE)  # which makes a class for each call
 NOTHING = Returned[None](None)
 STATIC_TEXT = Returned[str](CHARS)
 
@@ -131,7 +133,7 @@ class Function(Generic[T]):
                 f"this needs ONNX Runtime 1.{self.since} or later, and {runtime.version} is in use"
             )
         releases_gil = blocks or library.Settings.always_release_gil
-        prototype = ctypes.CFUNCTYPE if releases_gil else ctypes.PYFUNCTYPE
+        prototype = ctypes.CFUNCTYPE if releases_gil else _keeping_gil
         returns = PTR if self.result.returns is STATUS else self.result.returns
         function: CFunction = prototype(returns)(runtime.functions[self.slot])
         function.argtypes = None

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import ClassVar, NoReturn
 
 from managed_ort._cached import cached_property
-from managed_ort._native import api, library, provider_files, wheels
+from managed_ort._native import api, library, provider_files, scheduler, wheels
 from managed_ort._native.handles import Handle
 from managed_ort._native.logs import callback
 from managed_ort._native.pointers import read_texts
@@ -317,9 +317,17 @@ class OrtEnv:
 
     @classmethod
     def _create_in_parallel(cls, logging: tuple[object, ...]) -> int:
-        job = Job(lambda: api.CreateEnvWithCustomLogger(*logging), on_finished=lambda: None)
+        creator, under_way = scheduler.this_core(), threading.Event()
+
+        def create() -> int:
+            scheduler.leave_core(creator)
+            under_way.set()  # only now, or each step before the call would wait for the GIL
+            return api.CreateEnvWithCustomLogger(*logging)
+
+        job = Job(create, on_finished=under_way.set)
         thread = threading.Thread(target=job.work, name="managed_ort start")
         thread.start()
+        under_way.wait()
         cls._while_starting()
         thread.join()
         return job.result()
