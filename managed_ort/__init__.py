@@ -49,13 +49,13 @@ _ON_FIRST_USE = {
     "LoraAdapter": "values.adapter",
     "MemoryUsage": "metadata.usage",
     "ModelInfo": "loading.info",
-    "NodePlacement": "metadata.usage",
-    "Placement": "metadata.usage",
+    "NodePlacement": "metadata.placement",
+    "Placement": "metadata.placement",
     "SparseArray": "values.sparse_array",
     "Suitability": "loading.suitability",
     "check_compiled_model": "loading.suitability",
     "Stream": "serving.stream",
-    "find_unsupported": "loading.support",
+    "find_unsupported": "loading.unsupported",
 }
 
 if TYPE_CHECKING:
@@ -76,8 +76,9 @@ if TYPE_CHECKING:
     )
     from managed_ort.loading.info import ModelInfo
     from managed_ort.loading.suitability import Suitability, check_compiled_model
-    from managed_ort.loading.support import find_unsupported
-    from managed_ort.metadata.usage import MemoryUsage, NodePlacement, Placement
+    from managed_ort.loading.unsupported import find_unsupported
+    from managed_ort.metadata.placement import NodePlacement, Placement
+    from managed_ort.metadata.usage import MemoryUsage
     from managed_ort.serving.batch_queue import BatcherStatistics
     from managed_ort.serving.batcher import Batcher
     from managed_ort.serving.stream import Stream

@@ -3,7 +3,7 @@
 The two take about as long, and the runtime does not need the GIL for it.
 """
 
-from managed_ort.execution import opening as opening
+from managed_ort.execution import load_control as load_control
 from managed_ort.execution.io_binding import IoBinding
 from managed_ort.execution.prepared import PreparedRun
 from managed_ort.loading.compiling import compile_model

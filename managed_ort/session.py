@@ -25,7 +25,8 @@ if TYPE_CHECKING:  # these are imported while the runtime starts; see _deferred.
     from managed_ort.loading.source import ModelLike
     from managed_ort.metadata.model import ModelMetadata
     from managed_ort.metadata.node import NodeMetadata
-    from managed_ort.metadata.usage import MemoryUsage, Placement
+    from managed_ort.metadata.placement import Placement
+    from managed_ort.metadata.usage import MemoryUsage
     from managed_ort.serving.batcher import Batcher
     from managed_ort.values.naming import Inputs, OutputNames
 
@@ -57,17 +58,17 @@ class InferenceSession(Runnable):
             )
         options = session_options(options)
         OrtEnv.instance()
-        from managed_ort.execution import opening
         from managed_ort.execution.dispatcher import Dispatcher
+        from managed_ort.execution.load_control import LoadControl
         from managed_ort.loading import loader
 
         try:
-            control = opening.inherited.get() or opening.LoadControl(timeout)
+            control = LoadControl.for_constructor(timeout)
             loaded, self._origin = control.guarded(functools.partial(loader.load, model, options))
         except BaseException as error:
             clear_our_frames(error)
             raise
-        self._options = options._replace(external_data={}) if options.external_data else options
+        self._options = options._without_buffers()
         self._description, self._providers = loaded.description, loaded.providers
         self._hold(Dispatcher(loaded))
 

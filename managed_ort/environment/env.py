@@ -1,22 +1,18 @@
 """The one environment."""
 
 import atexit
-import functools
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar, NoReturn
 
-from managed_ort._cached import cached_property
-from managed_ort._native import api, library, provider_files, scheduler, wheels
-from managed_ort._native.handles import Handle
+from managed_ort._native import api, library, scheduler, wheels
 from managed_ort._native.logs import callback
-from managed_ort._native.pointers import read_texts
-from managed_ort._weak import WeakBag
 from managed_ort.environment import fields, process
-from managed_ort.environment.devices import CPU_PROVIDER, Device, read_devices, short_name
-from managed_ort.environment.logs import LogLevel, logger
+from managed_ort.environment.devices import Device
+from managed_ort.environment.logs import LogLevel
+from managed_ort.environment.registry import Registry
 from managed_ort.environment.threads import (
     ThreadPoolOptions,
     count_in_variable,
@@ -27,12 +23,8 @@ from managed_ort.errors import (
     InvalidArgumentError,
     InvalidTypeError,
     OnnxRuntimeError,
-    ProviderUnavailableError,
-    listing,
 )
 
-# Providers that come with the runtime, and report their devices once they are registered.
-_WITH_DEVICES = ("CUDAExecutionProvider", "OpenVINOExecutionProvider")
 _arena_bytes = fields.integer(1 << 20, 2**63 - 1)
 
 
@@ -47,13 +39,10 @@ class OrtEnv:
     _thread_pool: ClassVar[ThreadPoolOptions | None] = None
     _arena_limit: ClassVar[int | None] = None
     _lock: ClassVar = threading.RLock()  # taken inside `native_work`, so never across a fork
-    _while_starting: ClassVar[Callable[[], object]]  # work that has to be done anyway
+    _while_starting: ClassVar[Callable[[], object]]  # imports the rest of the package
 
     _address: int
-    _devices: dict[Device, int]
-    _registered: dict[Path, tuple[str, set[str]]]  # each library's name, and its providers'
-    # By provider, the handles that may call into its library. Under "" are those of a policy.
-    _users: dict[str, WeakBag[Handle]]
+    _registry: Registry
     _silenced = False
 
     def __init__(self) -> None:
@@ -156,21 +145,17 @@ class OrtEnv:
     @property
     def built_in_providers(self) -> tuple[str, ...]:
         """Those of `providers` that need no plugin, best first. Reading it registers nothing."""
-        return tuple(self._built_in)
+        return tuple(self._registry.built_in)
 
     @property
     def providers(self) -> tuple[str, ...]:
         """The full names of built-in and plugin providers. A listed one may yet fail to load."""
-        plugins = [device.provider for device in self.devices]
-        return tuple(dict.fromkeys([*self._built_in, *plugins]))
+        return self._registry.providers()
 
     @property
     def devices(self) -> tuple[Device, ...]:
         """The devices that providers offer. Installed provider libraries are registered first."""
-        with process.native_work(), self._lock:
-            for file in self._installed:
-                self._register_found(file)
-        return tuple(self._devices)
+        return self._registry.devices()
 
     def register_provider_library(self, path: fields.StrPath, name: str | None = None) -> None:
         """Load a plugin provider's shared library, which adds its devices. Twice is harmless.
@@ -179,55 +164,15 @@ class OrtEnv:
         installed package gives, or else the file's.
         """
         file = fields.checked("path", fields.path, path).resolve()
-        with process.native_work(), self._lock:
-            name = fields.checked("name", fields.text, name or self._installed.get(file, file.name))
-            if file in self._registered:
-                return
-            try:
-                provider_files.prepare(file)
-                api.RegisterExecutionProviderLibrary(self._address, name, file)
-            except OnnxRuntimeError as error:
-                raise ProviderUnavailableError(f"cannot register {file}: {error}") from error
-            before, self._devices = self._devices, read_devices(self._address)
-            added = [each for each, at in self._devices.items() if at not in before.values()]
-            self._registered[file] = name, {device.provider for device in added}
+        self._registry.register(file, fields.checked("name", fields.text, name) if name else None)
 
-    def unregister_provider_library(self, library: fields.StrPath) -> None:
+    def unregister_provider_library(self, plugin: fields.StrPath) -> None:
         """Unload a plugin, which takes its devices away. Name its path, or its provider.
 
         It is refused while a session of that provider, or any value on a device, is alive.
         """
-        spelled = os.fsdecode(library) if isinstance(library, str | os.PathLike) else ""
-        wanted = fields.checked("library", fields.path, library).resolve()
-        _ = self.devices  # which would otherwise find an installed one afterwards
-        with process.alone_in_the_runtime(), self._lock:
-            for file, (name, providers) in self._registered.items():
-                if file == wanted or short_name(spelled) in map(short_name, [name, *providers]):
-                    return self._unregister(file, name, providers)
-        there = listing(map(str, self._registered)) or "none"
-        raise InvalidArgumentError(
-            f"no provider library {spelled!r} is registered. There is {there}"
-        )
-
-    def _unregister(self, file: Path, name: str, providers: set[str]) -> None:
-        users = [self._users.get(provider) for provider in ("", *providers)]
-        if any(bag and bag.members() for bag in (*users, api.DEVICE_VALUE.live)):
-            raise OnnxRuntimeError(
-                f"cannot unregister {name} yet. Close its sessions, and drop the values on devices"
-            )
-        api.UnregisterExecutionProviderLibrary(self._address, name)
-        del self._registered[file]
-        self._devices = read_devices(self._address)
-
-    def _note_user(self, providers: Iterable[str], handle: Handle) -> None:
-        for provider in providers:
-            self._users.setdefault(provider, WeakBag()).add(handle)
-
-    def _address_of(self, device: Device) -> int:
-        """Its OrtEpDevice, which is valid for as long as the caller is in `native_work`."""
-        if (address := self._devices.get(device)) is None:
-            raise ProviderUnavailableError(f"the library of {device} was unregistered")
-        return address
+        path = fields.checked("plugin", fields.path, plugin).resolve()
+        self._registry.unregister(os.fsdecode(plugin), path)
 
     def __repr__(self) -> str:
         return f"<OrtEnv {self.version} from {self.library_path}>"
@@ -240,51 +185,6 @@ class OrtEnv:
         with process.native_work(), self._lock:
             self._silenced = True
             api.UpdateEnvWithCustomLogLevel(self._address, LogLevel.FATAL.value)
-
-    @functools.cache  # noqa: B019 (the one instance lives for good)
-    def _register_found(self, file: Path) -> str | None:
-        """Try once, and return why it failed."""
-        try:
-            self.register_provider_library(file)
-        except ProviderUnavailableError as error:
-            logger().warning("%s", str(error))
-            return str(error)
-        return None
-
-    def _why_absent(self, provider: str) -> str:
-        there = ", ".join(self.providers)
-        for file, name in self._installed.items():
-            if short_name(name) == short_name(provider):
-                idle = "it finds no device that it supports"
-                failure = self._register_found(file) or (
-                    idle if file in self._registered else "it was unregistered"
-                )
-                return f"{name} is installed, but {failure}"
-        return f"{provider} is not installed (there is {there})"
-
-    @cached_property
-    def _installed(self) -> dict[Path, str]:
-        """The provider libraries that are found without help, and their providers' names."""
-        from managed_ort.environment import plugins  # which most programs never need
-
-        found = plugins.libraries()
-        for name in _WITH_DEVICES:
-            file = provider_files.find(short_name(name))
-            # One that an overwritten build left behind would crash this runtime.
-            if file and (name in self._built_in or not self.install_problem):
-                found[file.resolve()] = name
-        return found
-
-    @cached_property
-    def _built_in(self) -> list[str]:
-        names, count = api.GetAvailableProviders()
-        providers = read_texts(names, count)
-        api.ReleaseAvailableProviders(names, count)
-        return providers
-
-    @cached_property
-    def _host(self) -> Device:
-        return next(device for device in self._devices if device.provider == CPU_PROVIDER)
 
     @classmethod
     def _start(cls) -> "OrtEnv":
@@ -308,7 +208,7 @@ class OrtEnv:
         )
         switch(env._address)
         atexit.register(env._silence)
-        env._devices, env._registered, env._users = read_devices(env._address), {}, {}
+        env._registry = Registry(env._address)
         if cls._arena_limit:
             from managed_ort.environment import shared_arena  # which most programs never need
 

@@ -137,9 +137,7 @@ def _load(source: Source, options: SessionOptions) -> tuple[Model, Fingerprints]
     arena, before_release = Arena(opened.session, arena_limit(options)), None
     if opened.providers == (CPU_PROVIDER,) and (output := next(iter(description.outputs), "")):
         before_release = OnDrop(lambda: arena.before_release(opened.session, output))
-    if options.external_data:
-        options = options._replace(external_data={})
-    model = Model(*opened, description, facts, options, arena, before_release)
+    model = Model(*opened, description, facts, options._without_buffers(), arena, before_release)
     # The runtime lets weights pass the limit, and from then on would keep to none.
     if arena.limit and arena.usage()[1] > arena.limit:
         model.trim()

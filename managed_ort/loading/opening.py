@@ -11,6 +11,7 @@ from managed_ort.environment import process
 from managed_ort.environment.devices import CPU_PROVIDER
 from managed_ort.environment.env import OrtEnv
 from managed_ort.environment.logs import logger
+from managed_ort.environment.registry import ANY_PROVIDER
 from managed_ort.errors import (
     ForkError,
     OnnxRuntimeError,
@@ -24,7 +25,9 @@ from managed_ort.options.session import GraphOptimization, SessionOptions
 from managed_ort.values import tiny_models
 
 # It is told the options just before each native load, and None after it. It raises to stop.
-supervisor = ContextVar[Callable[[Handle | None], None]]("supervisor", default=lambda _: None)
+on_native_load = ContextVar[Callable[[Handle | None], None]](
+    "on_native_load", default=lambda _: None
+)
 
 
 class Opened(NamedTuple):
@@ -124,7 +127,9 @@ def _load(
     env, content = OrtEnv.instance(), source.content()
     with process.native_work():
         native = native_options.build(options, content)
-        env._note_user(names := ["" if each.policy else each.name for each in chosen], native)
+        env._registry.note_user(
+            names := [ANY_PROVIDER if each.policy else each.name for each in chosen], native
+        )
         providers.append(native, chosen)
         # The options hold custom-operator libraries open. The bytes are copied, unless raw
         # configuration asks the runtime to go on using them.
@@ -149,12 +154,12 @@ def _load(
             function += "WithPrepackedWeightsContainer"
             arguments.append(container)
             keeps += [container, tensors]
-        (follow := supervisor.get())(native)
+        on_native_load.get()(native)
         try:
             session: Handle = getattr(api, function)(env._address, *arguments, keeps=keeps)
         except OnnxRuntimeError as error:
             raise explain(error, source, options) from None
         finally:
-            follow(None)
-        env._note_user(names, session)
+            on_native_load.get()(None)
+        env._registry.note_user(names, session)
     return session

@@ -4,7 +4,7 @@ from managed_ort._native import placement
 from managed_ort._native.handles import Handle
 from managed_ort.metadata.frozen_map import FrozenMap
 from managed_ort.metadata.model import Description
-from managed_ort.metadata.usage import NodePlacement, Placement
+from managed_ort.metadata.placement import NodePlacement, Placement
 
 _DEVICE_TYPES = {1: "gpu", 2: "fpga", 3: "npu"}  # OrtMemoryInfoDeviceType
 

@@ -49,7 +49,7 @@ def candidates(options: SessionOptions) -> tuple[list[Candidate], list[str]]:
     wishes = fields.checked("device", to_wishes, wanted or ())
     chosen = select_devices(devices, wishes)
     if not options.cpu_fallback:  # nor to another provider's CPU device, unless that was named
-        named = (*wishes, OrtEnv.instance()._host)
+        named = (*wishes, OrtEnv.instance()._registry.host)
         chosen = [each for each in chosen if each.type is not DeviceType.CPU or each in named]
     there = ", ".join(map(str, devices))
     absent = [
@@ -65,7 +65,7 @@ def candidates(options: SessionOptions) -> tuple[list[Candidate], list[str]]:
 
 def _by_name(records: Sequence[providers.Provider]) -> tuple[list[Candidate], list[str]]:
     env, found, absent = OrtEnv.instance(), [], []
-    built_in = {short_name(name): name for name in env._built_in}
+    built_in = {short_name(name): name for name in env._registry.built_in}
     for record in records:
         short, options = short_name(record.name), record._native_options()
         if short in built_in:
@@ -77,7 +77,7 @@ def _by_name(records: Sequence[providers.Provider]) -> tuple[list[Candidate], li
                 there = ", ".join(map(str, offered))
                 absent.append(f"no device has device_id {options['device_id']} (there is {there})")
         else:
-            absent.append(env._why_absent(record.name))
+            absent.append(env._registry.why_absent(record.name))
     return found, absent
 
 
@@ -113,7 +113,10 @@ def append(native: Handle, chosen: Sequence[Candidate]) -> None:
         if candidate.policy:
             api.SessionOptionsSetEpSelectionPolicy(native, candidate.policy.value)
         elif candidate.devices or name == CPU_PROVIDER:
-            devices = [env._address_of(device) for device in candidate.devices or [env._host]]
+            devices = [
+                env._registry.address_of(device)
+                for device in candidate.devices or [env._registry.host]
+            ]
             api.SessionOptionsAppendExecutionProvider_V2(
                 native, env._address, devices, len(devices), *options
             )

@@ -175,6 +175,10 @@ class SessionOptions(Record, kw_only=True):
         if self.external_data_dir and not self.allow_external_data:
             raise InvalidArgumentError("external_data_dir needs allow_external_data=True")
 
+    def _without_buffers(self) -> Self:
+        """For a session to keep."""
+        return self._replace(external_data={}) if self.external_data else self
+
     @classmethod
     def hardened(cls, **changes: UserData) -> Self:
         """Options for a model from a less trusted source. They narrow exposure, and are no sandbox.

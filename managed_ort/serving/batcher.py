@@ -1,7 +1,7 @@
 """Batcher: many callers' requests, merged into few runs."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Self
 
 from managed_ort._untyped import UserData
@@ -12,8 +12,8 @@ from managed_ort.errors import InvalidTypeError, clear_our_frames
 from managed_ort.execution.dispatcher import Dispatcher
 from managed_ort.loading.loader import Model
 from managed_ort.options.run import RunOptions
-from managed_ort.serving import mapping
 from managed_ort.serving.axes import axes_of
+from managed_ort.serving.batch_map import Window
 from managed_ort.serving.batch_queue import BatcherStatistics, BatchQueue
 from managed_ort.serving.runnable import Runnable
 from managed_ort.serving.tickets import BlockingTicket
@@ -95,10 +95,11 @@ class Batcher(Runnable):
         output_names: OutputNames = None,
         *,
         window: int | None = None,
-    ) -> mapping.Window:
+    ) -> Iterator[RunResults]:
         """Each feed's results, in order. Feeds are read, and copied, a little ahead of you.
 
-        As with the built-in `map`, a feed that fails raises in its turn, and you may go on.
+        As with the built-in `map`, a feed that fails raises in its turn, and you may go on. Dropping
+        the iterator withdraws what was read ahead.
 
         Args:
             feeds: The inputs of each request.
@@ -114,7 +115,7 @@ class Batcher(Runnable):
         ):
             raise InvalidTypeError("map takes an iterable of feeds; for one feed, use run")
         most = 8 * self._queue.most_rows if window is None else window
-        return mapping.Window(
+        return Window(
             iter(feeds),
             naming.names_of(output_names),
             fields.checked("window", fields.integer(1), most),

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from managed_ort.environment.workers import Job, pool
 from managed_ort.errors import RunCancelledError
-from managed_ort.execution import opening
+from managed_ort.execution import load_control
 from managed_ort.serving.doorbell import doorbell_of
 from managed_ort.serving.runnable import Runnable
 
@@ -17,9 +17,9 @@ Session = TypeVar("Session", bound=Runnable)
 
 
 async def open_async(construct: Callable[[], Session], timeout: object) -> Session:
-    loop, control = asyncio.get_running_loop(), opening.LoadControl(timeout)
+    loop, control = asyncio.get_running_loop(), load_control.LoadControl(timeout)
     done, context = loop.create_future(), contextvars.copy_context()
-    context.run(opening.inherited.set, control)
+    context.run(load_control.offered.set, control)
     job = Job(
         functools.partial(context.run, construct), functools.partial(doorbell_of(loop).ring, [done])
     )

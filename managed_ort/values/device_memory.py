@@ -42,7 +42,7 @@ def place_named(wanted: DeviceLike) -> Device | None:
     if wanted is None or (isinstance(wanted, str) and wanted.lower() in ("cpu", "cpu:0")):
         return None
     env = OrtEnv.instance()
-    if wanted == env._host:
+    if wanted == env._registry.host:
         return None
     devices = [device for device in env.devices if memory_info(device)]
     if isinstance(wanted, Device):
@@ -62,7 +62,7 @@ def place_named(wanted: DeviceLike) -> Device | None:
 def memory_info(device: Device) -> int:
     """The OrtMemoryInfo of a device's own memory, or 0 if it has none."""
     with process.native_work():
-        return api.EpDevice_MemoryInfo(OrtEnv.instance()._address_of(device), 0) or 0
+        return api.EpDevice_MemoryInfo(OrtEnv.instance()._registry.address_of(device), 0) or 0
 
 
 def allocate(

@@ -149,7 +149,7 @@ class OrtValue(ReadableValue):
     @property
     def device(self) -> Device:
         """Where the value's memory is."""
-        return payload.device_of(self._use()) or OrtEnv.instance()._host
+        return payload.device_of(self._use()) or OrtEnv.instance()._registry.host
 
     def to(self, device: DeviceLike) -> OrtValue:
         """A copy of a numeric tensor, which you own, on a `Device` or at `"cpu"`, `"gpu"`..."""

@@ -114,6 +114,8 @@ async def test_open_async_opens_a_subclass_and_raises_what_the_constructor_does(
         def __init__(self, model, options):
             super().__init__(model, options)
             self.thread = threading.get_ident()
+            with pytest.raises(RunTimeoutError):
+                InferenceSession(model, timeout=0)
 
     async with await Mine.open_async(models.neg(), timeout=60) as session:
         assert session.thread != threading.get_ident()

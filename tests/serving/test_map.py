@@ -39,7 +39,7 @@ def test_feeds_are_read_lazily_within_the_window_and_may_share_a_buffer():
 
 
 def test_large_results_shrink_the_window(monkeypatch):
-    monkeypatch.setattr("managed_ort.serving.mapping._MOST_BYTES", 1 << 20)
+    monkeypatch.setattr("managed_ort.serving.batch_map._MOST_BYTES", 1 << 20)
     wide = models.linear(np.ones((1, 1 << 16), np.float32)).SerializeToString()
     read = []
     with batching(wide) as (_, batcher):

@@ -12,8 +12,8 @@ from managed_ort.execution.control import RunControl
 from managed_ort.loading import opening
 
 T = TypeVar("T")
-# For a constructor that `open_async` calls on another thread. A subclass's takes no control.
-inherited: ContextVar["LoadControl | None"] = ContextVar("inherited", default=None)
+# How `open_async` hands its control to the constructor, since a subclass's has no parameter for it.
+offered: ContextVar["LoadControl | None"] = ContextVar("offered", default=None)
 
 
 class _Stopped(BaseException):
@@ -28,6 +28,11 @@ class LoadControl(RunControl):
     def __init__(self, timeout: object) -> None:
         super().__init__(None, timeout)
         self._loading: Handle | None = None  # the OrtSessionOptions of the load in flight
+
+    @classmethod
+    def for_constructor(cls, timeout: object) -> "LoadControl":
+        """That of `open_async`, unless this session has a timeout of its own."""
+        return (offered.get() if timeout is None else None) or cls(timeout)
 
     def stop(self, reason: type[BaseException]) -> None:
         self.reason = self.reason or reason
@@ -48,15 +53,15 @@ class LoadControl(RunControl):
             self.watch(self)
         except (RunTimeoutError, RunCancelledError) as error:
             self.stop(type(error))
-        token = opening.supervisor.set(self._follow)
+        token = opening.on_native_load.set(self._on_native_load)
         try:
-            self._follow(None)
+            self._on_native_load(None)
             return load()
         finally:
             self._loading = None
-            opening.supervisor.reset(token)
+            opening.on_native_load.reset(token)
 
-    def _follow(self, options: Handle | None) -> None:
+    def _on_native_load(self, options: Handle | None) -> None:
         """Called with the options just before each native load, and with None after it."""
         self._loading = options  # first, so that a `stop` either finds them or is seen here
         if self.reason:
