@@ -55,6 +55,7 @@ _ON_FIRST_USE = {
     "Suitability": "loading.suitability",
     "check_compiled_model": "loading.suitability",
     "Stream": "serving.stream",
+    "compile_model": "loading.compiling",
     "find_unsupported": "loading.unsupported",
 }
 
@@ -72,8 +73,8 @@ if TYPE_CHECKING:
         Pin,
         PreparedRun,
         RunResults,
-        compile_model,
     )
+    from managed_ort.loading.compiling import compile_model
     from managed_ort.loading.info import ModelInfo
     from managed_ort.loading.suitability import Suitability, check_compiled_model
     from managed_ort.loading.unsupported import find_unsupported

@@ -6,7 +6,6 @@ The two take about as long, and the runtime does not need the GIL for it.
 from managed_ort.execution import load_control as load_control
 from managed_ort.execution.io_binding import IoBinding
 from managed_ort.execution.prepared import PreparedRun
-from managed_ort.loading.compiling import compile_model
 from managed_ort.metadata.model import ModelMetadata
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
 from managed_ort.values.collection import NativeOrtValueCollectionOwner
@@ -28,5 +27,4 @@ __all__ = [
     "Pin",
     "PreparedRun",
     "RunResults",
-    "compile_model",
 ]

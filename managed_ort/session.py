@@ -22,7 +22,7 @@ if TYPE_CHECKING:  # these are imported while the runtime starts; see _deferred.
     from managed_ort.execution.dispatcher import Dispatcher
     from managed_ort.execution.io_binding import IoBinding
     from managed_ort.execution.prepared import PreparedRun
-    from managed_ort.loading.source import ModelLike
+    from managed_ort.loading.model_input import ModelLike
     from managed_ort.metadata.model import ModelMetadata
     from managed_ort.metadata.node import NodeMetadata
     from managed_ort.metadata.placement import Placement

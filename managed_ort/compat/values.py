@@ -136,7 +136,7 @@ class OrtValue:
     def tensor_size_in_bytes(self) -> int:
         """The size of a numeric tensor's elements."""
         kind, shape = self._tensor()
-        return -(-math.prod(shape) * kind.bits // 8)
+        return kind.bytes_for(math.prod(shape))
 
     def has_value(self) -> bool:
         """False for an empty optional."""

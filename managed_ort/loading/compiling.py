@@ -3,20 +3,24 @@
 import contextlib
 import os
 import re
+import tempfile
 from pathlib import Path
 
 from managed_ort.environment import fields
+from managed_ort.environment.env import OrtEnv
 from managed_ort.errors import (
     InvalidArgumentError,
     InvalidModelError,
     OnnxRuntimeError,
     clear_our_frames,
 )
-from managed_ort.loading import loader
+from managed_ort.loading import loader, machine
 from managed_ort.loading.failures import WriteError
 from managed_ort.loading.files import data_files, files_read, refuse_to_overwrite
+from managed_ort.loading.model_input import MAX_BYTES, ModelLike
 from managed_ort.loading.opening import open_saved, open_session
-from managed_ort.loading.source import MAX_BYTES, ModelLike, Source, read_source
+from managed_ort.loading.source import Source, read_source
+from managed_ort.model_file.stamp import Stamp, stamp_in
 from managed_ort.options.session import GraphOptimization, SessionOptions, session_options
 
 _NEARLY_2_GIB = MAX_BYTES - (64 << 20)
@@ -39,8 +43,6 @@ def compile_model(
     With `external_weights`, the weights go into a second file beside it, whose name starts with
     its own. The default is to do that for a model past ONNX's limit of 2 GiB.
     """
-    import tempfile  # would slow every start
-
     options = session_options(options)
     target = fields.checked("destination", fields.path, destination)
     if not target.parent.is_dir() or (target.exists() and not target.is_file()):
@@ -86,16 +88,15 @@ def _goes_external(model: Source, asked: object) -> bool:
 
 def _weights_of(target: Path) -> list[Path]:
     """The files that an earlier `compile_model` wrote for the model that is there now."""
-    from managed_ort.loading.suitability import companions
-
     ours = rf"{re.escape(target.name[:100])}\.[0-9a-f]{{16}}[\w.]+"
     folder = Path(os.path.realpath(target.parent))
-    return [folder / name for name in companions(target) if re.fullmatch(ours, name)]
+    with contextlib.suppress(OSError, InvalidModelError), target.open("rb") as file:
+        if stamp := stamp_in(file):
+            return [folder / name for name in stamp.companions if re.fullmatch(ours, name)]
+    return []
 
 
 def _save(model: Source, options: SessionOptions, file: Path, external: bool) -> None:
-    from managed_ort.loading.suitability import stamp
-
     # Neither session ever runs, and packed weights are not saved.
     options = options._replace(config={"session.disable_prepacking": True, **options.config})
     weights = file.with_suffix(".data").name
@@ -106,7 +107,7 @@ def _save(model: Source, options: SessionOptions, file: Path, external: bool) ->
             1024 if external else MAX_BYTES
         ),
     }
-    config = (config if external or model.external_data else {}) | dict(options.config)
+    config = (config if external or model.external_files else {}) | dict(options.config)
     try:
         open_session(model, options._replace(optimized_model_path=file, config=config))
     except InvalidModelError as error:
@@ -124,4 +125,5 @@ def _save(model: Source, options: SessionOptions, file: Path, external: bool) ->
         providers = open_saved(file, options).providers
     except OnnxRuntimeError as error:
         raise error._about("the provider cannot load what it compiled") from None
-    stamp(file, providers)
+    companions = sorted(other.name for other in file.parent.iterdir() if other != file)
+    Stamp(OrtEnv.instance().version, machine.kind_of_cpu(), [*providers], companions).add_to(file)

@@ -87,9 +87,9 @@ def _cause(error: OnnxRuntimeError, source: Source) -> str:
     if error.code == INVALID_PROTOBUF and not re.search(_FAILED_TO_SAVE, text):
         return DAMAGED
     with contextlib.suppress(InvalidModelError, OSError):
-        if not (source.data_dir or source.buffers) and source.external_data:
+        if not (source.data_dir or source.buffers) and source.external_files:
             return (
-                f"its weights are in {listing(source.external_data)}. A model given as bytes reads "
+                f"its weights are in {listing(source.external_files)}. A model given as bytes reads "
                 "no files unless SessionOptions(external_data_dir=...) says where they are, or "
                 "external_data holds them"
             )

@@ -18,7 +18,7 @@ _COMPILED_FILE, _COMPILED_WEIGHTS = (
 
 def data_files(source: Source) -> list[Path]:
     """Where a model's external data is, if it may read any."""
-    return [source.data_dir / name for name in source.external_data] if source.data_dir else []
+    return [source.data_dir / name for name in source.external_files] if source.data_dir else []
 
 
 def files_read(source: Source, options: SessionOptions) -> list[Path]:

@@ -8,7 +8,7 @@ from managed_ort._native import api, memory
 from managed_ort._native.handles import Handle
 from managed_ort._untyped import Array, UserData
 from managed_ort.errors import InvalidModelError, listing
-from managed_ort.model_file import edits, writer
+from managed_ort.model_file import external, writer
 from managed_ort.model_file.reader import ModelFile
 
 
@@ -27,7 +27,7 @@ def with_nested_weights(
     """The model and its buffers. The runtime takes them for the main graph's initializers alone."""
     model = ModelFile(BytesIO(data))
     buffers = matched(model, given)
-    if pieces := edits.with_nested_weights(model, buffers):
+    if pieces := external.with_nested_weights(model, buffers):
         data = writer.joined(pieces).tobytes()
     return data, buffers
 

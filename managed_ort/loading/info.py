@@ -9,7 +9,8 @@ from managed_ort._native.functions import decode
 from managed_ort.errors import InvalidModelError
 from managed_ort.loading import plain
 from managed_ort.loading.inspecting import structure_of
-from managed_ort.loading.source import ModelLike, read_source
+from managed_ort.loading.model_input import ModelLike
+from managed_ort.loading.source import read_source
 from managed_ort.metadata.frozen_map import FrozenMap
 from managed_ort.metadata.model import Description, ModelMetadata
 from managed_ort.metadata.node import NodeMetadata
@@ -102,9 +103,9 @@ def _contents(model: ModelFile) -> dict[str, object]:
             operators[part.operator] += 1
         for message in part.tensors:
             tensor = stored(message)
-            count, bits = _count(tensor.shape), element_type_numbered(tensor.element_type).bits
+            count, kind = _count(tensor.shape), element_type_numbered(tensor.element_type)
             parameters += count
-            weight_bytes += (count * bits + 7) // 8 if bits else _unsized_bytes(message)
+            weight_bytes += kind.bytes_for(count) if kind.bits else _unsized_bytes(message)
             files.add(tensor.external.get("location", ""))
     made = [(name, node.operator) for node in model.graph.nodes() for name in node.outputs if name]
     return {

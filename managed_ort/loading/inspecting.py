@@ -9,7 +9,7 @@ from typing import IO, cast
 from managed_ort._untyped import UserData
 from managed_ort.environment import fields
 from managed_ort.errors import InvalidModelError
-from managed_ort.loading.source import HEAD, bytes_of, is_ort_format, open_file, problem_in
+from managed_ort.loading.model_input import HEAD, bytes_of, is_ort_format, open_file, problem_in
 from managed_ort.model_file.reader import ModelFile
 
 

@@ -22,8 +22,9 @@ from managed_ort.loading import fingerprints, plain, shared_weights
 from managed_ort.loading.arena import Arena, OnDrop
 from managed_ort.loading.files import check_writers
 from managed_ort.loading.fingerprints import ChangedError, Fingerprints
+from managed_ort.loading.model_input import ModelLike
 from managed_ort.loading.native_options import arena_limit
-from managed_ort.loading.source import ModelLike, Source, read_source
+from managed_ort.loading.source import Source, read_source
 from managed_ort.metadata.model import Description
 from managed_ort.model_file.facts import Facts
 from managed_ort.options.session import ExecutionMode, SessionOptions
@@ -152,9 +153,9 @@ def _load(source: Source, options: SessionOptions) -> tuple[Model, Fingerprints]
 def vetted(options: SessionOptions, source: Source) -> SessionOptions:
     """Refuse what the options forbid or would destroy, before the runtime sees the model."""
     check_writers(source, options)
-    if not (options.allow_external_data or options.external_data) and source.external_data:
+    if not (options.allow_external_data or options.external_data) and source.external_files:
         raise InvalidModelError(
-            f"cannot load {source}: it refers to {listing(source.external_data)}, "
+            f"cannot load {source}: it refers to {listing(source.external_files)}, "
             "and allow_external_data is off"
         )
     return shared_weights.reconcile(options, source) if options.shared_initializers else options

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from managed_ort._untyped import Array
 from managed_ort.metadata.frozen_map import FrozenMap
 from managed_ort.metadata.model import Description
-from managed_ort.model_file import edits, writer
+from managed_ort.model_file import edits, writer, zip_maps
 from managed_ort.model_file.reader import ModelFile
 
 
@@ -16,13 +16,13 @@ class Rewrite(NamedTuple):
     """What to change. The bytes are made only for a load, and dropped after it."""
 
     added: list[bytes]
-    lifts: dict[bytes, edits.Lift]
+    lifts: dict[bytes, zip_maps.Lift]
 
     @classmethod
     def plan(cls, model: ModelFile, extra_outputs: Sequence[str], lifts: bool) -> "Rewrite | None":
         """The model's graph gains the extra outputs, so that its facts take them into account."""
         added = edits.add_outputs(model.graph, extra_outputs) if extra_outputs else []
-        found = edits.final_zip_maps(model.graph) if lifts else {}
+        found = zip_maps.final_zip_maps(model.graph) if lifts else {}
         return cls(added, found) if added or found else None
 
     def apply(self, model: ModelFile, locations: dict[str, str]) -> Array:

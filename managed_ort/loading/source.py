@@ -1,23 +1,30 @@
-"""A model as the user gave it, checked for the mistakes that the runtime words badly."""
+"""Where a model came from, and what the runtime is given for it."""
 
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from io import BytesIO
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 from managed_ort._cached import cached_property
-from managed_ort._untyped import Array, UserData
+from managed_ort._untyped import Array
 from managed_ort.environment import fields
 from managed_ort.errors import (
     InvalidArgumentError,
     InvalidModelError,
-    InvalidTypeError,
-    ModelNotFoundError,
-    OnnxRuntimeError,
 )
 from managed_ort.loading.fingerprints import Fingerprints, glance
+from managed_ort.loading.model_input import (
+    HEAD,
+    MAX_BYTES,
+    TOO_LARGE,
+    ModelLike,
+    bytes_of,
+    is_ort_format,
+    open_file,
+    problem_in,
+)
 from managed_ort.model_file.facts import Facts, facts_of
 from managed_ort.model_file.reader import ModelFile
 from managed_ort.options.session import SessionOptions
@@ -26,31 +33,20 @@ if TYPE_CHECKING:
     from managed_ort.loading.rewriting import Rewrite
 
 
-class ModelProto(Protocol):
-    """An `onnx.ModelProto`, which is accepted without importing that package."""
-
-    def SerializeToString(self) -> bytes: ...
-
-
-ModelLike = fields.StrPath | bytes | bytearray | memoryview | IO[bytes] | ModelProto
-MAX_BYTES = 2**31 - 1  # protobuf's limit, and that of the runtime's `int` for the length
-HEAD = 64
-_TOO_LARGE = "larger than ONNX's limit of 2 GiB. Save its weights as external data"
-_IMPOSTORS = {
-    b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`, or download the real file",
-    b"<!doctype": "a web page. Download the raw file instead",
-    b"<html": "a web page. Download the raw file instead",
-    b"pk\x03\x04": "a zip archive, such as a PyTorch checkpoint. Unpack it or export it to ONNX",
-    b"\x1f\x8b": "a gzip archive. Unpack it first",
-}
-
-
 class Content(NamedTuple):
     """What the runtime is given for one load."""
 
     data: bytes | Array | None  # None lets it read the source's path
     data_dir: Path | None
     ort_format: bool
+
+
+class _Survey(NamedTuple):
+    """What one reading of the structure finds."""
+
+    facts: Facts
+    external_files: list[str]
+    rewrite: "Rewrite | None"
 
 
 class Source:
@@ -82,28 +78,28 @@ class Source:
 
     @property
     def facts(self) -> Facts:
-        return self._survey[0]
+        return self._survey.facts
 
     @property
-    def external_data(self) -> list[str]:
+    def external_files(self) -> list[str]:
         """The locations that the model names."""
-        return self._survey[1]
+        return self._survey.external_files
 
     @property
     def rewrite(self) -> "Rewrite | None":
-        return self._survey[2]
+        return self._survey.rewrite
 
     @cached_property
-    def _survey(self) -> "tuple[Facts, list[str], Rewrite | None]":
+    def _survey(self) -> _Survey:
         if self.ort_format:
-            return Facts(), [], None
+            return _Survey(Facts(), [], None)
         with self.reading() as model:
             rewrite, lifts = None, self.lifts_zip_maps and _has_zip_map(model)
             if lifts or self.extra_outputs:
                 from managed_ort.loading.rewriting import Rewrite  # most models need none
 
                 rewrite = Rewrite.plan(model, self.extra_outputs, lifts)
-            return facts_of(model), model.external_files(), rewrite
+            return _Survey(facts_of(model), model.external_files(), rewrite)
 
     def content(self) -> Content:
         if not ((self.lifts_zip_maps or self.extra_outputs) and self.rewrite):
@@ -112,11 +108,11 @@ class Source:
 
         folder, locations = self.data_dir, dict[str, str]()
         if self.path and self.data is None:
-            folder, locations = past_links(self.path, self.external_data)
+            folder, locations = past_links(self.path, self.external_files)
         with self.reading() as model:
             data = self.rewrite.apply(model, locations)
         if len(data) > MAX_BYTES:
-            raise InvalidModelError(f"{self}, with its extra outputs, is {_TOO_LARGE}")
+            raise InvalidModelError(f"{self}, with its extra outputs, is {TOO_LARGE}")
         return Content(data, folder, ort_format=False)
 
 
@@ -132,7 +128,7 @@ def read_source(model: ModelLike, options: SessionOptions, *, for_a_file: bool =
     else:
         source = Source(None, head := bytes_of(model), data_dir)
     source.ort_format = is_ort_format(head)
-    if problem := _TOO_LARGE if source.size > MAX_BYTES else problem_in(head):
+    if problem := TOO_LARGE if source.size > MAX_BYTES else problem_in(head):
         raise InvalidModelError(f"{source} is {problem}")
     if source.ort_format and not options.allow_ort_format:
         raise InvalidModelError(f"{source} is in the ORT format, and allow_ort_format is off")
@@ -157,7 +153,7 @@ def _take_buffers(source: Source, options: SessionOptions) -> None:
     except InvalidModelError as error:
         raise error._about(f"cannot load {source}") from None
     if len(source.data) > MAX_BYTES:
-        raise InvalidModelError(f"{source}, with the weights of its subgraphs, is {_TOO_LARGE}")
+        raise InvalidModelError(f"{source}, with the weights of its subgraphs, is {TOO_LARGE}")
 
 
 def _from_path(given: Path, data_dir: Path | None, options: SessionOptions) -> tuple[Source, bytes]:
@@ -185,63 +181,3 @@ def _from_path(given: Path, data_dir: Path | None, options: SessionOptions) -> t
 
 def _real(folder: Path) -> Path:
     return Path(os.path.realpath(folder))  # unlike `resolve`, it never raises
-
-
-def open_file(path: Path) -> IO[bytes]:
-    try:
-        return path.open("rb")
-    except OSError as error:
-        folder = os.path.isdir(path)  # noqa: PTH112 (this one never raises)
-        denied = isinstance(error, PermissionError) and not folder
-        cause = "it is a folder; name the .onnx file" if folder else error.strerror
-        raise (OnnxRuntimeError if denied else ModelNotFoundError)(
-            f"cannot open the model {str(path)!r}: {cause}"
-        ) from None
-
-
-def bytes_of(model: UserData) -> bytes:
-    if isinstance(model, bytes):
-        return model
-    if (
-        hasattr(model, "SerializeToString")
-        and hasattr(model, "opset_import")
-        and hasattr(model, "graph")
-    ):
-        return _serialised(model)
-    with contextlib.suppress(TypeError), memoryview(model) as buffer:
-        return buffer.tobytes()
-    try:
-        if hasattr(model, "read") and isinstance(model.read(0), bytes):
-            return bytes(model.read())
-    except ValueError as error:  # it is closed, or open for writing
-        raise InvalidArgumentError(f"cannot read the model's file object: {error!r}") from None
-    raise InvalidTypeError(
-        "a model is a path, bytes, a file opened with 'rb' or an onnx.ModelProto, "
-        f"not a {type(model).__name__}"
-    )
-
-
-def _serialised(model: ModelProto) -> bytes:
-    try:
-        data = model.SerializeToString()
-    except MemoryError:
-        raise
-    except Exception as error:  # each of protobuf's implementations has its own kind
-        raise InvalidModelError(
-            f"cannot serialise the ModelProto ({error}); it may be {_TOO_LARGE}"
-        ) from None
-    if not data:
-        raise InvalidModelError("the ModelProto is empty")
-    return data
-
-
-def is_ort_format(head: bytes) -> bool:
-    return head[4:8] == b"ORTM"
-
-
-def problem_in(head: bytes) -> str | None:
-    """What a file that starts like this is, if it is plainly no model."""
-    if not head:
-        return "empty. Download it again, or rewind a file object that was already read"
-    start = head[:HEAD].lstrip().lower()
-    return next((what for magic, what in _IMPOSTORS.items() if start.startswith(magic)), None)

@@ -9,8 +9,9 @@ from collections.abc import Iterator, Mapping
 from managed_ort._native.functions import decode, encode
 from managed_ort.errors import InvalidModelError
 from managed_ort.loading.inspecting import structure_of
+from managed_ort.loading.model_input import MAX_BYTES, ModelLike
 from managed_ort.loading.opening import open_session
-from managed_ort.loading.source import MAX_BYTES, ModelLike, Source
+from managed_ort.loading.source import Source
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.model_file import edits, tags, writer
 from managed_ort.model_file.declarations import ir_version_of, opsets_of

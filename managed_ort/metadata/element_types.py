@@ -73,6 +73,10 @@ class TensorElementType(enum.IntEnum):
         dtype: DType = np.dtype(getattr(importlib.import_module("ml_dtypes"), self._dtype_name))
         return dtype
 
+    def bytes_for(self, count: int) -> int:
+        """The native memory that this many elements take, packed as ONNX packs them."""
+        return (count * self.bits + 7) // 8
+
     def __str__(self) -> str:
         return "string" if self is TensorElementType.STRING else self._dtype_name
 

@@ -41,6 +41,17 @@ def changed(message: Blob, change: Change) -> Pieces:
     return pieces
 
 
+def in_main_graph(model: Blob, change: Change, elsewhere: Change = lambda *_: None) -> Pieces:
+    """A model with one change to the fields of its graph, and another to its other fields."""
+
+    def in_model(tag: int, contents: Blob) -> Pieces | None:
+        if tag == tags.MODEL_GRAPH:
+            return around(tag, changed(contents, change))
+        return elsewhere(tag, contents)
+
+    return changed(model, in_model)
+
+
 def joined(pieces: Pieces) -> Array:
     """The bytes, with each weight read straight into its place."""
     whole, start = np.empty(sum(map(size_of, pieces)), np.uint8), 0

@@ -39,7 +39,7 @@ def _parameter(file: bytes, table: int) -> NodeMetadata:
     _, size = _vector(file, table, _DATA, len(file))
     if not element_type._viewable or min(shape, default=0) < 0:
         raise InvalidArgumentError(f"its parameter {node} is no numeric tensor")
-    if size != math.prod(shape) * element_type.bits // 8:
+    if size != element_type.bytes_for(math.prod(shape)):
         raise InvalidArgumentError(f"its parameter {node} has {size} bytes, so it is damaged")
     return node
 

@@ -32,5 +32,5 @@ class PackedTensor(NativeTensor):
         return elements.view(self.element_type.dtype).reshape(self.shape)
 
     def _bytes(self) -> Array:
-        size = (math.prod(self.shape) * self.element_type.bits + 7) // 8
+        size = self.element_type.bytes_for(math.prod(self.shape))
         return memory.view(tensors.read(self.handle)[2], (size,), np.dtype(np.uint8), self.handle)

@@ -1,0 +1,92 @@
+"""Changes to the tensors whose data is external, wherever in a model they stand."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+
+from managed_ort._native.functions import decode, encode
+from managed_ort._untyped import Array
+from managed_ort.errors import InvalidModelError
+from managed_ort.model_file import tags, writer
+from managed_ort.model_file.reader import (
+    ModelFile,
+    Stored,
+    element_type_numbered,
+    entry,
+    stored,
+)
+from managed_ort.model_file.wire import Blob, Extent
+from managed_ort.model_file.writer import Pieces, around, changed, field
+
+# For each kind of message, the fields that lead to stored tensors, and their own kind.
+_TOWARDS_TENSORS = {
+    "model": {tags.MODEL_GRAPH: "graph", tags.MODEL_FUNCTION: "function"},
+    "function": {tags.FUNCTION_NODE: "node", tags.FUNCTION_DEFAULT: "attribute"},
+    "graph": {
+        tags.GRAPH_NODE: "node",
+        tags.GRAPH_INITIALIZER: "tensor",
+        tags.GRAPH_SPARSE: "sparse",
+    },
+    "node": {tags.NODE_ATTRIBUTE: "attribute"},
+    "attribute": dict.fromkeys(tags.ATTRIBUTE_TENSORS, "tensor")
+    | dict.fromkeys(tags.ATTRIBUTE_GRAPHS, "graph")
+    | dict.fromkeys(tags.ATTRIBUTE_SPARSE, "sparse"),
+    "sparse": dict.fromkeys(tags.SPARSE_PARTS, "tensor"),
+}
+_TensorChange = Callable[[Blob, Stored], Pieces]  # from its message to the fields of a new one
+
+
+def in_tensors(change: _TensorChange, kind: str, tag: int, contents: Blob) -> Pieces | None:
+    """A field of this kind of message, with a change to each external tensor within it."""
+    inner = _TOWARDS_TENSORS[kind].get(tag)
+    if not (inner and _may_hold(contents, b"location")):
+        return None
+    if inner != "tensor":
+        return around(tag, changed(contents, functools.partial(in_tensors, change, inner)))
+    tensor = stored(contents)
+    return around(tag, change(contents, tensor)) if "location" in tensor.external else None
+
+
+def relocated(locations: Mapping[str, str], message: Blob, tensor: Stored) -> Pieces:
+    def in_tensor(tag: int, contents: Blob) -> Pieces | None:
+        key, value = entry(contents) if tag == tags.TENSOR_EXTERNAL else ("", "")
+        if key == "location" and value in locations:
+            return around(tag, [contents, field(tags.ENTRY_VALUE, encode(locations[value]))])
+        return None
+
+    return changed(message, in_tensor)
+
+
+def with_nested_weights(model: ModelFile, files: Mapping[str, Array]) -> Pieces | None:
+    """The model with all external data written in, but for the main graph's initializers.
+
+    None if there is no such data.
+    """
+    inlined = []
+
+    def inline(message: Blob, tensor: Stored) -> Pieces:
+        inlined.append(tensor.name)
+        rest = changed(message, lambda tag, _: [] if tag == tags.TENSOR_EXTERNAL else None)
+        data = _external_bytes(tensor, files[tensor.external["location"]])
+        return [*rest, field(tags.TENSOR_PLACE, 0), field(tags.TENSOR_RAW_DATA, data)]
+
+    def in_graph(tag: int, contents: Blob) -> Pieces | None:
+        return None if tag == tags.GRAPH_INITIALIZER else in_tensors(inline, "graph", tag, contents)
+
+    pieces = writer.in_main_graph(
+        model.whole, in_graph, functools.partial(in_tensors, inline, "model")
+    )
+    return pieces if inlined else None
+
+
+def _external_bytes(tensor: Stored, file: Array) -> bytes:
+    size = element_type_numbered(tensor.element_type).bytes_for(math.prod(tensor.shape))
+    offset = tensor.external.get("offset", "0")
+    if not (offset.isdecimal() and len(offset) < 20 and int(offset) + size <= len(file)):
+        location = tensor.external["location"]
+        raise InvalidModelError(f"{decode(tensor.name)!r} lies past the end of {location!r}")
+    return file[int(offset) : int(offset) + size].tobytes()
+
+
+def _may_hold(contents: Blob, word: bytes) -> bool:
+    return isinstance(contents, Extent) or word in contents
