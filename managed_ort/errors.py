@@ -14,6 +14,9 @@ class OnnxRuntimeError(Exception):
     runtime_message: str | None = None
     """The runtime's full text, with the place in its source, when the error came from there."""
 
+    subject: str | None = None
+    """What it concerns, such as `input 'x'`, when its message starts with that."""
+
     def _in_place_of(self, original: "OnnxRuntimeError") -> Self:
         """Keep what the runtime said of an error that this one words better."""
         self.code, self.runtime_message = original.code, original.runtime_message
@@ -21,7 +24,7 @@ class OnnxRuntimeError(Exception):
 
     def _about(self, subject: str) -> Self:
         """Say which input, option or file the error concerns."""
-        self.args = (f"{subject}: {self}",)
+        self.args, self.subject = (f"{subject}: {self}",), subject
         return self
 
 
@@ -51,6 +54,9 @@ class LibraryError(OnnxRuntimeError):
 
 class ProviderUnavailableError(OnnxRuntimeError):
     """No provider or device that was asked for can run the model."""
+
+    reasons: tuple[str, ...] = ()
+    """Why each provider was skipped, when a session found none."""
 
 
 class RunCancelledError(OnnxRuntimeError):

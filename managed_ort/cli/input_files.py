@@ -81,8 +81,9 @@ def _literal(spelled: str, node: NodeMetadata) -> UserData:
             raise InvalidArgumentError(
                 f"input {node.name!r}: {spelled!r:.200} is not a file, nor JSON{quoting}: {error}"
             ) from None
-    for _ in () if isinstance(data, list | dict | None) else tensor.shape or ():
-        data = [data]
+    if not isinstance(data, list | dict | None):  # a single value takes the input's rank
+        for _ in tensor.shape or ():
+            data = [data]
     return data
 
 

@@ -10,14 +10,12 @@ from managed_ort.compat import capi, installing, lacking, runtime
 from managed_ort.compat.binding import IOBinding
 from managed_ort.compat.metadata import ModelMetadata, NodeArg
 from managed_ort.compat.options import (
-    Defaults,
     ExecutionMode,
     ExecutionOrder,
     GraphOptimizationLevel,
-    LoraAdapter,
-    RunOptions,
     SessionOptions,
 )
+from managed_ort.compat.run_options import LoraAdapter, RunOptions
 from managed_ort.compat.runtime import (
     disable_telemetry_events,
     get_available_providers,
@@ -27,6 +25,7 @@ from managed_ort.compat.runtime import (
     set_default_logger_severity,
 )
 from managed_ort.compat.session import InferenceSession
+from managed_ort.compat.settings import Defaults
 from managed_ort.compat.values import OrtValue
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import managed_ort
 from managed_ort._untyped import Array, UserData
 from managed_ort.compat import failures, lacking
 from managed_ort.compat.failures import as_runtime_error
-from managed_ort.compat.options import RunOptions, frozen_for_run
+from managed_ort.compat.run_options import RunOptions, frozen_for_run
 from managed_ort.compat.values import OrtValue, at_address, device_named
 
 if TYPE_CHECKING:

@@ -55,7 +55,7 @@ def _value(data: UserData, node: managed_ort.NodeMetadata | None) -> UserData:
 def refusal(error: managed_ort.OnnxRuntimeError, feed: Mapping[str, UserData]) -> Exception:
     """The official module's class depends on whether it could make a value of the input at all."""
     for name, data in feed.items():
-        about_it = error.code is None and str(error).startswith(f"input {name!r}:")
+        about_it = error.code is None and error.subject == f"input {name!r}"
         if about_it and not isinstance(data, np.ndarray | dict | OrtValue | None):
             return RuntimeError(str(error))
     return failures.of(error)

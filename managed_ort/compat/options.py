@@ -1,30 +1,29 @@
-"""Mutable options, which remember what the program has set and make frozen ones of it."""
+"""`SessionOptions` and its enums. It makes frozen options of what the program has set."""
 
 from __future__ import annotations
 
 import enum
 import operator
-import os
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-import managed_ort
-from managed_ort import CancellationToken, LogLevel
-from managed_ort._untyped import Reflected, UserData
-from managed_ort.compat import failures, lacking
+from managed_ort._untyped import Reflected
+from managed_ort.compat import lacking
+from managed_ort.compat.settings import (
+    Defaults,
+    Options,
+    Setting,
+    Switch,
+    as_flag,
+    as_text,
+    count_for,
+    name_for,
+)
 
 if TYPE_CHECKING:
     from managed_ort.compat.values import OrtValue
 
-T = TypeVar("T")
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
-
-
-class Defaults:
-    """What lies beneath a program's own options."""
-
-    options: ClassVar = managed_ort.SessionOptions()  # from `install`
-    log_level: ClassVar[LogLevel | None] = None  # from `set_default_logger_severity`
 
 
 class _Enum(enum.IntEnum):
@@ -61,119 +60,29 @@ class ExecutionOrder(_Enum):
     MEMORY_EFFICIENT = 2
 
 
-class _Setting(Generic[T]):
-    """An attribute of the official options, and the managed `field` that it sets, if any.
-
-    `convert` gives the field's value, or None for "as the default has it", such as 0 threads.
-    """
-
-    def __init__(
-        self,
-        default: T,
-        check: Callable[[UserData], T],
-        field: str | None = None,
-        convert: Callable[[T], object] = lambda value: value,
-    ) -> None:
-        self.default, self.check, self.field, self.convert = default, check, field, convert
-
-    def __set_name__(self, _owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, options: _Options | None, _owner: object = None) -> T:
-        value: T = options._given.get(self.name, self.default) if options else self.default
-        return value
-
-    def __set__(self, options: _Options, value: T) -> None:
-        try:
-            options._given = options._given | {self.name: self.check(value)}
-        except (TypeError, ValueError) as error:
-            raise TypeError(f"{self.name}: {error}") from None
-
-
-def _flag(value: object) -> bool:
-    if not hasattr(value, "__bool__"):  # such as the text "False"
-        raise TypeError(f"expected True or False, got {value!r}")
-    return bool(value)
-
-
-def _text(value: object) -> str:
-    if not isinstance(value, str | bytes | os.PathLike):
-        raise TypeError(f"expected a str, got {value!r}")
-    return os.fsdecode(value)
-
-
-class _Switch(_Setting[bool]):
-    """A session's flag. Programs act on what they read, so it reads as `install` has it."""
-
-    def __init__(self, field: str) -> None:
-        self.check, self.field, self.convert = _flag, field, bool
-
-    @property
-    def default(self) -> bool:  # type: ignore[override]
-        return bool(getattr(Defaults.options, self.field or ""))
-
-
-def _count(field: str) -> _Setting[int]:
-    return _Setting(0, operator.index, field, lambda count: count if count > 0 else None)
-
-
-def _name(field: str) -> _Setting[str]:
-    return _Setting("", _text, field, lambda text: text or None)
-
-
-class _Options:
-    """What both kinds share. A change replaces a dict, so a shallow copy is independent."""
-
-    __slots__ = ("__weakref__", "_config", "_given")
-
-    log_severity_level = _Setting(-1, operator.index, "log_level", lambda n: None if n == -1 else n)
-    log_verbosity_level = _count("log_verbosity")
-
-    def __init__(self) -> None:
-        self._given: dict[str, Reflected] = {}
-        self._config: dict[str, str] = {}
-
-    def _add_entry(self, key: str, value: str) -> None:
-        self._config = self._config | {_text(key): _text(value)}
-
-    def _entry(self, key: str) -> str:
-        if key not in self._config:
-            raise RuntimeError(f"{type(self).__name__} does not have configuration with key: {key}")
-        return self._config[key]
-
-    def _fields(self) -> dict[str, Reflected]:
-        """The managed fields that the program has set."""
-        fields = {}
-        for owner in type(self).__mro__:
-            for name, setting in vars(owner).items():
-                if isinstance(setting, _Setting) and setting.field and name in self._given:
-                    fields[setting.field] = setting.convert(self._given[name])
-        return {field: value for field, value in fields.items() if value is not None}
-
-
-class SessionOptions(_Options):
+class SessionOptions(Options):
     """Settings for a session, which it reads when it opens."""
 
     __slots__ = ("_libraries", "_mappings")
 
-    intra_op_num_threads = _count("intra_op_threads")
-    inter_op_num_threads = _count("inter_op_threads")
-    execution_mode = _Setting(ExecutionMode.ORT_SEQUENTIAL, ExecutionMode, "execution_mode", int)
-    graph_optimization_level = _Setting(
+    intra_op_num_threads = count_for("intra_op_threads")
+    inter_op_num_threads = count_for("inter_op_threads")
+    execution_mode = Setting(ExecutionMode.ORT_SEQUENTIAL, ExecutionMode, "execution_mode", int)
+    graph_optimization_level = Setting(
         GraphOptimizationLevel.ORT_ENABLE_ALL, GraphOptimizationLevel, "graph_optimization", int
     )
-    optimized_model_filepath = _name("optimized_model_path")
-    use_deterministic_compute = _Switch("deterministic_compute")
-    enable_cpu_mem_arena = _Switch("cpu_arena")
-    enable_mem_pattern = _Switch("memory_pattern")
-    logid = _name("log_id")
-    enable_profiling = _Setting(False, _flag)
-    profile_file_prefix = _Setting("onnxruntime_profile_", _text)
+    optimized_model_filepath = name_for("optimized_model_path")
+    use_deterministic_compute = Switch("deterministic_compute")
+    enable_cpu_mem_arena = Switch("cpu_arena")
+    enable_mem_pattern = Switch("memory_pattern")
+    logid = name_for("log_id")
+    enable_profiling = Setting(False, as_flag)
+    profile_file_prefix = Setting("onnxruntime_profile_", as_text)
 
     # These change no result, and have no effect here.
-    enable_mem_reuse = _Setting(True, _flag)
-    execution_order = _Setting(ExecutionOrder.DEFAULT, ExecutionOrder)
-    use_per_session_threads = _Setting(True, _flag)
+    enable_mem_reuse = Setting(True, as_flag)
+    execution_order = Setting(ExecutionOrder.DEFAULT, ExecutionOrder)
+    use_per_session_threads = Setting(True, as_flag)
 
     add_external_initializers = lacking.Member()
     add_external_initializers_from_files_in_memory = lacking.Member()
@@ -213,10 +122,10 @@ class SessionOptions(_Options):
 
     def register_custom_ops_library(self, path: str, /) -> None:
         """Add a library of custom operators, which is loaded when a session opens."""
-        self._libraries += (_text(path),)
+        self._libraries += (as_text(path),)
 
     def _add(self, field: str, name: str, value: object) -> None:
-        entries = self._mappings.get(field, {}) | {_text(name): value}
+        entries = self._mappings.get(field, {}) | {as_text(name): value}
         self._mappings = self._mappings | {field: entries}
 
     def _frozen(self, *, from_bytes: bool) -> dict[str, Reflected]:
@@ -234,76 +143,3 @@ class SessionOptions(_Options):
         folder = fields["config"].pop(_DATA_FOLDER, fields["external_data_dir"])
         fields["external_data_dir"] = folder if from_bytes else None
         return fields
-
-
-class LoraAdapter:
-    """LoRA weights, for `RunOptions.add_active_adapter`."""
-
-    managed: managed_ort.LoraAdapter | None = None
-
-    def Load(self, path: str, /) -> None:
-        """Read a `.onnx_adapter` file."""
-        with failures.as_runtime_error:
-            self.managed = managed_ort.LoraAdapter(path)
-
-
-class RunOptions(_Options):
-    """Settings for runs. Any thread may set `terminate` to stop those that were given this."""
-
-    __slots__ = ("_made", "_token")
-
-    logid = _name("tag")
-    only_execute_path_to_fetches = _Setting(False, _flag)  # it has no effect here
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._token = CancellationToken()
-        self._made: tuple[object, object, managed_ort.RunOptions] | None = None
-
-    @property
-    def terminate(self) -> bool:
-        """While this is true, runs in flight and later ones raise `Fail`."""
-        return self._token.cancelled
-
-    @terminate.setter
-    def terminate(self, value: bool) -> None:
-        if _flag(value):
-            self._token.cancel()
-        elif self._token.cancelled:
-            self._token = CancellationToken()
-
-    def add_active_adapter(self, adapter: LoraAdapter, /) -> None:
-        """Run with a LoRA adapter, beside any that were added before."""
-        if not isinstance(adapter, LoraAdapter) or adapter.managed is None:
-            raise TypeError(f"expected a LoraAdapter that has loaded a file, got {adapter!r:.60}")
-        self._given = self._given | {
-            "adapters": [*self._given.get("adapters", ()), adapter.managed]
-        }
-
-    def add_run_config_entry(self, key: str, value: str, /) -> None:
-        """Set a raw configuration entry."""
-        self._add_entry(key, value)
-
-    def get_run_config_entry(self, key: str, /) -> str:
-        """An entry that was added. Any other is a `RuntimeError`."""
-        return self._entry(key)
-
-
-def frozen_for_run(options: RunOptions | None) -> managed_ort.RunOptions | None:
-    """The managed form, which is made again only after a change."""
-    if options is None:
-        return None
-    if not isinstance(options, RunOptions):
-        raise TypeError(f"run_options: expected RunOptions, got {options!r:.60}")
-    given, config, token, made = options._given, options._config, options._token, options._made
-    if made and made[0] is given and made[1] is config and made[2].cancellation is token:
-        return made[2]
-    with failures.as_runtime_error:
-        frozen = managed_ort.RunOptions(
-            **options._fields(),
-            adapters=given.get("adapters", ()),
-            config=config,
-            cancellation=token,
-        )
-    options._made = given, config, frozen
-    return frozen

@@ -56,7 +56,7 @@ def open_on(
         try:
             session = open_with({name: chosen[name] for name in others})
         except (managed_ort.ProviderUnavailableError, managed_ort.ForkError) as error:
-            reason = str(error).partition(" To accept the CPU")[0]
+            reason = "; ".join(getattr(error, "reasons", ())) or str(error)
             warn(f"Specified provider cannot be used. Falling back to {CPU}: {reason}")
         else:
             if len(set(session.providers) - {CPU}) < len(others):

@@ -5,7 +5,7 @@ import warnings
 
 from managed_ort import InvalidArgumentError, LogLevel, OrtEnv
 from managed_ort.compat import failures
-from managed_ort.compat.options import Defaults
+from managed_ort.compat.settings import Defaults
 
 _GPU_BUILDS = {"CUDAExecutionProvider", "MIGraphXExecutionProvider", "ROCMExecutionProvider"}
 

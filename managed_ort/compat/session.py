@@ -14,7 +14,8 @@ from managed_ort.compat import failures, feeds, lacking
 from managed_ort.compat import providers as choosing
 from managed_ort.compat.binding import IOBinding
 from managed_ort.compat.metadata import ModelMetadata, NodeArg
-from managed_ort.compat.options import RunOptions, SessionOptions, frozen_for_run
+from managed_ort.compat.options import SessionOptions
+from managed_ort.compat.run_options import RunOptions, frozen_for_run
 from managed_ort.compat.values import OrtValue
 
 Names = Iterable[str] | None

@@ -61,7 +61,13 @@ def open_session(source: Source, options: SessionOptions) -> Opened:
     advice = (
         OrtEnv.instance().install_problem or "To accept the CPU instead, end the list with 'cpu'"
     )
-    raise ProviderUnavailableError(f"{'; '.join(skipped)}. {advice}.")
+    raise _none_left(skipped, advice)
+
+
+def _none_left(reasons: Sequence[str], advice: str) -> ProviderUnavailableError:
+    error = ProviderUnavailableError(f"{'; '.join(reasons)}. {advice}.")
+    error.reasons = tuple(reasons)
+    return error
 
 
 def open_saved(file: Path, options: SessionOptions) -> Opened:

@@ -1,4 +1,4 @@
-"""The steps of a text vectoriser, whose shapes follow from the strings and still do not matter."""
+"""The steps of a text vectoriser. Their shapes vary with the text, but no output's does."""
 
 from managed_ort.model_file.reader import Graph, Node
 

@@ -109,9 +109,9 @@ def _read(column: UserData) -> tuple[Array, Array | None]:
     if values.dtype.kind == "O" and not set(map(type, values.tolist())) <= {str}:
         is_nan = [held is values and _is_nan(value) for value in values]
         return values, np.asarray(column.isna()) & np.logical_not(is_nan)
-    return values, np.asarray(
-        held.isna()
-    ) if values.dtype.kind == "f" and held is not values else None
+    if values.dtype.kind == "f" and held is not values:  # a nullable column
+        return values, np.asarray(held.isna())
+    return values, None
 
 
 def _refuse_missing(values: Array, nulls: Array | None, wanted: TensorElementType) -> None:
