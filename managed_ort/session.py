@@ -206,12 +206,6 @@ class InferenceSession(Runnable):
             super().close()
             memory.trim_heap()
 
-    async def __aenter__(self) -> Self:
-        return self.__enter__()
-
-    async def __aexit__(self, *_: object) -> None:
-        self.close()
-
     def __repr__(self) -> str:
         origin = repr(str(self._origin.path)) if self._origin.path else "from bytes"
         return f"<InferenceSession {origin}{', closed' * self.closed}>"

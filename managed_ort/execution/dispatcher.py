@@ -41,7 +41,7 @@ class Dispatcher:
 
     def feed_of(self, inputs: object) -> dict[str, UserData]:
         """Inputs as a dict by name, from a mapping, named values or a table."""
-        return naming.feed_of(inputs, self.model.description)
+        return naming.feed_of(inputs, self.model.description.inputs)
 
     def accept(self, inputs: UserData, names: Names, out: object = None) -> Request:
         """Check the names, and convert the values."""
@@ -68,6 +68,15 @@ class Dispatcher:
         shapes = replay.find(request) if replay else None
         return shapes is not None and shapes.fastest < BRIEF_NANOSECONDS
 
+    def serve_briefly(self, request: Request, control: RunControl | None) -> RunResults:
+        """`serve`, for a request that `is_brief`, and that has not tried the replay yet."""
+        replay = self.recent
+        if replay and replay.signature is request.signature and not request.targets:
+            results = replay.wrap_and_run(request.feed(), None, control)
+            if results is not None:
+                return results
+        return self.serve(request, control)
+
     def serve(self, request: Request, control: RunControl | None) -> RunResults:
         """The general path, from which a replay learns."""
         adapted = control is not None and control.adapters
@@ -77,8 +86,8 @@ class Dispatcher:
             request.fastest, frames = shapes.fastest, shapes.frame_cycle
             # A run that is not brief may have come to a worker thread without trying its frames.
             if frames and shapes.fastest >= BRIEF_NANOSECONDS and not request.targets:
-                feed = dict(zip(request.signature.slots, request.inputs, strict=True))
-                if (results := replay.repeat(frames, feed, control)) is not None:
+                results = replay.repeat(frames, request.feed(), control)
+                if results is not None:
                     return results
         outputs = execute(request, control)
         if replay and shapes:

@@ -38,6 +38,9 @@ class Request:
         # The C function and its arguments, once a `Binding` is brief and has every slot filled.
         self.ready: ReadyCall | None = None
 
+    def feed(self) -> dict[str, Present]:
+        return dict(zip(self.signature.slots, self.inputs, strict=True))
+
     def load(self) -> Call:
         """A native call with this request's values in its slots."""
         try:

@@ -52,7 +52,7 @@ def _free_axes(node: NodeMetadata) -> list[int]:
 def _batch_axis(node: NodeMetadata, axis: int) -> int:
     if node.value_type is OnnxValueType.TENSOR and node.shape is None and axis >= 0:
         return axis
-    counted = axis + len(node.shape or ()) * (axis < 0)
+    counted = axis + len(node.shape or ()) if axis < 0 else axis
     if counted not in _free_axes(node):
         raise InvalidArgumentError(f"axis {axis} is not a free dimension of {node}")
     return counted

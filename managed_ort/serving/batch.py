@@ -11,14 +11,14 @@ from managed_ort._untyped import Array
 from managed_ort.errors import RunCancelledError
 from managed_ort.execution.control import RunControl, error_for
 from managed_ort.execution.request import Request
-from managed_ort.serving.forms import Place, Sizes, total_of
+from managed_ort.serving.forms import MergeKey, Sizes, total_of
 from managed_ort.serving.layouts import Layout
-from managed_ort.serving.rows import array_of, has_rows, like
+from managed_ort.serving.rows import array_of, has_rows, part_like
 from managed_ort.serving.tickets import Outcome, Ticket, attempt, detached
 from managed_ort.serving.trust import Aspect
 from managed_ort.values.base import held_by
 from managed_ort.values.payload import summary
-from managed_ort.values.results import RunResults, results_of
+from managed_ort.values.results import RunResults, payloads_of, results_of
 
 _DEVICE_ROUNDING = 1e-2  # an accelerator may pick kernels of half precision by the batch's size
 
@@ -30,14 +30,14 @@ class _RunAlone(Exception):
 class Batch:
     """A ticket that is stopped leaves at once. The others get their answers all the same."""
 
-    def __init__(self, tickets: list[Ticket], places: Sequence[Place]) -> None:
+    def __init__(self, tickets: list[Ticket], keys: Sequence[MergeKey]) -> None:
         self.tickets, self._requests = tickets, [ticket.request for ticket in tickets]
         self._dispatcher, self._outputs = (
             tickets[0].dispatcher,
             self._requests[0].signature.positions,
         )
-        self._form, self._fixed, _ = places[0]
-        self._trust, self._sizes = self._form.trust, [place.sizes for place in places]
+        self._form, self._unpadded, _ = keys[0]
+        self._trust, self._sizes = self._form.trust, [key.sizes for key in keys]
         self._adapters = tickets[0].control.adapters if tickets[0].control else ()
         self._total = total_of(self._sizes)
         self._running: tuple[RunControl, list[Ticket]] | None = None
@@ -46,7 +46,7 @@ class Batch:
         self.runs = 0  # of the engine
         self.why_alone: str | None = None  # if its requests got no merged answers
 
-    def releases(self, ticket: Ticket, reason: type[BaseException]) -> bool:
+    def withdraw(self, ticket: Ticket, reason: type[BaseException]) -> bool:
         self._gone.setdefault(ticket, reason)  # first, so that a run that starts now sees it
         if (running := self._running) and ticket in running[1]:
             control, members = running
@@ -83,23 +83,25 @@ class Batch:
         results = self._run(merged, self.tickets, self._total)
         if not isinstance(results, RunResults):
             raise self._after_a_failure(results)
-        payloads = [held_by(output) for output in results]
+        payloads = list(payloads_of(results).values())
         for name, payload in zip(self._outputs, payloads, strict=True):
             if not has_rows(payload):
-                raise self._refusal(f"output {name!r} is {summary(payload)}, which cannot be split")
+                raise self._ban_form(
+                    f"output {name!r} is {summary(payload)}, which cannot be split"
+                )
         arrays = dict(zip(self._outputs, map(array_of, payloads), strict=True))
         parts = None if aspects else self._split(arrays)
         if parts is None:
             self._check(arrays, everyone, aspects)
-        elif suspects := trust.spot_checks(self._sizes, self._total[0], self._fixed):
+        elif suspects := trust.spot_checks(self._sizes, self._total[0], self._unpadded):
             self._check(arrays, suspects, ())
         if trust.refusal:
-            raise self._refusal(trust.refusal)
+            raise self._ban_form(trust.refusal)
         if parts is None:
             return [self._single(at) for at in everyone]
         for at, payload in enumerate(payloads):
             if type(payload) is not ndarray:
-                parts[at] = [like(payload, part) for part in parts[at]]  # type: ignore[misc]
+                parts[at] = [part_like(payload, part) for part in parts[at]]  # type: ignore[misc]
         answers: list[Outcome] = [
             results_of(self._outputs, each) for each in zip(*parts, strict=True)
         ]
@@ -134,8 +136,10 @@ class Batch:
         for at in suspects:
             if isinstance(single := self._single(at), RunResults):
                 singles[at] = single
-            elif self.tickets[at] not in self._gone and trust.covers(self._sizes[at]):
-                raise self._refusal("a request that fails alone did not fail in a batch")
+            elif self.tickets[at] not in self._gone and trust.has_passed_as_small_as(
+                self._sizes[at]
+            ):
+                raise self._ban_form("a request that fails alone did not fail in a batch")
         if not singles:
             return
         least_error = 0 if self._dispatcher.model.is_cpu_only else _DEVICE_ROUNDING
@@ -144,28 +148,28 @@ class Batch:
             batch = self._total, array.shape
             layout = trust.layouts.setdefault(name, Layout(batch))
             if fault := layout.learn(batch, [(self._sizes[at], wanted[at].shape) for at in wanted]):
-                raise self._refusal(f"output {name!r} {fault}")
+                raise self._ban_form(f"output {name!r} {fault}")
             parts = layout.split(array, self._total, self._sizes)
             if not (
                 parts and trust.agree(name, [(parts[at], wanted[at]) for at in wanted], least_error)
             ):
-                cause = "the model mixes rows" + ", or a pad value is wrong" * (
-                    len(self._total) > 1
-                )
-                raise self._refusal(f"output {name!r} differs from a single run's: {cause}")
+                cause = "the model mixes rows"
+                if len(self._total) > 1:
+                    cause += ", or a pad value is wrong"
+                raise self._ban_form(f"output {name!r} differs from a single run's: {cause}")
         whole = len(singles) == len(self.tickets)
         sizes = [self._sizes[at] for at in singles]
-        trust.passed(aspects if whole else (), sizes, self._total[0], self._fixed)
+        trust.passed(aspects if whole else (), sizes, self._total[0], self._unpadded)
 
     def _after_a_failure(self, error: BaseException) -> _RunAlone:
         singles = [self._single(at) for at in range(len(self.tickets))]
         if not isinstance(error, RunCancelledError) and all(
             isinstance(single, RunResults) for single in singles
         ):
-            return self._refusal("a batch failed where each of its requests succeeded alone")
+            return self._ban_form("a batch failed where each of its requests succeeded alone")
         return _RunAlone("a request of their batch failed, or was stopped")
 
-    def _refusal(self, reason: str) -> _RunAlone:
+    def _ban_form(self, reason: str) -> _RunAlone:
         """For this batch, and every later one of its form."""
         self._trust.refusal = reason
         return _RunAlone(reason)

@@ -16,7 +16,7 @@ from managed_ort.metadata.frozen_map import FrozenMap
 from managed_ort.metadata.record import Record
 from managed_ort.serving.axes import Axes
 from managed_ort.serving.batch import Batch
-from managed_ort.serving.forms import Place, Sorter
+from managed_ort.serving.forms import MergeKey, Sorter
 from managed_ort.serving.run_queue import RunQueue
 from managed_ort.serving.tickets import Alone, Ticket, Turn, signals_of, wake
 from managed_ort.values.results import RunResults
@@ -95,7 +95,8 @@ class BatchQueue(RunQueue):
         if self._waiting or not dispatcher.is_brief(request):
             return False
         with self._lock:
-            self._count(1, None)
+            self._count(1, self._unbatchable)
+        self._report()
         return True
 
     def submit_all(self, tickets: Iterable[Ticket]) -> None:
@@ -114,50 +115,50 @@ class BatchQueue(RunQueue):
                 "Try again later, or use map() for a large job"
             )
         if self._unbatchable:
-            ticket.place = self._unbatchable
+            ticket.key = self._unbatchable
         elif ticket.request.targets:
-            ticket.place = "it has buffers of its own in `out`"
+            ticket.key = "it has buffers of its own in `out`"
         elif ticket.control and ticket.control.is_for_one_run:
-            ticket.place = "it has RunOptions of its own"
+            ticket.key = "it has RunOptions of its own"
         else:
-            ticket.place = self._sorter.place(ticket.request, ticket.control)
+            ticket.key = self._sorter.key_of(ticket.request, ticket.control)
 
     def _next_turn(self) -> Turn:
         ahead = list(itertools.islice(self._waiting, _LOOK_AHEAD * self.most_rows))
-        place = ahead[0].place
-        if isinstance(place, str) or place.form.trust.refusal:
-            self._count(1, place if isinstance(place, str) else place.form.trust.refusal)
+        key = ahead[0].key
+        if isinstance(key, str) or key.form.trust.refusal:
+            self._count(1, key if isinstance(key, str) else key.form.trust.refusal)
             return Alone(ahead[0])
         # Leave the other lanes their share.
         share = math.ceil((len(self._waiting) + sum(self._busy.values())) / self._lanes)
-        most = int(min(share, place.form.trust.most_requests))
-        tickets, places = self._companions(ahead, place, most)
+        most = int(min(share, key.form.trust.most_requests))
+        tickets, keys = self._companions(ahead, key, most)
         if len(tickets) == 1:
             self._count(1, None)
             return Alone(tickets[0])
-        return Batch(tickets, places)
+        return Batch(tickets, keys)
 
     def _companions(
-        self, ahead: list[Ticket], first: Place, most: int
-    ) -> tuple[list[Ticket], list[Place]]:
-        form, fixed, sizes = first
+        self, ahead: list[Ticket], first: MergeKey, most: int
+    ) -> tuple[list[Ticket], list[MergeKey]]:
+        form, unpadded, sizes = first
         padded, room = len(sizes) > 1, self.most_rows
         tickets: list[Ticket] = []
-        places: list[Place] = []
+        keys: list[MergeKey] = []
         for ticket in ahead:
-            place = ticket.place
-            if isinstance(place, str) or place.form is not form or place.fixed != fixed:
+            key = ticket.key
+            if isinstance(key, str) or key.form is not form or key.unpadded != unpadded:
                 continue
-            if padded or not tickets or place.sizes[0] <= room:
+            if padded or not tickets or key.sizes[0] <= room:
                 tickets.append(ticket)
-                places.append(place)
-                room -= place.sizes[0]
+                keys.append(key)
+                room -= key.sizes[0]
                 if not padded and (room <= 0 or len(tickets) == most):
                     break
         if not padded:
-            return tickets, places
-        chosen = form.costs.choose([place.sizes for place in places], self.most_rows, most)
-        return [tickets[at] for at in chosen], [places[at] for at in chosen]
+            return tickets, keys
+        chosen = form.costs.choose([key.sizes for key in keys], self.most_rows, most)
+        return [tickets[at] for at in chosen], [keys[at] for at in chosen]
 
     def _ended(self, turn: Turn) -> None:
         super()._ended(turn)

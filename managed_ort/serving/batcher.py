@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Self
 
 from managed_ort._untyped import UserData
 from managed_ort.environment import fields
@@ -128,12 +127,6 @@ class Batcher(Runnable):
         if not self.closed:
             super().close()
             self._queue.close()
-
-    async def __aenter__(self) -> Self:
-        return self.__enter__()
-
-    async def __aexit__(self, *_: object) -> None:
-        self.close()
 
     def _for_a_stream(self) -> Runnable:
         self._use()

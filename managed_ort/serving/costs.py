@@ -28,12 +28,14 @@ class Costs:
         timed = positions and self._per_position
         return max(seconds / self._per_position - positions if timed else 0, _LEAST_OVERHEAD)
 
-    def choose(self, sizes: Sequence[tuple[int, ...]], most_rows: int, most: int) -> list[int]:
+    def choose(
+        self, sizes: Sequence[tuple[int, ...]], most_rows: int, most_requests: int
+    ) -> list[int]:
         """Which of some requests to merge: the first, and those whose lengths are nearest to it."""
         overhead, extents = self.overhead(), [math.prod(each[1:]) for each in sizes]
         chosen, (rows, *longest) = [0], sizes[0]
         for at in sorted(range(1, len(sizes)), key=lambda at: abs(extents[at] - extents[0])):
-            if len(chosen) >= most or rows >= most_rows:
+            if len(chosen) >= most_requests or rows >= most_rows:
                 break
             more_rows, *lengths = sizes[at]
             longer = list(map(max, longest, lengths))

@@ -16,11 +16,11 @@ from managed_ort.serving.trust import Trust
 from managed_ort.values.payload import NativeTensor, Present
 
 Sizes = tuple[int, ...]  # the rows of a request or a batch, and then each length that may be padded
-_MOST_FORMS, _MOST_PLACES = 256, 1024
+_MOST_FORMS, _MOST_KEYS = 256, 1024
 _MOST_SHARED_BYTES = 64 * 1024  # they are compared for each request
 
 
-class Merged(NamedTuple):
+class BatchedInput(NamedTuple):
     """An input that has rows."""
 
     name: str
@@ -35,7 +35,9 @@ class Form:
     It has nothing native, and nothing of a caller's.
     """
 
-    def __init__(self, merged: list[Merged], shared: dict[str, Array], length_count: int) -> None:
+    def __init__(
+        self, merged: list[BatchedInput], shared: dict[str, Array], length_count: int
+    ) -> None:
         self.merged, self._shared = merged, shared
         self.trust = Trust([each.name for each in merged], length_count)
         self.costs = Costs()
@@ -50,9 +52,11 @@ class Form:
         return feed
 
 
-class Place(NamedTuple):
+class MergeKey(NamedTuple):
+    """Requests may merge if the first two fields are equal."""
+
     form: Form
-    fixed: tuple[object, ...]  # the sizes that must be equal within a batch
+    unpadded: tuple[object, ...]  # the sizes that must be equal within a batch
     sizes: Sizes
 
 
@@ -76,16 +80,16 @@ def _joined(arrays: list[Array], axes: Axes, sizes: list[int]) -> Array:
 
 
 class Sorter:
-    """Gives each request its `Place`, or the reason that it has none. One thread at a time."""
+    """Gives each request its `MergeKey`, or the reason that it has none. One thread at a time."""
 
     def __init__(self, axes: Mapping[str, Axes]) -> None:
         self._axes = axes
         self._forms: dict[tuple[object, ...], Form] = {}
-        self._places: dict[tuple[object, ...], Place | str] = {}
+        self._keys: dict[tuple[object, ...], MergeKey | str] = {}
 
-    def place(self, request: Request, control: RunControl | None) -> Place | str:
+    def key_of(self, request: Request, control: RunControl | None) -> MergeKey | str:
         adapters = tuple([adapter.serial for adapter in control.adapters]) if control else ()
-        key: tuple[object, ...] = (request.signature, adapters)
+        seen: tuple[object, ...] = (request.signature, adapters)  # all that decides its key
         for name, slot in request.signature.slots.items():
             value = request.inputs[slot]
             if type(value) is not ndarray and not (
@@ -93,19 +97,19 @@ class Sorter:
             ):
                 return f"input {name!r} is not a tensor in host memory"
             if name in self._axes:
-                key += (value.shape,)
+                seen += (value.shape,)
             elif (contents := _contents(value)) is not None:
-                key += (value.shape, contents)
+                seen += (value.shape, contents)
             else:
                 return f"input {name!r} has no batch axis, and is too large to compare"
-        if (place := self._places.get(key)) is None:
-            if len(self._places) >= _MOST_PLACES:
-                self._places.clear()
-            place = self._places[key] = self._work_out(request, adapters)
-        return place
+        if (key := self._keys.get(seen)) is None:
+            if len(self._keys) >= _MOST_KEYS:
+                self._keys.clear()
+            key = self._keys[seen] = self._classify(request, adapters)
+        return key
 
-    def _work_out(self, request: Request, adapters: object) -> Place | str:
-        rows, lengths, fixed = set(), list[int](), []
+    def _classify(self, request: Request, adapters: object) -> MergeKey | str:
+        rows, lengths, unpadded = set(), list[int](), []
         merged, shared = [], {}
         for name, slot in request.signature.slots.items():
             value = request.inputs[slot]
@@ -122,8 +126,8 @@ class Sorter:
             # thus gets another form, where padding cannot make it pass for a good one.
             lengths = list(dict.fromkeys(lengths + [shape[axis] for axis in axes.padded]))
             places = tuple(1 + lengths.index(shape[axis]) for axis in axes.padded)
-            merged.append(Merged(name, slot, axes, places))
-            fixed.append(tuple(size for axis, size in enumerate(shape) if axis not in varied))
+            merged.append(BatchedInput(name, slot, axes, places))
+            unpadded.append(tuple(size for axis, size in enumerate(shape) if axis not in varied))
         if not rows:
             return "no input has a free dimension to merge along"
         if len(rows) > 1:
@@ -132,7 +136,7 @@ class Sorter:
             request.signature.output_names,
             adapters,
             *[(each.slot, each.name, each.lengths) for each in merged],
-            *map(len, fixed),
+            *map(len, unpadded),
             *[(name, value.shape, _contents(value)) for name, value in shared.items()],
         )
         if key not in self._forms:
@@ -140,7 +144,7 @@ class Sorter:
                 del self._forms[next(iter(self._forms))]
             copies = {name: array_of(value).copy() for name, value in shared.items()}
             self._forms[key] = Form(merged, copies, len(lengths))
-        return Place(self._forms[key], tuple(fixed), (*rows, *lengths))
+        return MergeKey(self._forms[key], tuple(unpadded), (*rows, *lengths))
 
 
 def _contents(tensor: Present) -> object:

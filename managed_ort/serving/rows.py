@@ -23,7 +23,7 @@ def array_of(value: Payload) -> Array:
     return value.to_bytes() if isinstance(value, StringTensor) else to_numpy(value)
 
 
-def like(value: Payload, part: Array) -> Payload:
+def part_like(value: Payload, part: Array) -> Payload:
     """A value of the same kind as one that is no array, from a part of its array."""
     if isinstance(value, ScoreTable):
         return ScoreTable(value.keys, part)

@@ -15,7 +15,7 @@ from managed_ort._untyped import Reflected
 from managed_ort.environment.os_threads import get_ident, new_reentrant_lock
 from managed_ort.environment.workers import pool
 from managed_ort.errors import RunCancelledError
-from managed_ort.execution.control import RunControl, error_for
+from managed_ort.execution.control import error_for
 from managed_ort.execution.dispatcher import Dispatcher
 from managed_ort.execution.request import Request
 from managed_ort.serving.doorbell import doorbell_of
@@ -47,9 +47,9 @@ class RunQueue:
         control = dispatcher.control(options, timeout) if limited else None
         request = dispatcher.accept(inputs, None if names is None else naming.names_of(names), out)
         if not (control and control.adapters) and self._runs_on_the_loop(dispatcher, request):
-            # Other tasks go first. Afterwards they would find the replay's tensors all held.
+            # Yield before the run, or its result would hold a lent tensor while other tasks run.
             await asyncio.sleep(0)
-            return _run_briefly(dispatcher, request, control)
+            return dispatcher.serve_briefly(request, control)
         loop = asyncio.get_running_loop()
         done: asyncio.Future[None] = asyncio.Future(loop=loop)
         ticket = Ticket(self, dispatcher, request, control, doorbell_of(loop), done)
@@ -76,8 +76,7 @@ class RunQueue:
             if not ticket.finished:
                 self._admit(ticket, bounded)
                 self._waiting[ticket] = None
-                if len(self._busy) + self._starting < self._lanes:
-                    self._call_a_worker()
+                self._call_a_worker()
 
     def _admit(self, ticket: Ticket, bounded: bool) -> None:
         """Raises if the ticket may not join."""
@@ -85,14 +84,15 @@ class RunQueue:
     def stop(self, ticket: Ticket, reason: type[BaseException]) -> None:
         with self._lock:
             turn = ticket.turn
-            if ticket.finished or (turn and not turn.releases(ticket, reason)):
+            if ticket.finished or (turn and not turn.withdraw(ticket, reason)):
                 return
             self._waiting.pop(ticket, None)
             ticket.finish(error_for(reason))
         wake(signals_of([ticket]))
 
     def _call_a_worker(self) -> None:
-        if len(self._waiting) > self._starting:
+        """If there is a free lane and a request that no other worker is coming for."""
+        if len(self._busy) + self._starting < self._lanes and len(self._waiting) > self._starting:
             pool.submit(self._work)
             self._starting += 1  # second, so that Ctrl-C can only leave a worker too many
 
@@ -114,8 +114,7 @@ class RunQueue:
             for ticket in turn.tickets:
                 ticket.turn = turn
                 self._waiting.pop(ticket, None)
-            if len(self._busy) + self._starting < self._lanes:
-                self._call_a_worker()
+            self._call_a_worker()
         outcomes = turn.serve()
         with self._lock:
             for ticket, outcome in zip(turn.tickets, outcomes, strict=True):
@@ -133,14 +132,3 @@ class RunQueue:
 
     def _report(self) -> None:
         """Log what there is to log. A handler may do anything, so the lock is not held."""
-
-
-def _run_briefly(
-    dispatcher: Dispatcher, request: Request, control: RunControl | None
-) -> RunResults:
-    replay = dispatcher.recent
-    if replay and replay.signature is request.signature and not request.targets:
-        feed = dict(zip(request.signature.slots, request.inputs, strict=True))
-        if (results := replay.wrap_and_run(feed, None, control)) is not None:
-            return results
-    return dispatcher.serve(request, control)

@@ -83,7 +83,7 @@ class Runnable(SessionUser["Dispatcher"]):
             clear_our_frames(error)
             raise
 
-    def stream(self, initial: Inputs, *, carry: Mapping[str, str]) -> Stream:
+    def stream(self, initial: Mapping[str, UserData], *, carry: Mapping[str, str]) -> Stream:
         """State for one caller, which each run passes on to the next.
 
         Args:

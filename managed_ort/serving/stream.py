@@ -1,7 +1,6 @@
 """Stream: one caller's state, passed from each run to the next."""
 
 from collections.abc import Mapping
-from typing import Self
 
 from numpy import ndarray
 
@@ -22,17 +21,24 @@ from managed_ort.values.dependents import SessionUser
 from managed_ort.values.naming import Inputs, Names, OutputNames
 from managed_ort.values.ort_value import OrtValue
 from managed_ort.values.payload import Payload, device_of, to_python
-from managed_ort.values.results import RunResults, results_of
+from managed_ort.values.results import RunResults, payloads_of, results_of
 
 
 class _State:
-    def __init__(self, model: Runnable, initial: dict[str, Payload], carry: dict[str, str]) -> None:
-        self.model, self.initial, self.carry = model, initial, carry
-        self.current = initial  # replaced whole, so that no failure can leave it half advanced
-        self.idle = {True: True}  # taken as a `PreparedRun`'s is
+    def __init__(self, model: Runnable, initial: Inputs, carry: object) -> None:
+        self.model, description = model, model._use().model.description
+        self.initial: dict[str, Payload] = {}
+        for name, data in naming.feed_of(initial).items():
+            value = naming.convert_input(data, naming.input_node(description, name))
+            self.initial[name] = value.copy() if type(value) is ndarray else value
+        self._carry = _checked(carry, description, self.initial)
+        self._rest = {n: node for n, node in description.inputs.items() if n not in self.initial}
+        self.current = self.initial  # replaced whole, so no failure can leave it half advanced
+        # A lock that Ctrl-C cannot leak: a run takes it by deleting the key, which is no call.
+        self.idle = {True: True}
 
     def feed(self, inputs: Inputs) -> dict[str, UserData]:
-        given = inputs if type(inputs) is dict else self.model._use().feed_of(inputs)
+        given = inputs if type(inputs) is dict else naming.feed_of(inputs, self._rest)
         feed = given | self.current
         if len(feed) < len(given) + len(self.current):
             twice = listing(name for name in given if name in self.current)
@@ -40,15 +46,16 @@ class _State:
         return feed
 
     def with_carried(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        return (*names, *[name for name in self.carry if name not in names])
+        return (*names, *[name for name in self._carry if name not in names])
 
     def advance(self, results: RunResults, names: Names) -> RunResults:
-        outputs, positions, state = results._held, results._positions, self.current.copy()
-        for output, name in self.carry.items():
-            state[name] = outputs[positions[output]]._held
-        if names is not None and len(names) < len(outputs):
+        """Take the state from a run's results, and return those that the caller named."""
+        payloads, state = payloads_of(results), self.current.copy()
+        for output, name in self._carry.items():
+            state[name] = payloads[output]
+        if names is not None and len(names) < len(payloads):
             asked = {name: position for position, name in enumerate(names)}
-            results = results_of(asked, [output._held for output in outputs])
+            results = results_of(asked, list(payloads.values()))
         self.current = state
         return results
 
@@ -64,11 +71,7 @@ class Stream(SessionUser[_State]):
 
     @classmethod
     def _create(cls, model: Runnable, initial: Inputs, carry: object) -> "Stream":
-        description, state = model._use().model.description, {}
-        for name, data in naming.feed_of(initial).items():
-            value = naming.convert_input(data, naming.input_node(description, name))
-            state[name] = value.copy() if type(value) is ndarray else value
-        return object.__new__(cls)._hold(_State(model, state, _checked(carry, description, state)))
+        return object.__new__(cls)._hold(_State(model, initial, carry))
 
     @property
     def state(self) -> Mapping[str, UserData]:
@@ -116,9 +119,12 @@ class Stream(SessionUser[_State]):
     ) -> RunResults:
         """`run`, without blocking the event loop."""
         state: _State = self._held or self._use()
-        if not (idle := state.idle).pop(True, False):
+        idle = state.idle
+        try:
+            del idle[True]
+        except KeyError:
             del state
-            raise _in_use()
+            raise _in_use() from None
         try:
             names = None if output_names is None else naming.names_of(output_names)
             asked = None if names is None else state.with_carried(names)
@@ -138,12 +144,6 @@ class Stream(SessionUser[_State]):
         if not self._use().idle:
             raise _in_use()
         self._use().current = self._use().initial
-
-    async def __aenter__(self) -> Self:
-        return self.__enter__()
-
-    async def __aexit__(self, *_: object) -> None:
-        self.close()
 
 
 def _in_use() -> OnnxRuntimeError:

@@ -18,7 +18,7 @@ from managed_ort.execution.request import Request
 from managed_ort.values.results import RunResults
 
 if TYPE_CHECKING:
-    from managed_ort.serving.forms import Place
+    from managed_ort.serving.forms import MergeKey
     from managed_ort.serving.run_queue import RunQueue
 
 Outcome = RunResults | BaseException
@@ -35,9 +35,9 @@ class Ticket:
 
     __slots__ = (
         *("__weakref__", "_queue", "bell", "control", "dispatcher", "finished"),
-        *("outcome", "place", "request", "signal", "turn"),
+        *("outcome", "key", "request", "signal", "turn"),
     )
-    place: Place | str  # in a batcher: what it can merge with, or why with nothing
+    key: MergeKey | str  # in a batcher: what it can merge with, or why with nothing
 
     def __init__(
         self,
@@ -130,7 +130,7 @@ class Turn(Protocol):
     def serve(self) -> Sequence[Outcome]:
         """An outcome for each ticket. It raises nothing."""
 
-    def releases(self, ticket: Ticket, reason: type[BaseException]) -> bool:
+    def withdraw(self, ticket: Ticket, reason: type[BaseException]) -> bool:
         """Stop working for a ticket. True if its caller need not wait for the engine."""
 
     def end(self) -> None:
@@ -153,7 +153,7 @@ class Alone:
     def serve(self) -> list[Outcome]:
         return [attempt(self.tickets[0].dispatcher, self.tickets[0].request, self._control)]
 
-    def releases(self, ticket: Ticket, reason: type[BaseException]) -> bool:
+    def withdraw(self, ticket: Ticket, reason: type[BaseException]) -> bool:
         self._control.stop(reason)
         return False
 

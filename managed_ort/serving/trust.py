@@ -41,20 +41,22 @@ class Trust:
     def unproven(self) -> list[Aspect]:
         return [aspect for aspect, left in self._checks_left.items() if left > 0]
 
-    def spot_checks(self, sizes: Sequence[tuple[int, ...]], rows: int, fixed: object) -> set[int]:
+    def spot_checks(
+        self, sizes: Sequence[tuple[int, ...]], rows: int, unpadded: object
+    ) -> set[int]:
         """Which requests of a trusted batch to run alone too: what is new, and now and then any."""
         self._batches += 1
         chosen = set()
         for smallest, column in zip(self._smallest, zip(*sizes, strict=True), strict=True):
             if min(column) < smallest:  # padding may hide that it is too short for the model
                 chosen |= {at for at, size in enumerate(column) if size < smallest}
-        if rows > self._most_rows or fixed not in self._shapes:
+        if rows > self._most_rows or unpadded not in self._shapes:
             chosen.add(len(sizes) - 1)
         if self._batches % _BETWEEN_CHECKS == 0:
             chosen.add(self._batches // _BETWEEN_CHECKS % len(sizes))
         return chosen
 
-    def covers(self, sizes: tuple[int, ...]) -> bool:
+    def has_passed_as_small_as(self, sizes: tuple[int, ...]) -> bool:
         """Whether requests as small as this one have passed."""
         return all(size >= least for size, least in zip(sizes, self._smallest, strict=True))
 
@@ -63,7 +65,7 @@ class Trust:
         aspects: Collection[Aspect],
         sizes: Sequence[tuple[int, ...]],
         rows: int,
-        fixed: object,
+        unpadded: object,
     ) -> None:
         for aspect in aspects:
             self._checks_left[aspect] -= 1
@@ -73,7 +75,7 @@ class Trust:
         self._most_rows = max(self._most_rows, rows)
         if len(self._shapes) >= _MOST_SHAPES:
             self._shapes.clear()
-        self._shapes.add(fixed)
+        self._shapes.add(unpadded)
 
     def agree(self, output: str, pairs: Sequence[tuple[Array, Array]], least_error: float) -> bool:
         """Whether each (merged, single) pair is equal within the rounding of its type."""

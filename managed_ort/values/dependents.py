@@ -18,6 +18,12 @@ _open: "WeakBag[SessionUser[UserData]]" = WeakBag()
 class SessionUser(Owner[T]):
     """An owner that keeps a native session alive, in the process that made it."""
 
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+
     def _hold(self, held: T) -> Self:
         self._held = held
         _open.add(self)

@@ -34,14 +34,16 @@ Names = tuple[str, ...] | None
 OutputNames = str | Iterable[str] | None
 
 
-def feed_of(inputs: object, model: Description | None = None) -> dict[str, UserData]:
-    """Inputs as a dict by name. A table is accepted if the model is given."""
+def feed_of(
+    inputs: object, columns: Mapping[str, NodeMetadata] | None = None
+) -> dict[str, UserData]:
+    """Inputs as a dict by name. A table is accepted if its `columns` are described."""
     if isinstance(inputs, dict | Mapping):
         return dict(inputs)
-    if model and hasattr(type(inputs), "columns"):
+    if columns is not None and hasattr(type(inputs), "columns"):
         import managed_ort.values.tables as tables  # which most programs never need
 
-        return tables.feed_of(inputs, model.inputs)
+        return tables.feed_of(inputs, columns)
     feed = {}
     for item in inputs if isinstance(inputs, Iterable) else [inputs]:
         if not isinstance(item, NamedOnnxValue | DisposableNamedOnnxValue):

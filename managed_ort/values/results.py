@@ -96,3 +96,8 @@ def results_of(positions: Mapping[str, int], payloads: Sequence[Payload]) -> Run
         output._held = payloads[position]
         outputs.append(output)
     return results
+
+
+def payloads_of(results: RunResults) -> dict[str, Payload]:
+    """By name, for results that no caller has had yet."""
+    return {output._name: output._held for output in results._held}

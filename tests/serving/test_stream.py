@@ -1,6 +1,7 @@
 import asyncio
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from managed_ort import (
@@ -50,6 +51,11 @@ def test_state_is_carried_kept_apart_from_the_callers_arrays_and_reset(open_mode
         assert stream.run({"x": [0, 0]})["state_out"].numpy().tolist() == [1, 2]
     with pytest.raises(ObjectDisposedError):
         stream.run({"x": [0, 0]})
+
+
+def test_a_table_has_the_rest_of_the_inputs(open_model):
+    with open_model(models.accumulator()).stream({"state_in": [1, 2]}, carry=CARRY) as stream:
+        assert stream.run(pd.DataFrame({"x": [1.0, 5.0]}))["y"].numpy().tolist() == [-2, -7]
 
 
 def test_state_may_grow_and_is_never_copied(engine_calls, open_model):
