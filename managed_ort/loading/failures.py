@@ -89,9 +89,9 @@ def _cause(error: OnnxRuntimeError, source: Source) -> str:
     with contextlib.suppress(InvalidModelError, OSError):
         if not (source.data_dir or source.buffers) and source.external_files:
             return (
-                f"its weights are in {listing(source.external_files)}. A model given as bytes reads "
-                "no files unless SessionOptions(external_data_dir=...) says where they are, or "
-                "external_data holds them"
+                f"its weights are in {listing(source.external_files)}. A model given as bytes "
+                "reads no files unless SessionOptions(external_data_dir=...) says where they are. "
+                "Or give their bytes as external_data"
             )
         if missing := [str(file) for file in data_files(source) if not file.exists()]:
             return f"its external data is missing: {listing(missing)}"

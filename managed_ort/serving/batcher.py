@@ -97,8 +97,8 @@ class Batcher(Runnable):
     ) -> Iterator[RunResults]:
         """Each feed's results, in order. Feeds are read, and copied, a little ahead of you.
 
-        As with the built-in `map`, a feed that fails raises in its turn, and you may go on. Dropping
-        the iterator withdraws what was read ahead.
+        As with the built-in `map`, a feed that fails raises in its turn, and you may go on.
+        Dropping the iterator withdraws what was read ahead.
 
         Args:
             feeds: The inputs of each request.

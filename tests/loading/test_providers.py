@@ -115,7 +115,7 @@ def two_gpus(monkeypatch):
     """Made-up records of a CUDA plugin, which no session is opened on."""
     gpus = [mo.Device(provider=CUDA, type=mo.DeviceType.GPU, index=index) for index in (0, 1)]
     monkeypatch.setattr(mo.OrtEnv, "devices", (mo.OrtEnv.instance()._registry.host, *gpus))
-    monkeypatch.setattr(mo.OrtEnv.instance(), "_built_in", [CPU])
+    monkeypatch.setattr(mo.OrtEnv.instance()._registry, "built_in", [CPU])
     return gpus
 
 

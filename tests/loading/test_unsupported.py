@@ -61,13 +61,13 @@ def test_no_operator_is_missed_or_crashes_when_it_is_tried():
     from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
     from managed_ort import SessionOptions
-    from managed_ort.loading import support
+    from managed_ort.loading import unsupported
 
     options = SessionOptions(intra_op_threads=1, log_level="fatal")
     for schema in get_all_operator_schema():
-        probe = support._probe(
+        probe = unsupported._probe(
             {schema.domain: schema.since_version}, schema.name.encode(), schema.domain
         )
-        refusal = support._refusal(probe, options)
+        refusal = unsupported._refusal(probe, options)
         assert refusal or schema.name == "Constant", schema.name  # which is no node to the runtime
-        assert schema.deprecated or not re.search(support._NO_OPERATOR, refusal), refusal
+        assert schema.deprecated or not re.search(unsupported._NO_OPERATOR, refusal), refusal
