@@ -70,11 +70,11 @@ class Pool:
 
     def submit(self, work: Callable[[], None]) -> None:
         with self._counting:
+            if self._threads <= self._in_hand:
+                start_thread(self._serve, ())  # first, so that no job is left behind if it fails
+                self._threads += 1
             self._in_hand += 1
             self._jobs.put(work)
-            if self._threads < self._in_hand:
-                start_thread(self._serve, ())
-                self._threads += 1
 
     def _empty(self) -> None:
         self._jobs: Queue[Callable[[], None]] = Queue()
