@@ -21,6 +21,15 @@ class Axes(NamedTuple):
     fill: Array | None = None
 
 
+class BatchedInput(NamedTuple):
+    """An input that has rows, as some requests give it."""
+
+    name: str
+    slot: int
+    batch_axis: int
+    padded: tuple[tuple[int, int], ...]  # each such axis, and which of a request's sizes it has
+
+
 def axes_of(model: Description, axes: object, pad: object) -> dict[str, Axes]:
     """For each input that has rows. Any other must be equal in the requests of a batch."""
     named = fields.checked("axes", fields.mapping_of(_axis), {} if axes is None else axes)

@@ -2,21 +2,23 @@
 
 import collections
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
+from time import perf_counter
 
 from numpy import ndarray
 
 from managed_ort.errors import ObjectDisposedError, RunCancelledError
-from managed_ort.execution.dispatcher import Dispatcher
 from managed_ort.serving.batch_queue import BatchQueue
+from managed_ort.serving.runnable import Runnable
 from managed_ort.serving.tickets import BlockingTicket, detached
-from managed_ort.values.base import held_by
 from managed_ort.values.naming import Inputs, Names
 from managed_ort.values.payload import Payload
-from managed_ort.values.results import RunResults
+from managed_ort.values.results import RunResults, payloads_of
 from managed_ort.values.score_table import ScoreTable
 
 _MOST_BYTES = 256 << 20
+# A run this quick is not worth a ticket. The first few of a small model are slower.
+_QUICK_SECONDS, _SLOW_SECONDS, _WARM_UP_RUNS = 30e-6, 2e-3, 8
 _STRING_BYTES = 256  # a guess, for each element of what is no array
 
 
@@ -28,11 +30,12 @@ class Window(Iterator[RunResults]):
         feeds: Iterator[Inputs],
         names: Names,
         most: int,
-        use: Callable[[], Dispatcher],
+        model: Runnable,
         queue: BatchQueue,
     ) -> None:
         self._feeds: Iterator[Inputs] | None = feeds
-        self._names, self._most, self._use, self._queue = names, most, use, queue
+        self._names, self._most, self._model, self._queue = names, most, model, queue
+        self._quick_runs_left = _WARM_UP_RUNS
         # A feed's ticket and the bytes of its inputs, or why it has none.
         self._pending: collections.deque[tuple[BlockingTicket | Exception, int]] = (
             collections.deque()
@@ -41,20 +44,41 @@ class Window(Iterator[RunResults]):
         self._growth: float | None = None  # the most output bytes for an input byte so far
 
     def __next__(self) -> RunResults:
+        if self._feeds is not None and self._quick_runs_left and not self._pending:
+            return self._run_here(next(self._feeds))
         # Half a window at a time, so that a request has others to be grouped with.
-        if self._feeds and len(self._pending) <= self._most // 2 and self._has_room(0.5):
+        if (
+            self._feeds is not None
+            and len(self._pending) <= self._most // 2
+            and self._has_room(0.5)
+        ):
             self._read_ahead(self._feeds)
         if not self._pending:
             raise StopIteration
-        if isinstance(ticket := self._pending[0][0], BlockingTicket) and not ticket.finished:
-            self._use()  # which raises in a forked child, where no worker would come
-            ticket.wait()  # if Ctrl-C ends this, the request keeps its turn
-        self._input_bytes -= (size := self._pending.popleft()[1])
-        if isinstance(ticket, Exception):
-            raise ticket
-        results = ticket.result()
-        made = sum([_bytes_of(held_by(output)) for output in results])
-        self._growth = max(self._growth or 0, made / size)
+        try:
+            if isinstance(ticket := self._pending[0][0], BlockingTicket) and not ticket.finished:
+                self._model._use()  # which raises in a forked child, where no worker would come
+                self._queue.submit(ticket, bounded=False)  # in case Ctrl-C kept it from the queue
+                ticket.wait()  # if Ctrl-C ends this, the request keeps its turn
+            self._input_bytes -= (size := self._pending.popleft()[1])
+            if isinstance(ticket, Exception):
+                raise ticket
+            results = ticket.result()
+        finally:
+            del ticket  # or an error and this frame would hold each other
+        self._growth = max(self._growth or 0, _bytes_in(payloads_of(results).values()) / size)
+        return results
+
+    def _run_here(self, feed: Inputs) -> RunResults:
+        """Until the runs prove long enough for merging to gain more than the queue costs."""
+        started = perf_counter()
+        results = Runnable.run(self._model, feed, self._names)
+        seconds = perf_counter() - started
+        if seconds < _QUICK_SECONDS:
+            self._quick_runs_left = _WARM_UP_RUNS
+        else:
+            self._quick_runs_left = self._quick_runs_left - 1 if seconds < _SLOW_SECONDS else 0
+        self._queue.count_run_elsewhere()
         return results
 
     def _has_room(self, share: float) -> bool:
@@ -68,10 +92,11 @@ class Window(Iterator[RunResults]):
             while len(self._pending) < self._most and self._has_room(1):
                 try:
                     feed = next(feeds)
-                except Exception as error:  # it comes in its turn, so that no result is lost
+                except StopIteration:
                     self._feeds = None
-                    if not isinstance(error, StopIteration):
-                        self._pending.append((error, 0))
+                    return
+                except Exception as error:  # it comes in its turn, so that no result is lost
+                    self._pending.append((error, 0))
                     return
                 try:
                     tickets.append(self._add(feed))
@@ -85,7 +110,7 @@ class Window(Iterator[RunResults]):
                     ticket.stop(ObjectDisposedError)
 
     def _add(self, feed: Inputs) -> BlockingTicket:
-        dispatcher, size = self._use(), 1
+        dispatcher, size = self._model._use(), 1
         request = dispatcher.accept(feed, self._names)
         for slot, value in enumerate(request.inputs):
             if type(value) is ndarray:  # a generator may fill the same array again
@@ -105,6 +130,10 @@ class Window(Iterator[RunResults]):
                 ticket.outcome = None
 
     __del__ = close
+
+
+def _bytes_in(values: Iterable[Payload]) -> int:
+    return sum(map(_bytes_of, values))
 
 
 def _bytes_of(value: Payload) -> int:

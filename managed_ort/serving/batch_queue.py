@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import itertools
+import logging
 import math
 from collections.abc import Callable, Iterable, Mapping
 
@@ -15,10 +16,10 @@ from managed_ort.execution.request import Request
 from managed_ort.metadata.frozen_map import FrozenMap
 from managed_ort.metadata.record import Record
 from managed_ort.serving.axes import Axes
-from managed_ort.serving.batch import Batch
+from managed_ort.serving.batch import FAILS_MERGED, Batch
 from managed_ort.serving.forms import MergeKey, Sorter
 from managed_ort.serving.run_queue import RunQueue
-from managed_ort.serving.tickets import Alone, Ticket, Turn, signals_of, wake
+from managed_ort.serving.tickets import Alone, Ticket, Turn, wake
 from managed_ort.values.results import RunResults
 
 _LOOK_AHEAD = 8  # times `max_batch`: how far down the queue a request's companions are sought
@@ -30,9 +31,9 @@ class BatcherStatistics(Record):
     requests: int
     """The requests that reached the engine."""
     batches: int
-    """The turns that they took. A request that had no company is a batch of one."""
+    """The runs that answered them. A request that ran alone is a batch of one."""
     checks: int
-    """The further runs that checked a batch, or that replaced one."""
+    """The further runs that checked a batch, and merged runs that were given up."""
     waiting: int
     """The requests in the queue now."""
     refused: int
@@ -55,7 +56,7 @@ class BatchQueue(RunQueue):
         self._sorter: Sorter | None = Sorter(axes)  # None once it is closed
         self._requests = self._batches = self._checks = self._refused = 0
         self._ran_alone = collections.Counter[str]()
-        self._unlogged: list[str] = []
+        self._unlogged: list[tuple[int, str]] = []
 
     def statistics(self) -> BatcherStatistics:
         with self._lock:
@@ -64,10 +65,9 @@ class BatchQueue(RunQueue):
 
     def close(self) -> None:
         with self._lock:
-            self._sorter, waiting, self._waiting = None, self._waiting, {}
-            for ticket in waiting:
-                ticket.finish(error_for(ObjectDisposedError))
-        wake(signals_of(waiting))
+            self._sorter = None
+            signals = self._fail_waiting(lambda: error_for(ObjectDisposedError))
+        wake(signals)
 
     def forget_other_threads(self) -> None:
         """For a forked child, which has none of them, and may find the lock taken."""
@@ -80,7 +80,7 @@ class BatchQueue(RunQueue):
                 if self._waiting or len(self._busy) >= self._lanes:
                     return None
                 self._busy[run] = 1
-                self._count(1, self._unbatchable)
+                self._count(1, self._unbatchable, lasting=True)
             return run()
         finally:
             try:
@@ -91,12 +91,16 @@ class BatchQueue(RunQueue):
                     self._call_a_worker()
                 self._report()
 
+    def count_run_elsewhere(self) -> None:
+        """One that took no lane, since it was too brief to be worth it."""
+        with self._lock:
+            self._count(1, self._unbatchable, lasting=True)
+        self._report()
+
     def _runs_on_the_loop(self, dispatcher: Dispatcher, request: Request) -> bool:
         if self._waiting or not dispatcher.is_brief(request):
             return False
-        with self._lock:
-            self._count(1, self._unbatchable)
-        self._report()
+        self.count_run_elsewhere()
         return True
 
     def submit_all(self, tickets: Iterable[Ticket]) -> None:
@@ -126,55 +130,71 @@ class BatchQueue(RunQueue):
     def _next_turn(self) -> Turn:
         ahead = list(itertools.islice(self._waiting, _LOOK_AHEAD * self.most_rows))
         key = ahead[0].key
-        if isinstance(key, str) or key.form.trust.refusal:
-            self._count(1, key if isinstance(key, str) else key.form.trust.refusal)
+        if isinstance(key, str):
+            self._count(1, key, lasting=key is self._unbatchable)
+            return Alone(ahead[0])
+        form = key.form
+        allowed = form.setbacks.take_turn(key.size_class) if form.setbacks else math.inf
+        if form.trust.refusal or allowed == 1:
+            self._count(1, form.trust.refusal or FAILS_MERGED, lasting=True)
             return Alone(ahead[0])
         # Leave the other lanes their share.
         share = math.ceil((len(self._waiting) + sum(self._busy.values())) / self._lanes)
-        most = int(min(share, key.form.trust.most_requests))
-        tickets, keys = self._companions(ahead, key, most)
+        tickets, keys = self._companions(
+            ahead, key, int(min(share, allowed, form.trust.most_requests))
+        )
         if len(tickets) == 1:
             self._count(1, None)
             return Alone(tickets[0])
         return Batch(tickets, keys)
 
     def _companions(
-        self, ahead: list[Ticket], first: MergeKey, most: int
+        self, ahead: list[Ticket], first: MergeKey, most_requests: int
     ) -> tuple[list[Ticket], list[MergeKey]]:
-        form, unpadded, sizes = first
+        form, context, sizes, _ = first
         padded, room = len(sizes) > 1, self.most_rows
         tickets: list[Ticket] = []
         keys: list[MergeKey] = []
         for ticket in ahead:
             key = ticket.key
-            if isinstance(key, str) or key.form is not form or key.unpadded != unpadded:
+            if isinstance(key, str) or key.form is not form or key.context != context:
                 continue
             if padded or not tickets or key.sizes[0] <= room:
                 tickets.append(ticket)
                 keys.append(key)
                 room -= key.sizes[0]
-                if not padded and (room <= 0 or len(tickets) == most):
+                if not padded and (room <= 0 or len(tickets) == most_requests):
                     break
         if not padded:
             return tickets, keys
-        chosen = form.costs.choose([key.sizes for key in keys], self.most_rows, most)
+        chosen = form.costs.choose([key.sizes for key in keys], self.most_rows, most_requests)
         return [tickets[at] for at in chosen], [keys[at] for at in chosen]
 
     def _ended(self, turn: Turn) -> None:
         super()._ended(turn)
         if isinstance(turn, Batch):
-            self._count(len(turn.tickets), turn.why_alone)
-            self._checks += max(turn.runs - (len(turn.tickets) if turn.why_alone else 1), 0)
+            for requests in turn.merged:
+                self._count(requests, None)
+            for reason in turn.ran_alone.values():
+                lasting = reason in (FAILS_MERGED, turn.keys[0].form.trust.refusal)
+                self._count(1, reason, lasting=lasting, cause=turn.failure)
+            self._checks += max(turn.runs - len(turn.merged) - len(turn.ran_alone), 0)
 
-    def _count(self, requests: int, why_alone: str | None) -> None:
+    def _count(
+        self, requests: int, why_alone: str | None, *, lasting: bool = False, cause: object = None
+    ) -> None:
+        """One run that gave answers. Only a `lasting` loss of merging is worth a warning."""
         self._requests += requests
-        self._batches += requests if why_alone else 1
+        self._batches += 1
         if why_alone:
             if why_alone not in self._ran_alone:
-                self._unlogged.append(why_alone)
+                text = f"{why_alone} ({cause})" if cause else why_alone
+                self._unlogged.append((logging.WARNING if lasting else logging.INFO, text))
             self._ran_alone[why_alone] += requests
 
     def _report(self) -> None:
-        with contextlib.suppress(IndexError):  # other threads report too
-            while self._unlogged:
-                logger().warning("a batcher runs requests alone: %s", self._unlogged.pop(0))
+        # Other threads report too, and a handler that raises must not end a worker.
+        while self._unlogged:
+            with contextlib.suppress(Exception):
+                level, reason = self._unlogged.pop(0)
+                logger().log(level, "a batcher runs requests alone: %s", reason)

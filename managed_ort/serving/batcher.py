@@ -118,7 +118,7 @@ class Batcher(Runnable):
             iter(feeds),
             naming.names_of(output_names),
             fields.checked("window", fields.integer(1), most),
-            self._use,
+            self,
             self._queue,
         )
 

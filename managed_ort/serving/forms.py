@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from managed_ort._untyped import Array
+from managed_ort._untyped import Array, UserData
 from managed_ort.execution.control import RunControl
 from managed_ort.execution.request import Request
-from managed_ort.serving.axes import Axes
+from managed_ort.serving.axes import Axes, BatchedInput
 from managed_ort.serving.costs import Costs
 from managed_ort.serving.rows import array_of
+from managed_ort.serving.setbacks import Setbacks
 from managed_ort.serving.trust import Trust
 from managed_ort.values.payload import NativeTensor, Present
 
@@ -20,44 +21,43 @@ _MOST_FORMS, _MOST_KEYS = 256, 1024
 _MOST_SHARED_BYTES = 64 * 1024  # they are compared for each request
 
 
-class BatchedInput(NamedTuple):
-    """An input that has rows."""
-
-    name: str
-    slot: int
-    axes: Axes
-    lengths: tuple[int, ...]  # for each padded axis, where its length is in `Sizes`
-
-
 class Form:
-    """A form of batch: the same names, shared inputs and adapters, and the same lengths equal.
+    """A form of batch: the same names and adapters, and the same lengths equal.
 
     It has nothing native, and nothing of a caller's.
     """
 
     def __init__(
-        self, merged: list[BatchedInput], shared: dict[str, Array], length_count: int
+        self, inputs: list[BatchedInput], axes: Mapping[str, Axes], length_count: int
     ) -> None:
-        self.merged, self._shared = merged, shared
-        self.trust = Trust([each.name for each in merged], length_count)
-        self.costs = Costs()
+        self.inputs, self._axes = inputs, axes
+        self.trust, self.costs, self.setbacks = Trust(inputs, length_count), Costs(), Setbacks()
 
-    def merge(self, requests: Sequence[Request], sizes: Sequence[Sizes]) -> dict[str, Array]:
-        feed, total = dict(self._shared), total_of(sizes)
-        for name, slot, axes, lengths in self.merged:
-            arrays = [request.inputs[slot] for request in requests]
+    def merge(self, requests: Sequence[Request], total: Sizes) -> dict[str, Array]:
+        feed = {}
+        for given in self.inputs:
+            arrays: list[UserData] = [request.inputs[given.slot] for request in requests]
             if type(arrays[0]) is not ndarray:
                 arrays = list(map(array_of, arrays))
-            feed[name] = _joined(arrays, axes, [total[at] for at in (0, *lengths)])  # type: ignore[arg-type]
+            if given.padded:
+                feed[given.name] = _padded(arrays, given, total, self._axes[given.name].fill)
+            else:
+                feed[given.name] = np.concatenate(arrays, given.batch_axis)
         return feed
 
 
 class MergeKey(NamedTuple):
-    """Requests may merge if the first two fields are equal."""
+    """Requests may merge if their forms and their contexts are equal."""
 
     form: Form
-    unpadded: tuple[object, ...]  # the sizes that must be equal within a batch
+    context: tuple[object, ...]  # the sizes that are not padded, and the shared inputs' values
     sizes: Sizes
+    shared: dict[str, Array]  # copies of the inputs that have no rows
+
+    @property
+    def size_class(self) -> object:
+        """What requests have in common whose batches are about as large."""
+        return self.context, *map(int.bit_length, self.sizes)
 
 
 def total_of(sizes: Sequence[Sizes]) -> Sizes:
@@ -65,16 +65,14 @@ def total_of(sizes: Sequence[Sizes]) -> Sizes:
     return sum(rows), *map(max, lengths)
 
 
-def _joined(arrays: list[Array], axes: Axes, sizes: list[int]) -> Array:
-    if axes.fill is None:
-        return np.concatenate(arrays, axes.batch)
-    shape = list(arrays[0].shape)
-    for axis, size in zip((axes.batch, *axes.padded), sizes, strict=True):
-        shape[axis] = size
-    joined, start = np.full(shape, axes.fill), 0
+def _padded(arrays: list[Array], given: BatchedInput, total: Sizes, fill: object) -> Array:
+    shape, batch = list(arrays[0].shape), given.batch_axis
+    for axis, at in (batch, 0), *given.padded:
+        shape[axis] = total[at]
+    joined, start = np.full(shape, fill), 0
     for array in arrays:
         part = list(map(slice, array.shape))
-        part[axes.batch] = slice(start, start := start + array.shape[axes.batch])
+        part[batch] = slice(start, start := start + array.shape[batch])
         joined[tuple(part)] = array
     return joined
 
@@ -105,46 +103,46 @@ class Sorter:
         if (key := self._keys.get(seen)) is None:
             if len(self._keys) >= _MOST_KEYS:
                 self._keys.clear()
-            key = self._keys[seen] = self._classify(request, adapters)
+            key = self._keys[seen] = self._classify(request, adapters, pads=True)
+        if type(key) is MergeKey and key.form.trust.refusal and len(key.sizes) > 1:
+            # The padding may have been at fault, so equal lengths get a trial of their own.
+            key = self._keys[seen] = self._classify(request, adapters, pads=False)
         return key
 
-    def _classify(self, request: Request, adapters: object) -> MergeKey | str:
-        rows, lengths, unpadded = set(), list[int](), []
-        merged, shared = [], {}
+    def _classify(self, request: Request, adapters: object, *, pads: bool) -> MergeKey | str:
+        rows, lengths, inputs, shared = set(), list[int](), [], {}
+        context: list[object] = []
         for name, slot in request.signature.slots.items():
             value = request.inputs[slot]
             shape = value.shape or ()
             if (axes := self._axes.get(name)) is None:
-                shared[name] = value
+                shared[name] = array_of(value).copy()
+                context += shape, _contents(shared[name])
                 continue
-            if len(shape) <= max(varied := (axes.batch, *axes.padded)):
+            padded = axes.padded if pads else ()
+            if len(shape) <= max(varied := (axes.batch, *padded)):
                 return f"input {name!r} has too few dimensions"
             if 0 in [shape[axis] for axis in varied]:
                 return f"input {name!r} is empty"
             rows.add(shape[axes.batch])
             # Lengths that are equal count as one. A request whose mask is shorter than its text
             # thus gets another form, where padding cannot make it pass for a good one.
-            lengths = list(dict.fromkeys(lengths + [shape[axis] for axis in axes.padded]))
-            places = tuple(1 + lengths.index(shape[axis]) for axis in axes.padded)
-            merged.append(BatchedInput(name, slot, axes, places))
-            unpadded.append(tuple(size for axis, size in enumerate(shape) if axis not in varied))
+            lengths = list(dict.fromkeys(lengths + [shape[axis] for axis in padded]))
+            places = tuple((axis, 1 + lengths.index(shape[axis])) for axis in padded)
+            inputs.append(BatchedInput(name, slot, axes.batch, places))
+            context.append(tuple(size for axis, size in enumerate(shape) if axis not in varied))
         if not rows:
             return "no input has a free dimension to merge along"
         if len(rows) > 1:
             return "the inputs differ in their number of rows; name their batch axes with `axes`"
-        key = (
-            request.signature.output_names,
-            adapters,
-            *[(each.slot, each.name, each.lengths) for each in merged],
-            *map(len, unpadded),
-            *[(name, value.shape, _contents(value)) for name, value in shared.items()],
-        )
-        if key not in self._forms:
+        ranks = [len(value.shape or ()) for value in request.inputs]
+        kind = request.signature.output_names, adapters, *inputs, *shared, *ranks
+        if kind not in self._forms:
             if len(self._forms) >= _MOST_FORMS:
                 del self._forms[next(iter(self._forms))]
-            copies = {name: array_of(value).copy() for name, value in shared.items()}
-            self._forms[key] = Form(merged, copies, len(lengths))
-        return MergeKey(self._forms[key], tuple(unpadded), (*rows, *lengths))
+                self._keys.clear()
+            self._forms[kind] = Form(inputs, self._axes, len(lengths))
+        return MergeKey(self._forms[kind], tuple(context), (*rows, *lengths), shared)
 
 
 def _contents(tensor: Present) -> object:

@@ -29,3 +29,9 @@ def part_like(value: Payload, part: Array) -> Payload:
         return ScoreTable(value.keys, part)
     assert isinstance(value, NativeTensor)
     return conversion.to_tensor(part, value.element_type)
+
+
+def are_equal(first: Array, second: Array) -> bool:
+    """Element by element, with NaN equal to itself."""
+    same = first == second
+    return bool(same.all() or (same | ((first != first) & (second != second))).all())

@@ -10,11 +10,12 @@ worker lets go of a request and its model before it wakes the caller, and a queu
 import asyncio
 import contextlib
 import os
+from collections.abc import Callable
 
 from managed_ort._untyped import Reflected
 from managed_ort.environment.os_threads import get_ident, new_reentrant_lock
 from managed_ort.environment.workers import pool
-from managed_ort.errors import RunCancelledError
+from managed_ort.errors import OnnxRuntimeError, RunCancelledError
 from managed_ort.execution.control import error_for
 from managed_ort.execution.dispatcher import Dispatcher
 from managed_ort.execution.request import Request
@@ -73,7 +74,7 @@ class RunQueue:
         if ticket.control:
             ticket.control.watch(ticket)
         with self._lock:
-            if not ticket.finished:
+            if not (ticket.finished or ticket.turn):
                 self._admit(ticket, bounded)
                 self._waiting[ticket] = None
                 self._call_a_worker()
@@ -93,8 +94,19 @@ class RunQueue:
     def _call_a_worker(self) -> None:
         """If there is a free lane and a request that no other worker is coming for."""
         if len(self._busy) + self._starting < self._lanes and len(self._waiting) > self._starting:
-            pool.submit(self._work)
-            self._starting += 1  # second, so that Ctrl-C can only leave a worker too many
+            try:
+                pool.submit(self._work)
+                self._starting += 1  # second, so that Ctrl-C can only leave a worker too many
+            except RuntimeError as error:  # the process can have no more threads
+                if not (self._busy or self._starting > 0):
+                    cause = f"there is no thread to run it on: {error}"
+                    wake(self._fail_waiting(lambda: OnnxRuntimeError(cause)))
+
+    def _fail_waiting(self, error: Callable[[], BaseException]) -> dict[Bell, list[Reflected]]:
+        waiting, self._waiting = self._waiting, {}
+        for ticket in waiting:
+            ticket.finish(error())
+        return signals_of(waiting)
 
     def _work(self) -> None:
         lane = get_ident()

@@ -6,31 +6,35 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from managed_ort._untyped import Array
+from managed_ort.serving.axes import BatchedInput
 from managed_ort.serving.layouts import Layout
 
-# Something in which the requests of a batch can differ: an input's values, by its name, or a
-# length, by its place in the sizes.
-Aspect = str | int
+# Something in which the requests of a batch can differ: an input's values, or a length, by its
+# place in the sizes.
+Aspect = BatchedInput | int
 _CHECKS_NEEDED = 3  # batches that pass whole, for each aspect
 _TRIAL_REQUESTS = 4  # in a batch, until then, since each runs twice
 _BETWEEN_CHECKS = 32  # batches
-_MOST_SHAPES = 1024
+_MOST_CONTEXTS = 1024
+# A float64 output may have been computed in float32.
+_ROUNDING, _COARSE_ROUNDING = {"float64": 1e-4, "float32": 1e-4, "float16": 1e-2}, 3e-2
+_LEAST_MASK = 1e4
 
 
 class Trust:
     """Lanes share it. A race between them can lose evidence, but cannot make any up."""
 
-    def __init__(self, inputs: Sequence[str], length_count: int) -> None:
+    def __init__(self, inputs: Sequence[BatchedInput], length_count: int) -> None:
         self.refusal: str | None = None  # why its requests run alone from now on
         self.layouts: dict[str, Layout] = {}  # by output
         self.on_trial = True
         self._checks_left: dict[Aspect, int] = dict.fromkeys(
             [*inputs, *range(1, 1 + length_count)], _CHECKS_NEEDED
         )
-        # What has passed: the smallest of each size, the most rows, and the unpadded shapes.
+        # What has passed: the least of each size in a request, the most in a batch, each context.
         self._smallest: Sequence[float] = [math.inf] * (1 + length_count)
-        self._most_rows = 0
-        self._shapes: set[object] = set()
+        self._largest: Sequence[int] = [0] * (1 + length_count)
+        self._contexts: set[object] = set()
         self._batches = 0
         self._magnitudes: dict[str, list[float]] = {}  # of each output, in the last checks
 
@@ -41,17 +45,22 @@ class Trust:
     def unproven(self) -> list[Aspect]:
         return [aspect for aspect, left in self._checks_left.items() if left > 0]
 
+    def knows(self, context: object) -> bool:
+        return context in self._contexts
+
     def spot_checks(
-        self, sizes: Sequence[tuple[int, ...]], rows: int, unpadded: object
+        self, sizes: Sequence[tuple[int, ...]], total: tuple[int, ...], context: object
     ) -> set[int]:
         """Which requests of a trusted batch to run alone too: what is new, and now and then any."""
         self._batches += 1
         chosen = set()
-        for smallest, column in zip(self._smallest, zip(*sizes, strict=True), strict=True):
-            if min(column) < smallest:  # padding may hide that it is too short for the model
-                chosen |= {at for at, size in enumerate(column) if size < smallest}
-        if rows > self._most_rows or unpadded not in self._shapes:
-            chosen.add(len(sizes) - 1)
+        for at, column in enumerate(zip(*sizes, strict=True)):
+            if min(column) < self._smallest[at]:  # padding may hide that it is too short
+                chosen |= {each for each, size in enumerate(column) if size < self._smallest[at]}
+            if total[at] > self._largest[at]:  # the one that the batch is least like
+                chosen.add(column.index(min(column)))
+        if not self.knows(context):  # two, since a maximum over the batch leaves one as it is
+            chosen |= {0, len(sizes) - 1}
         if self._batches % _BETWEEN_CHECKS == 0:
             chosen.add(self._batches // _BETWEEN_CHECKS % len(sizes))
         return chosen
@@ -64,42 +73,38 @@ class Trust:
         self,
         aspects: Collection[Aspect],
         sizes: Sequence[tuple[int, ...]],
-        rows: int,
-        unpadded: object,
+        total: tuple[int, ...],
+        context: object,
     ) -> None:
         for aspect in aspects:
             self._checks_left[aspect] -= 1
-            if isinstance(aspect, str) and self._checks_left[aspect] <= 0:
+            if isinstance(aspect, BatchedInput) and self._checks_left[aspect] <= 0:
                 self.on_trial = False
         self._smallest = list(map(min, self._smallest, *sizes))
-        self._most_rows = max(self._most_rows, rows)
-        if len(self._shapes) >= _MOST_SHAPES:
-            self._shapes.clear()
-        self._shapes.add(unpadded)
+        self._largest = list(map(max, self._largest, total))
+        if len(self._contexts) >= _MOST_CONTEXTS:
+            self._contexts.clear()
+        self._contexts.add(context)
 
     def agree(self, output: str, pairs: Sequence[tuple[Array, Array]], least_error: float) -> bool:
         """Whether each (merged, single) pair is equal within the rounding of its type."""
         dtype = pairs[0][1].dtype
         if "float" not in dtype.name:
             return all(np.array_equal(*pair) for pair in pairs)
+        pairs = [(merged.astype(float), single.astype(float)) for merged, single in pairs]
         # Rounding errors go with the size of the terms, not of their sum, which may be near 0.
-        magnitudes = [_magnitude(single) for _, single in pairs]
+        magnitudes = [_magnitude(*pair) for pair in pairs]
         self._magnitudes[output] = recent = (self._magnitudes.get(output, []) + magnitudes)[-64:]
         usual = sorted(recent)[(len(recent) - 1) // 2]
         error = max(_ROUNDING.get(dtype.name, _COARSE_ROUNDING), least_error)
         return all(
-            np.allclose(
-                merged.astype(float), single.astype(float), 0, error * max(own, usual), True
-            )
+            np.allclose(merged, single, rtol=0, atol=error * max(own, usual), equal_nan=True)
             for (merged, single), own in zip(pairs, magnitudes, strict=True)
         )
 
 
-# A float64 output may have been computed in float32.
-_ROUNDING = {"float64": 1e-4, "float32": 1e-4, "float16": 1e-2}
-_COARSE_ROUNDING = 3e-2
-
-
-def _magnitude(array: Array) -> float:
-    values = np.abs(array.astype(float))
-    return float(values.max(initial=0, where=np.isfinite(values)))
+def _magnitude(merged: Array, single: Array) -> float:
+    """The largest value, apart from masks such as -1e9, beside which any error would look small."""
+    sizes = np.abs(single)
+    counts = np.isfinite(sizes) & ((sizes < _LEAST_MASK) | (merged != single))
+    return float(sizes.max(initial=0, where=counts))

@@ -1,11 +1,13 @@
 """Timeouts, cancellation, the queue's bound, closing, fork and exit."""
 
 import asyncio
+import logging
 import os
 import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from managed_ort import (
     ForkError,
     InferenceSession,
     ObjectDisposedError,
+    OnnxRuntimeError,
     QueueFullError,
     RunCancelledError,
     RunOptions,
@@ -180,3 +183,21 @@ async def test_under_ten_times_its_capacity_memory_and_the_queue_stay_level():
     assert batcher.statistics.refused > 8 * len(overtaken) > 15_000
     assert max(overtaken) <= 2 * (64 + 32)
     assert marks[-1] - marks[len(marks) // 4] < 16e6
+
+
+@isolated
+async def test_neither_a_log_handler_nor_a_lack_of_threads_leaves_a_caller_waiting():
+    from managed_ort.environment import workers
+
+    def refuse(*_):
+        raise RuntimeError("can't start new thread")
+
+    logging.getLogger("managed_ort").addFilter(refuse)
+    with batching(models.unary("RandomUniformLike")) as (_, batcher):
+        with (
+            mock.patch.object(workers.pool, "submit", refuse),
+            pytest.raises(OnnxRuntimeError, match="no thread to run it on"),
+        ):
+            await batcher.run_async({"x": [1]})
+        for _ in range(2):
+            assert (await asyncio.wait_for(batcher.run_async({"x": [1]}), 30))[0].shape == (1,)

@@ -1,12 +1,63 @@
 import itertools
+import threading
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from managed_ort import InvalidArgumentError, ObjectDisposedError, OnnxRuntimeError
+from managed_ort.serving import batch_map
 from tests import models
 from tests.serving.support import FOREVER, ROW_SUMS, SLOW_ROWS, TOKENS, assert_same, batching, text
 from tests.support import isolated, wait_until
+
+
+@pytest.fixture(autouse=True)
+def slow_runs(monkeypatch):
+    """Only the first feed runs on the caller's thread, however fast the machine is."""
+    monkeypatch.setattr("managed_ort.serving.batch_map.perf_counter", itertools.count().__next__)
+
+
+def test_quick_runs_skip_the_queue(monkeypatch, engine_calls):
+    monkeypatch.setattr("managed_ort.serving.batch_map.perf_counter", lambda: 0)
+    with batching(ROW_SUMS) as (_, batcher):
+        feeds = ({"x": [[n] * 3]} for n in range(20))
+        assert [each["total"].numpy().item() for each in batcher.map(feeds)] == [*range(0, 60, 3)]
+    assert {call.thread for call in engine_calls} == {threading.get_ident()}
+    assert batcher.statistics.requests == 20
+
+
+def test_an_iterator_that_raises_may_go_on_and_need_have_no_length():
+    class Feeds:
+        numbers = iter(range(6))
+
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            return {"x": [[1 / (next(self.numbers) - 3)] * 3]}
+
+        def __len__(self):
+            raise TypeError
+
+    with batching(ROW_SUMS) as (_, batcher):
+        results = batcher.map(Feeds())
+        assert len(list(itertools.islice(results, 3))) == 3
+        with pytest.raises(ZeroDivisionError):
+            next(results)
+        assert len(list(results)) == 2
+
+
+def test_it_goes_on_after_ctrl_c_kept_feeds_from_the_queue():
+    with batching(ROW_SUMS) as (_, batcher):
+        results = batcher.map([{"x": [[1, 2, 3]]}] * 9)
+        next(results)
+        with (
+            mock.patch.object(batcher._queue, "submit_all", side_effect=KeyboardInterrupt),
+            pytest.raises(KeyboardInterrupt),
+        ):
+            next(results)
+        assert len(list(results)) == 8
 
 
 def test_results_come_in_order_from_batches_of_similar_length():
@@ -74,9 +125,10 @@ def test_one_feed_is_not_a_list_of_them():
 
 @isolated
 def test_dropping_it_withdraws_what_was_read_ahead():
+    batch_map.perf_counter = itertools.count().__next__
     with batching(SLOW_ROWS, max_batch=1, max_waiting=1) as (_, batcher):
-        results = batcher.map(itertools.chain([{"steps": [1]}] * 2, itertools.repeat(FOREVER)))
-        next(results), next(results)
+        results = batcher.map(itertools.chain([{"steps": [1]}] * 3, itertools.repeat(FOREVER)))
+        next(results), next(results), next(results)
         assert batcher.statistics.waiting > 1
         del results
         assert batcher.statistics.waiting == 0
