@@ -63,9 +63,13 @@ def compile_model(
             # Weights get a new name each time, so that no model ever meets another's.
             draft = Path(folder, f"{target.name[:100]}.{os.urandom(8).hex()}.onnx")
             _save(model, options, draft, external)
-            for file in sorted(Path(folder).iterdir(), key=lambda file: file == draft):
-                file.replace(target if file == draft else target.with_name(file.name))
-        for file in outdated:
+            companions = [file for file in Path(folder).iterdir() if file != draft]
+            for file in companions:  # whose names the options' `config` may have chosen
+                refuse_to_overwrite("the compiled weights", target.with_name(file.name), read)
+            for file in companions:
+                file.replace(target.with_name(file.name))
+            draft.replace(target)
+        for file in _unused(outdated, target.parent):
             with contextlib.suppress(OSError):  # on Windows, a session may have it open
                 file.unlink()
     except BaseException as error:
@@ -90,9 +94,20 @@ def _weights_of(target: Path) -> list[Path]:
     """The files that an earlier `compile_model` wrote for the model that is there now."""
     ours = rf"{re.escape(target.name[:100])}\.[0-9a-f]{{16}}[\w.]+"
     folder = Path(os.path.realpath(target.parent))
-    with contextlib.suppress(OSError, InvalidModelError), target.open("rb") as file:
+    return [folder / name for name in _companions_of(target) if re.fullmatch(ours, name)]
+
+
+def _unused(weights: list[Path], folder: Path) -> list[Path]:
+    """Those that no model in their folder needs, such as a copy of the one that was replaced."""
+    models = [file for file in folder.iterdir() if file.is_file()] if weights else []
+    needed = {name for model in models for name in _companions_of(model)}
+    return [file for file in weights if file.name not in needed]
+
+
+def _companions_of(model: Path) -> list[str]:
+    with contextlib.suppress(OSError, InvalidModelError), model.open("rb") as file:
         if stamp := stamp_in(file):
-            return [folder / name for name in stamp.companions if re.fullmatch(ours, name)]
+            return stamp.companions
     return []
 
 

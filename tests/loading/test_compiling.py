@@ -1,5 +1,7 @@
 """External weights for `compile_model`, and whether its file suits a machine."""
 
+import shutil
+
 import numpy as np
 import onnx
 import pytest
@@ -25,9 +27,14 @@ def test_weights_go_beside_the_model_and_replace_their_own_forerunner(tmp_path, 
         assert sorted(each.name for each in tmp_path.iterdir()) == [target.name, beside]
         with open_model(target) as session:
             np.testing.assert_array_equal(session.run({"x": X})[0], weights)
-    kept = target.rename(tmp_path / "kept.onnx")
-    compile_model(models.linear(W), target, external_weights=True)
-    np.testing.assert_array_equal(open_model(kept).run({"x": X})[0], -W)
+
+
+@pytest.mark.parametrize("keep", [shutil.move, shutil.copy])
+def test_a_backup_of_the_model_keeps_its_weights(tmp_path, open_model, keep):
+    target = compile_model(models.linear(W), tmp_path / "compiled.onnx", external_weights=True)
+    kept = keep(target, tmp_path / "compiled.bak")
+    compile_model(models.linear(-W), target, external_weights=True)
+    np.testing.assert_array_equal(open_model(kept).run({"x": X})[0], W)
 
 
 def test_a_model_that_is_too_large_for_one_file_gets_two(tmp_path, monkeypatch):

@@ -117,6 +117,14 @@ def test_no_writer_replaces_a_file_that_is_read(open_model, tmp_path, writer, vi
     assert factor_of(open_model(model)) == 2
 
 
+def test_nor_do_compiled_weights_that_the_config_names(open_model, tmp_path):
+    model = models.save_external(models.linear(np.eye(32, dtype="f")), tmp_path / "m.onnx")
+    options = SessionOptions(config={SAVED_WEIGHTS: "weights.bin"})
+    with pytest.raises(InvalidArgumentError, match=r"would overwrite .*weights\.bin"):
+        compile_model(model, tmp_path / "compiled.onnx", options, external_weights=True)
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["m.onnx", "weights.bin"]
+
+
 def test_neither_does_a_profile_or_the_compiling_of_an_open_file(open_model, tmp_path):
     model = models.save_external(scaling(2), tmp_path / "m.onnx", "trace_2030-01-01_00-00-00.json")
     with pytest.raises(InvalidArgumentError, match="profile_prefix would overwrite"):
