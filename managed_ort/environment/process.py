@@ -62,7 +62,7 @@ def alone_in_the_runtime() -> Iterator[None]:
 
 
 def _wait_for_native_work() -> None:
-    while None in _others():
+    while None in others():
         time.sleep(0.001)
 
 
@@ -82,7 +82,8 @@ def after_fork(callback: Callable[[], object]) -> None:
         os.register_at_fork(after_in_child=callback)
 
 
-def _others() -> list[Stoppable | None]:
+def others() -> list[Stoppable | None]:
+    """What other threads are doing inside the runtime."""
     return [work for thread, work in in_flight.copy().items() if thread != get_ident()]
 
 
@@ -125,8 +126,8 @@ class _LastWord:
     def __del__(self) -> None:
         global exiting
         exiting = self._due
-        while exiting and (others := _others()):
-            for work in filter(None, others):
+        while exiting and (working := others()):
+            for work in filter(None, working):
                 work.stop(SystemExit)
             time.sleep(0.001)
         logs.flush()

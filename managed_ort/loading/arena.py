@@ -10,13 +10,14 @@ import itertools
 import mmap
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from managed_ort._native import api, memory
 from managed_ort._native.call import Call
 from managed_ort._native.functions import ReleaseStatus
 from managed_ort._native.handles import Handle
 from managed_ort._native.pointers import allocator_statistics, host_memory
+from managed_ort.environment import process
 from managed_ort.environment.logs import LogLevel
 from managed_ort.environment.os_threads import new_lock
 
@@ -36,7 +37,7 @@ class Arena:
         self._allocator = api.CreateAllocator(session, host_memory())  # it outlives the session
         self._sweeping = new_lock()
         self._results = self._used_when_swept = self._peak = self._peak_of_sweeps = 0
-        session.keeps = [session.keeps, OnDrop(self._session_released)]
+        session.keeps = [session.keeps, on_drop(self._session_released)]
         # The first region is never dropped, and small results go to the smallest gap that fits.
         # Starting with a small one keeps them out of the large regions.
         api.AllocatorFree(self._allocator, api.AllocatorAlloc(self._allocator, 1))
@@ -54,8 +55,11 @@ class Arena:
             self.drop_unused_regions(session, any_output)
 
     def discard_free_pages(self) -> None:
-        """In an open session, for the regions that a result keeps."""
-        if self._statistics()[1] > _WORTH_SWEEPING and not self.limit:
+        """In an open session, for the regions that a result keeps.
+
+        A run beside the sweep would find no free block, and make the arena grow.
+        """
+        if self._statistics()[1] > _WORTH_SWEEPING and not (self.limit or process.others()):
             self._results = len(self._handles())
             self._sweep()
         memory.trim_heap()
@@ -74,10 +78,10 @@ class Arena:
         used, free, _ = self._statistics()
         if used and used + free > _WORTH_SWEEPING and not self.limit:
             self._results = 0
-            self._allocator.keeps = OnDrop(memory.trim_heap)
+            self._allocator.keeps = on_drop(memory.trim_heap)
             for handle in self._handles():
                 self._results += 1
-                handle.keeps = OnDrop(self._result_released)
+                handle.keeps = on_drop(self._result_released)
             self._sweep()
 
     def _result_released(self) -> None:
@@ -135,19 +139,26 @@ def _joined(blocks: dict[int, int]) -> list[tuple[int, int]]:
     return [(start, end - start) for start, end in pairs]
 
 
-class OnDrop:
-    """Calls a function when it is dropped. A handle drops what it `keeps` after its release."""
+def on_drop(action: Callable[[], None]) -> object:
+    """An object that calls a function when dropped. A handle drops what it `keeps` once released.
 
-    __slots__ = ("_action", "_process")
+    It is a waiting generator, which resumes inside its `try`. A `__del__` would lose a Ctrl-C that
+    was pressed during the release, since Python handles signals before a function's first line.
+    """
+    next(waiting := _call_when_closed(action, os.getpid(), sys.is_finalizing))
+    return waiting
 
-    def __init__(self, action: Callable[[], None]) -> None:
-        self._action, self._process = action, os.getpid()
 
-    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+def _call_when_closed(
+    action: Callable[[], None], pid: int, is_finalizing: Callable[[], bool]
+) -> Iterator[None]:
+    try:
         try:
-            if not is_finalizing() and self._process == os.getpid():
-                self._action()
-        except KeyboardInterrupt:
-            # Python would drop it here. Press Ctrl-C again, with no call after it that would
-            # handle the signal before this method has returned.
-            (_,) = itertools.starmap(_thread.interrupt_main, [()])
+            yield
+        except GeneratorExit:
+            if not is_finalizing() and pid == os.getpid():
+                action()
+    except KeyboardInterrupt:
+        # Python would drop it here. Press Ctrl-C again, with no call after it that would handle
+        # the signal before this generator has ended.
+        (_,) = itertools.starmap(_thread.interrupt_main, [()])

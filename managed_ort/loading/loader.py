@@ -19,7 +19,7 @@ from managed_ort.errors import (
     listing,
 )
 from managed_ort.loading import fingerprints, plain, shared_weights
-from managed_ort.loading.arena import Arena, OnDrop
+from managed_ort.loading.arena import Arena, on_drop
 from managed_ort.loading.files import check_writers
 from managed_ort.loading.fingerprints import ChangedError, Fingerprints
 from managed_ort.loading.model_input import ModelLike
@@ -42,7 +42,7 @@ class Model(NamedTuple):
     facts: Facts
     options: SessionOptions
     arena: Arena
-    before_release: OnDrop | None
+    before_release: object  # acts when it is dropped
 
     @property
     def is_cpu_only(self) -> bool:
@@ -137,7 +137,7 @@ def _load(source: Source, options: SessionOptions) -> tuple[Model, Fingerprints]
         memory.trim_heap()  # the parsed file, which has been freed
     arena, before_release = Arena(opened.session, arena_limit(options)), None
     if opened.providers == (CPU_PROVIDER,) and (output := next(iter(description.outputs), "")):
-        before_release = OnDrop(lambda: arena.before_release(opened.session, output))
+        before_release = on_drop(lambda: arena.before_release(opened.session, output))
     model = Model(*opened, description, facts, options._without_buffers(), arena, before_release)
     # The runtime lets weights pass the limit, and from then on would keep to none.
     if arena.limit and arena.usage()[1] > arena.limit:

@@ -1,14 +1,27 @@
 """Closing gives memory back: what is still viewed holds about its own size."""
 
+import _thread
+import itertools
 import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
 
-from managed_ort import InferenceSession, InvalidArgumentError, SessionOptions
+from managed_ort import (
+    CancellationToken,
+    InferenceSession,
+    InvalidArgumentError,
+    RunCancelledError,
+    RunOptions,
+    SessionOptions,
+)
+from managed_ort.values.owner import CLOSED
 from tests import models, real_models
 from tests.engine_calls import recording
-from tests.support import in_subprocess, isolated, linux_only, memory
+from tests.support import in_subprocess, isolated, linux_only, memory, wait_for_runs
 
 MB = 1 << 20
 PEAK = "big = ConstantOfShape<value = float[1] {1}>(n)  top = ReduceMax(big)"
@@ -117,3 +130,37 @@ def test_trim_gives_a_peak_back_without_a_run():
         pytest.raises(InvalidArgumentError, match="cpu_arena is off"),
     ):
         session.memory_usage()
+
+
+@isolated
+def test_trim_takes_no_free_blocks_from_under_a_run():
+    from managed_ort.loading.arena import Arena
+
+    options = RunOptions(cancellation=CancellationToken())
+    with (
+        InferenceSession(models.neg()) as session,
+        InferenceSession(models.counter()) as busy,
+        ThreadPoolExecutor() as pool,
+        mock.patch.object(Arena, "_sweep") as sweep,
+    ):
+        session.run({"x": np.ones(4 * MB, np.float32)})
+        _in_the_same_region = session.run({"x": np.ones(MB, np.float32)})
+        run = pool.submit(busy.run, models.FOREVER, options=options)
+        wait_for_runs()
+        session.trim()
+        options.cancellation.cancel()
+        assert (type(run.exception()), sweep.call_count) == (RunCancelledError, 0)
+        session.trim()
+        assert sweep.call_count == 1
+
+
+@isolated
+def test_ctrl_c_during_a_release_is_not_lost():
+    def press_and_release(session):
+        # Neither statement makes a call, so Python first looks for signals inside the release.
+        (_,) = itertools.starmap(_thread.interrupt_main, [()])
+        session._held = CLOSED
+        time.sleep(0)
+
+    with pytest.raises(KeyboardInterrupt):
+        press_and_release(InferenceSession(models.neg()))
