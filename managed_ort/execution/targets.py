@@ -56,6 +56,8 @@ class Targets:
         by_position, positions = {}, signature.positions
         for name, data in out.items():
             if (position := positions.get(name)) is None:
+                if name in signature.model.description.outputs:
+                    raise InvalidArgumentError(f"out: output {name!r} is not in output_names")
                 raise InvalidArgumentError(f"out: {unknown_name('output', name, positions)}")
             by_position[position] = signature.convert_target(position, data)
         return cls(signature, by_position)

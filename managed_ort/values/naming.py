@@ -44,6 +44,8 @@ def feed_of(
         import managed_ort.values.tables as tables  # which most programs never need
 
         return tables.feed_of(inputs, columns)
+    if hasattr(type(inputs), "to_frame"):
+        raise InvalidTypeError("a Series is no table; take one row as a table, as in df.iloc[[0]]")
     feed = {}
     for item in inputs if isinstance(inputs, Iterable) else [inputs]:
         if not isinstance(item, NamedOnnxValue | DisposableNamedOnnxValue):

@@ -69,6 +69,8 @@ def canonical(given: UserData) -> SparseArray:
     shape, data = fields.checked("shape", _sizes, given.shape), np.asarray(given.data)
     if not shape or math.prod(size or 1 for size in shape) >= 2**63 or data.ndim != 1:
         raise InvalidArgumentError(f"data of shape {data.shape} cannot be a sparse {list(shape)}")
+    if data.dtype.kind in "OSTU":
+        raise InvalidTypeError("a sparse tensor holds numbers, not strings or other objects")
     if given.format == "csr" and len(shape) == 2:
         return _canonical_csr(shape, data, given.indices, given.indptr)
     if given.format == "csr" and not isinstance(given, SparseArray):  # one of SciPy's vectors

@@ -69,7 +69,7 @@ def _lacking(missing: Sequence[str], unused: Sequence[str], only_input: bool) ->
         return f"{text}; did you mean its {near!r}?"
     if only_input:
         text += f". To give all its columns as that one input, pass {{{missing[0]!r}: array}}"
-    return f"{text}. Its other columns: {listing(unused) or 'none'}"
+    return f"{text}. Its unused columns: {listing(unused) or 'none'}"
 
 
 def _tensor(column: UserData, node: NodeMetadata) -> Array:
@@ -77,7 +77,10 @@ def _tensor(column: UserData, node: NodeMetadata) -> Array:
         node = node.contained
     if node.value_type is not OnnxValueType.TENSOR or not (wanted := node.element_type):
         raise InvalidTypeError(f"a column cannot be {node.type_name}")
-    values, nulls = _read(column)
+    try:
+        values, nulls = _read(column)
+    except Exception as error:  # each package has classes of its own
+        raise InvalidTypeError(f"it cannot be read as an array: {error}") from error
     if values.ndim != 1:
         raise InvalidTypeError(
             f"expected one value in each row, got the shape {list(values.shape)}"
@@ -121,9 +124,9 @@ def _refuse_missing(values: Array, nulls: Array | None, wanted: TensorElementTyp
         nans = values != values if values.dtype.kind == "f" else list(map(_is_nan, values))
         missing = missing | nans
     if missing.any():
-        as_nan = ", or with NaN if the model imputes it" * _is_float(wanted)
+        as_nan = ", with NaN if the model imputes it" * _is_float(wanted)
         raise InvalidArgumentError(
-            f"the value in row {missing.argmax()} is missing. Fill it in{as_nan}"
+            f"the value at position {missing.argmax()} is missing. Fill it in{as_nan}"
         )
 
 

@@ -268,3 +268,9 @@ def test_results_as_a_dict_and_each_ones_shape_and_dtype(open_model):
     assert (list(plain), plain["label"].shape) == (["label", "probabilities"], (2,))
     y = open_model(models.neg()).run({"x": [1, 2, 3]})["y"]
     assert (y.shape, y.dtype) == ((3,), np.float32)
+
+
+def test_a_buffer_for_an_output_that_is_not_asked_for(open_model):
+    session, out = open_model(models.sum_and_difference()), {"difference": np.ones(1, np.float32)}
+    with pytest.raises(InvalidArgumentError, match="'difference' is not in output_names"):
+        session.run({"a": [1], "b": [2]}, "sum", out=out)

@@ -118,6 +118,7 @@ def test_mistakes_of_kind_and_type_have_their_remedy(open_model):
     matrix = scipy.sparse.csr_array(DENSE)
     for model, given_input, message in [
         (PRODUCT, matrix.astype(np.float64), r"input 'x'.*\.astype\(np.float32\)"),
+        (PRODUCT, SparseArray(shape=(3, 4), data=["a", "b"], coords=([0, 0], [1, 1])), "numbers"),
         (PRODUCT, DENSE, "expected a SciPy sparse matrix or a SparseArray, got a ndarray"),
         (models.neg([3, 4]), matrix, r"Pass its toarray\(\)"),
         (models.neg([3, 4]), OrtValue.from_sparse(matrix), "got sparse float32"),

@@ -65,9 +65,9 @@ def test_columns_match_by_name_and_take_the_declared_type(echo, table):
         ([1.0, 2.0**63], INT64, "does not fit int64"),
         ([1, 300], TensorProto.UINT8, "300 at index"),
         ([1.5, 1e300], FLOAT, "does not fit float32"),
-        ([1, None], INT64, "row 1 is missing"),
-        (["a", None], STRING, "row 1 is missing"),
-        ([True, None], TensorProto.BOOL, "row 1 is missing"),
+        ([1, None], INT64, "position 1 is missing"),
+        (["a", None], STRING, "position 1 is missing"),
+        ([True, None], TensorProto.BOOL, "position 1 is missing"),
         (["1", "2"], FLOAT, "real numbers, got '1'"),
         ([1, 2], STRING, "expected (string values|a str)"),
         ([datetime.datetime(2020, 1, 1)] * 2, INT64, "expected"),
@@ -83,17 +83,19 @@ def test_nan_is_a_float_and_a_null_is_not(echo):
     for kind in "pandas", "pandas-objects", "polars", "arrow":
         table = KINDS[kind]({"x": [1.5, NAN]})
         np.testing.assert_equal(echo(table, x=FLOAT), {"x": [1.5, NAN]})
-        with pytest.raises(InvalidArgumentError, match="row 1 is missing"):
+        with pytest.raises(InvalidArgumentError, match="position 1 is missing"):
             echo(table, x=INT64)
     for kind in KINDS.keys() - {"pandas"}:
-        with pytest.raises(InvalidArgumentError, match=r"column 'x': .* row 1 is missing.*NaN"):
+        with pytest.raises(
+            InvalidArgumentError, match=r"column 'x': .* position 1 is missing.*NaN"
+        ):
             echo(KINDS[kind]({"x": [1.5, None]}), x=FLOAT)
 
 
 def test_a_missing_or_ambiguous_column_is_named(echo):
     for labels, cause in (
         (["Age", "b"], "no column 'age'; did you mean its 'Age'"),
-        (["c", "d"], "no columns 'age', 'b'. Its other columns: 'c', 'd'"),
+        (["c", "d"], "no columns 'age', 'b'. Its unused columns: 'c', 'd'"),
         (["age", "age"], "'age' matches more than one column"),
     ):
         for table in pd.DataFrame([[1, 2]], columns=labels), pa.table([[1], [2]], labels):
@@ -103,6 +105,10 @@ def test_a_missing_or_ambiguous_column_is_named(echo):
         echo(pd.DataFrame({"a": [1], "b": [2]}), ("n", 2), X=FLOAT)
     with pytest.raises(InvalidTypeError, match="collect it first"):
         echo(pl.LazyFrame({"x": [1]}), x=FLOAT)
+    with pytest.raises(InvalidTypeError, match=r"df\.iloc\[\[0\]\]"):
+        echo(pd.DataFrame({"x": [1]}).iloc[0], x=FLOAT)
+    with pytest.raises(InvalidTypeError, match="column 'x': it cannot be read as an array"):
+        echo(pl.DataFrame({"x": [1]}, {"x": pl.Int128}), x=FLOAT)
 
 
 def test_a_column_that_the_exporter_renamed(echo):
