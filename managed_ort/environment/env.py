@@ -7,11 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar, NoReturn
 
-from managed_ort._native import api, library, scheduler, wheels
+from managed_ort._native import api, library, wheels
 from managed_ort._native.logs import callback
 from managed_ort.environment import fields, process
 from managed_ort.environment.devices import Device
 from managed_ort.environment.logs import LogLevel
+from managed_ort.environment.os_threads import Queue, start_thread
 from managed_ort.environment.registry import Registry
 from managed_ort.environment.threads import (
     ThreadPoolOptions,
@@ -202,7 +203,7 @@ class OrtEnv:
             # A child has none of the pool's threads, so its sessions get pools of their own.
             process.after_fork(lambda: setattr(cls, "_thread_pool", None))
         else:
-            env._address = cls._create_in_parallel(logging)
+            env._address = cls._create_beside_imports(logging)
         switch = (
             api.EnableTelemetryEvents if library.Settings.telemetry else api.DisableTelemetryEvents
         )
@@ -216,21 +217,18 @@ class OrtEnv:
         return env
 
     @classmethod
-    def _create_in_parallel(cls, logging: tuple[object, ...]) -> int:
-        creator, under_way = scheduler.this_core(), threading.Event()
-
-        def create() -> int:
-            scheduler.leave_core(creator)
-            under_way.set()  # only now, or each step before the call would wait for the GIL
+    def _create_beside_imports(cls, logging: tuple[object, ...]) -> int:
+        """The imports get the new thread, since the runtime starts a fifth slower on one."""
+        imported: Queue[None] = Queue()
+        job = Job(cls._while_starting, on_finished=lambda: imported.put(None))
+        try:
+            start_thread(job.work, ())
+        except RuntimeError:  # no thread can start during the exit
+            job.work()
+        try:
             return api.CreateEnvWithCustomLogger(*logging)
-
-        job = Job(create, on_finished=under_way.set)
-        thread = threading.Thread(target=job.work, name="managed_ort start")
-        thread.start()
-        under_way.wait()
-        cls._while_starting()
-        thread.join()
-        return job.result()
+        finally:
+            imported.get()  # or a fork could come while a module is half imported
 
 
 def _is_chatty(level: LogLevel) -> bool:
