@@ -14,7 +14,6 @@ from managed_ort._native import memory
 from managed_ort._untyped import UserData
 from managed_ort.environment.env import OrtEnv
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError, clear_our_frames, listing
-from managed_ort.options.session import SessionOptions, session_options
 from managed_ort.serving.runnable import Runnable
 from managed_ort.values.owner import CLOSED
 
@@ -27,6 +26,7 @@ if TYPE_CHECKING:  # these are imported while the runtime starts; see _deferred.
     from managed_ort.metadata.node import NodeMetadata
     from managed_ort.metadata.placement import Placement
     from managed_ort.metadata.usage import MemoryUsage
+    from managed_ort.options.session import SessionOptions
     from managed_ort.serving.batcher import Batcher
     from managed_ort.values.naming import Inputs, OutputNames
 
@@ -56,12 +56,13 @@ class InferenceSession(Runnable):
                 f"unknown argument {listing(unknown)}. "
                 "Settings go in InferenceSession(model, SessionOptions(...))"
             )
-        options = session_options(options)
         OrtEnv.instance()
         from managed_ort.execution.dispatcher import Dispatcher
         from managed_ort.execution.load_control import LoadControl
         from managed_ort.loading import loader
+        from managed_ort.options.session import session_options
 
+        options = session_options(options)
         try:
             control = LoadControl.for_constructor(timeout)
             loaded, self._origin = control.guarded(functools.partial(loader.load, model, options))

@@ -1,19 +1,19 @@
 """The one environment."""
 
+from __future__ import annotations
+
 import atexit
 import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import ClassVar, NoReturn
+from typing import TYPE_CHECKING, ClassVar, NoReturn
 
 from managed_ort._native import api, library, wheels
 from managed_ort._native.logs import callback
 from managed_ort.environment import fields, process
-from managed_ort.environment.devices import Device
 from managed_ort.environment.logs import LogLevel
 from managed_ort.environment.os_threads import Queue, start_thread
-from managed_ort.environment.registry import Registry
 from managed_ort.environment.threads import (
     ThreadPoolOptions,
     count_in_variable,
@@ -26,6 +26,10 @@ from managed_ort.errors import (
     OnnxRuntimeError,
 )
 
+if TYPE_CHECKING:  # these are imported while the runtime starts
+    from managed_ort.environment.devices import Device
+    from managed_ort.environment.registry import Registry
+
 _arena_bytes = fields.integer(1 << 20, 2**63 - 1)
 
 
@@ -35,7 +39,7 @@ class OrtEnv:
     Get it from `OrtEnv.instance()`. It is created on first use.
     """
 
-    _instance: ClassVar["OrtEnv | None"] = None
+    _instance: ClassVar[OrtEnv | None] = None
     _log_level: ClassVar[LogLevel] = LogLevel.WARNING
     _thread_pool: ClassVar[ThreadPoolOptions | None] = None
     _arena_limit: ClassVar[int | None] = None
@@ -89,7 +93,7 @@ class OrtEnv:
         cls._log_level, cls._thread_pool, cls._arena_limit = level, thread_pool, arena_limit
 
     @classmethod
-    def instance(cls) -> "OrtEnv":
+    def instance(cls) -> OrtEnv:
         """The environment, started if need be."""
         if cls._instance is None:
             with process.native_work(), cls._lock:
@@ -188,7 +192,7 @@ class OrtEnv:
             api.UpdateEnvWithCustomLogLevel(self._address, LogLevel.FATAL.value)
 
     @classmethod
-    def _start(cls) -> "OrtEnv":
+    def _start(cls) -> OrtEnv:
         env = object.__new__(cls)
         logging = (callback(), None, cls._log_level.value, "onnxruntime")
         if pool := cls._thread_pool:
@@ -209,6 +213,8 @@ class OrtEnv:
         )
         switch(env._address)
         atexit.register(env._silence)
+        from managed_ort.environment.registry import Registry
+
         env._registry = Registry(env._address)
         if cls._arena_limit:
             from managed_ort.environment import shared_arena  # which most programs never need

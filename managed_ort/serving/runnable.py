@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from managed_ort._cached import cached_property
 from managed_ort._untyped import UserData
 from managed_ort.errors import clear_our_frames
-from managed_ort.options.run import RunOptions
 from managed_ort.values.dependents import SessionUser
 
 if TYPE_CHECKING:  # these are imported while the runtime starts, or on first use
     from managed_ort.execution.dispatcher import Dispatcher
+    from managed_ort.options.run import RunOptions
     from managed_ort.serving.run_queue import RunQueue
     from managed_ort.serving.stream import Stream
     from managed_ort.values.naming import Inputs, OutputNames
