@@ -32,7 +32,7 @@ from managed_ort.values.results import RunResults, results_of
 from managed_ort.values.score_table import ScoreTable
 from managed_ort.values.strings import StringTensor
 
-_MOST_SHAPES, _MOST_WITH_FRAMES = 4096, 64  # for one signature
+_MOST_SHAPES, _MOST_IN_TURN, _MOST_WITH_FRAMES = 4096, 256, 64  # for one signature
 _FRAME_BYTES, _BLOCK_BYTES = 32 * 1024, 1 << 20  # of all that a frame copies, and of all outputs
 _MOST_STRINGS, _MOST_STEERING_ELEMENTS = 64, 8  # in one tensor
 _MOST_COMPARED = 8  # arrays, for `out=`, where each pair is checked for overlap
@@ -215,8 +215,9 @@ class Replay:
             }
             if shapes.fastest < BRIEF_NANOSECONDS and len(lendable) == len(outputs):
                 self._add_blocks(shapes, request, lendable)
-            # Shapes that come in turn get frames too, while there is room.
-            in_turn = shapes.outputs and len(self._with_frames) < _MOST_WITH_FRAMES
+            # Shapes that come in turn get frames too, unless they are too many to stay in cache.
+            few = len(self._known) <= _MOST_IN_TURN and len(self._with_frames) < _MOST_WITH_FRAMES
+            in_turn = few and shapes.outputs
             if (repeated or in_turn) and not request.targets:
                 self._add_frame(shapes, request, lendable)
         self.frame_cycle = shapes.frame_cycle if repeated else None
