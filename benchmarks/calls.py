@@ -190,6 +190,7 @@ def other_calls():
     model, feed = relu()
     with both(model, 1) as (ours, theirs):
         yield race("run, 320 KB tensor", *runners(ours, theirs, relu((5000, 16))[1]))
+        yield race("run, one row as lists", *runners(ours, theirs, {"x": noise(1, 16).tolist()}))
         yield race(
             "run, 1,000 rows as lists", *runners(ours, theirs, {"x": noise(1000, 16).tolist()})
         )

@@ -15,7 +15,7 @@ import numpy as np
 from numpy import ndarray
 
 from managed_ort._native import api, handles, memory, strings, tensors
-from managed_ort._untyped import Array, CData, UserData
+from managed_ort._untyped import Array, CData, DType, UserData
 from managed_ort.execution.binding import Binding
 from managed_ort.execution.request import Request
 from managed_ort.execution.targets import Targets
@@ -61,7 +61,7 @@ class Frame(Binding):
         signature = request.signature
         # Each array input's name, dtype and shape, and then its characters if it is tiny, the
         # tensor itself, and the bytes that it must have if it steers.
-        self.arrays: list[tuple[str, object, object, CData, Array, bytes | None]] = []
+        self.arrays: list[tuple[str, DType, tuple[int, ...], CData, Array, bytes | None]] = []
         self.texts: list[tuple[str, StringTensor]] = []
         inputs = [self._add_input(request, *each) for each in signature.slots.items()]
         written: dict[int, Tensor] = {

@@ -19,12 +19,14 @@ from managed_ort._native.call import Layouts, layouts_of
 from managed_ort._native.functions import error_of
 from managed_ort._untyped import Array, DType, UserData
 from managed_ort.environment.os_threads import HAS_GIL
+from managed_ort.errors import OnnxRuntimeError
 from managed_ort.execution.control import RunControl
 from managed_ort.execution.leases import FREE, MOST_LENT, Blocks, Frame
 from managed_ort.execution.request import BRIEF_NANOSECONDS, UNKNOWN, Request
 from managed_ort.execution.runner import execute, explain
 from managed_ort.execution.signature import Signature
 from managed_ort.metadata.element_types import element_type_of
+from managed_ort.values import literals
 from managed_ort.values.base import ValueOwner
 from managed_ort.values.named import DisposableNamedOnnxValue
 from managed_ort.values.payload import Payload, Present, Tensor
@@ -91,9 +93,7 @@ class Replay:
             outputs.append(output)
         for name, dtype, shape, tiny, buffer, steering in frame.arrays:
             array: UserData = feed.get(name)
-            if type(array) is not ndarray and not (
-                isinstance(array, ValueOwner) and type(array := array._held) is ndarray
-            ):
+            if type(array) is not ndarray and (array := _array_in(array, dtype, shape)) is None:
                 return None
             if array.shape != shape or (array.dtype is not dtype and array.dtype != dtype):
                 self.frame_cycle = None
@@ -270,6 +270,16 @@ class LiftingReplay(Replay):
     def learn(self, shapes: Shapes, request: Request, outputs: list[Payload]) -> None:
         tensors = [each.tensor() if isinstance(each, ScoreTable) else each for each in outputs]
         super().learn(shapes, request, tensors)
+
+
+def _array_in(given: object, dtype: DType, shape: tuple[int, ...]) -> Array | None:
+    """The array of a value or of a list. The general path words any error."""
+    if type(given) is list and (len(given),) == shape[:1]:
+        try:
+            return literals.to_array(given, element_type_of(dtype))
+        except OnnxRuntimeError:
+            return None
+    return given._held if isinstance(given, ValueOwner) and type(given._held) is ndarray else None
 
 
 def _buffer_in(

@@ -1,5 +1,6 @@
 """Python scalars and nested lists, which take the declared type unless that changes them."""
 
+import math
 import numbers
 import sys
 from collections.abc import Sequence
@@ -13,11 +14,14 @@ from managed_ort.values.arrays import as_array, from_lists, index_text, require_
 
 _NUMBER = (numbers.Number, np.bool_)
 _FLOAT4_MAX = 6.0
+_FLOAT32, _FEW = np.dtype(np.float32), 128
 
 
 def to_array(data: UserData, element_type: TensorElementType) -> Array:
     given, dtype = from_lists(data), element_type.dtype
     _check_nested_arrays(data, given.ndim, element_type)
+    if dtype is _FLOAT32 and _are_few_and_ordinary(given):
+        return given.astype(dtype)
     if given.dtype.kind == "f" and "numpy.ma" in sys.modules and np.isnan(given).any():
         _refuse_masked(data)  # which numpy has made NaN
     if given.dtype is dtype:
@@ -34,6 +38,12 @@ def to_array(data: UserData, element_type: TensorElementType) -> Array:
             f"{given.flat[index]!s:.60}{index_text(index, given.shape)} does not fit {element_type}"
         )
     return array
+
+
+def _are_few_and_ordinary(given: Array) -> bool:
+    """No NaN, and nothing huge. For a row or two, numpy takes ten times as long to say so."""
+    plain = given.dtype.char in "dlq" and given.size <= _FEW
+    return plain and math.hypot(*given.ravel().tolist()) < 2**53
 
 
 def _check_nested_arrays(data: UserData, rank: int, element_type: TensorElementType) -> None:

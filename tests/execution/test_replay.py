@@ -29,11 +29,12 @@ def texts(*items):
     [
         (models.neg(), [{"x": floats(1, 2)}]),
         (models.neg(), [{"x": np.ones(size, "f")} for size in (1, 2, 3, 9000)]),
+        (models.neg(), [{"x": [1.5, 2]}]),
         (TEXT, [{"x": texts("a")}]),
         (TEXT, [{"x": ["a", "é"]}]),
         (RESHAPED, [{"x": floats(1, 2), "s": np.array(shape)} for shape in ([1, 2], [2, 1])]),
     ],
-    ids=["repeated", "in turn", "strings", "a list of strings", "steered"],
+    ids=["repeated", "in turn", "a list", "strings", "a list of strings", "steered"],
 )
 def test_it_is_taken_and_can_be_turned_off(engine_calls, open_model, monkeypatch, model, feeds):
     session = open_model(model)
@@ -55,6 +56,16 @@ def test_it_is_taken_while_the_last_result_is_held(engine_calls, open_model):
         addresses.append(address(results[0].numpy()))
     assert all(call.given_outputs for call in engine_calls[50:])
     assert len(set(addresses[50:])) in (2, 3)
+
+
+def test_a_list_is_checked_as_on_the_general_path(open_model):
+    session = open_model(models.neg())
+    warm_up(session, {"x": [1, 2]})
+    for values in [0.1, 2**24 + 1], [np.inf, 1e38], [2**60 + 2**36 + 1, 3]:
+        same(session.run({"x": values})[0].numpy(), -np.array(values, float).astype(np.float32))
+    for values, cause in ([1, 1e39], r"1e\+39 at index \[1\] does not fit"), ([1, "2"], "got '2'"):
+        with pytest.raises(InvalidArgumentError, match=f"input 'x': .*{cause}"):
+            session.run({"x": values})
 
 
 def test_it_comes_back_after_many_results_were_kept(engine_calls, open_model):
