@@ -6,6 +6,9 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+_TICK = 20_000_000  # nanoseconds, on a file system that keeps fractions of a second
+_HASHED_IN_A_TICK = 8 << 20  # bytes, which are read before and after the load
+
 
 class Fingerprint(NamedTuple):
     """At least one of the two. With only a stamp, any touch counts as a change."""
@@ -24,6 +27,10 @@ class ChangedError(ValueError):
 def glance(path: Path) -> Fingerprint:
     """A fingerprint for the life of a process. It reads the file only if that was just written."""
     status = path.stat()
+    age = time.time_ns() - status.st_ctime_ns
+    if status.st_size > _HASHED_IN_A_TICK and 0 <= age < _TICK:  # waiting is quicker than reading
+        time.sleep((_TICK - age) / 1e9)
+        status = path.stat()
     return take(path) if _is_fresh(status, time.time_ns()) else Fingerprint(None, _stamp(status))
 
 
@@ -60,7 +67,7 @@ def _stamp(status: os.stat_result) -> list[int]:
 
 def _is_fresh(status: os.stat_result, now: int) -> bool:
     """A second write within one tick of the file system's clock leaves the time as it is."""
-    tick = 20_000_000 if status.st_ctime_ns % 10**9 else 2 * 10**9
+    tick = _TICK if status.st_ctime_ns % 10**9 else 2 * 10**9
     return abs(now - status.st_ctime_ns) < tick
 
 

@@ -17,7 +17,7 @@ from managed_ort import (
     SessionOptions,
     compile_model,
 )
-from managed_ort.loading import plain
+from managed_ort.loading import fingerprints, plain
 from tests import models
 from tests.support import isolated, linux_only, needs_symlinks
 
@@ -74,6 +74,18 @@ def test_a_model_never_runs_with_the_facts_of_the_one_that_it_replaced(
     else:
         with pytest.raises(InvalidModelError, match="has changed meanwhile"):
             open_model(path)
+
+
+@linux_only
+def test_large_weights_that_were_just_written_are_not_read_for_a_fingerprint(tmp_path):
+    (file := tmp_path / "weights.bin").write_bytes(bytes(16 << 20))
+    file.touch()
+    earlier = {str(file): fingerprints.glance(file)}
+    assert earlier[str(file)].digest is None
+    with file.open("r+b") as stream:
+        stream.write(b"1")
+    with pytest.raises(fingerprints.ChangedError):
+        fingerprints.confirm(earlier)
 
 
 def test_a_session_names_its_files(open_model, tmp_path):
