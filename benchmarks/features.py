@@ -4,7 +4,6 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import onnx
 import onnxruntime
 import scipy.sparse
 
@@ -12,8 +11,6 @@ import managed_ort
 from benchmarks.harness import race
 from benchmarks.workloads import both, noise
 from tests import models, real_models
-
-CPU = ["CPUExecutionProvider"]
 
 
 def adapters():
@@ -71,79 +68,6 @@ def sparse():
                 )
 
 
-def opening():
-    """MiniLM, from the constructor to a first result and the release."""
-    path, feed = real_models.minilm(), real_models.minilm_feed()
-
-    def ours(model, read=lambda _: None, timeout=None, **settings):
-        options = managed_ort.SessionOptions(**settings)
-        with managed_ort.InferenceSession(model, options, timeout=timeout) as session:
-            read(session)
-            return session.run(feed)[0].numpy()
-
-    def theirs(model, prepare=lambda _: None, read=lambda _: None, **arguments):
-        prepare(options := onnxruntime.SessionOptions())
-        read(session := onnxruntime.InferenceSession(model, options, CPU, **arguments))
-        return session.run(None, feed)[0]
-
-    def record(options):
-        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-
-    def nodes_of(session):
-        parts = session.get_provider_graph_assignment_info()
-        return [(node.name, node.op_type) for part in parts for node in part.get_nodes()]
-
-    with tempfile.TemporaryDirectory() as folder:
-        file = models.save_external(onnx.load(path), Path(folder, "model.onnx"), threshold=1024)
-        graph, weights = file.read_bytes(), Path(folder, "weights.bin").read_bytes()
-
-        def give_weights(options):
-            add = options.add_external_initializers_from_files_in_memory
-            add(["weights.bin"], [weights], [len(weights)])
-
-        def compile_ours():
-            target = Path(folder, "ours.onnx")
-            managed_ort.compile_model(path, target, external_weights=True)
-            return ours(target, graph_optimization="disabled")
-
-        def compile_theirs():
-            options, target = onnxruntime.SessionOptions(), str(Path(folder, "theirs.onnx"))
-            options.log_severity_level = 3
-            onnxruntime.ModelCompiler(
-                options,
-                str(path),
-                external_initializers_file_path="theirs.bin",
-                graph_optimization_level=onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL,
-            ).compile_to_file(target)
-            off = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-            result = theirs(target, lambda each: setattr(each, "graph_optimization_level", off))
-            for written in Path(folder).glob("theirs.*"):
-                written.unlink()
-            return result
-
-        off = ["ConstantFolding"]
-        for name, *sides in (
-            ("open with a timeout", lambda: ours(path, timeout=60), lambda: theirs(path)),
-            (
-                "open with weights from memory",
-                lambda: ours(graph, external_data={"weights.bin": weights}),
-                lambda: theirs(graph, give_weights),
-            ),
-            (
-                "open without an optimiser",
-                lambda: ours(path, disabled_optimizers=off),
-                lambda: theirs(path, disabled_optimizers=set(off)),
-            ),
-            (
-                "open and read the placement",
-                lambda: ours(path, lambda session: session.placement),
-                lambda: theirs(path, record, nodes_of),
-            ),
-            ("compile with external weights and open", compile_ours, compile_theirs),
-        ):
-            yield race(f"{name}, MiniLM", *sides, rounds=9, warm_up=1)
-
-
 def trimming():
     """The official binding can shrink its arena only at the end of a run."""
     feed, shrinking = real_models.minilm_feed(128, 8), onnxruntime.RunOptions()
@@ -158,4 +82,4 @@ def trimming():
         )
 
 
-GROUPS = [adapters, sparse, opening, trimming]
+GROUPS = [adapters, sparse, trimming]

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 from onnx import ModelProto, numpy_helper
 
 from benchmarks import workloads
@@ -19,11 +20,11 @@ _BYTECODE = tempfile.TemporaryDirectory()
 _ENVIRONMENT = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": _BYTECODE.name}
 
 
-def _compare(name, what, *arguments, rounds=7, unit="s"):
+def _compare(name, what, *arguments, rounds=7, unit="s", module="probe"):
     checksums = {}
 
     def probe(side):
-        command = [sys.executable, "-m", "benchmarks.probe", side, what, *arguments]
+        command = [sys.executable, "-m", f"benchmarks.{module}", side, what, *arguments]
         figure, checksums[side] = json.loads(
             subprocess.check_output(command, timeout=120, env=_ENVIRONMENT)
         )
@@ -50,6 +51,21 @@ def warm_cache():
         if sys.platform == "linux":
             name = "private memory, warm cache, MiniLM"
             yield _compare(name, "memory", real_models.minilm(), cache, rounds=3, unit="B")
+
+
+def opening():
+    with tempfile.TemporaryDirectory() as folder:
+        model = onnx.load(real_models.minilm())
+        models.save_external(model, Path(folder, "model.onnx"), threshold=1024)
+        for way in (
+            "open with a timeout",
+            "open with weights from memory",
+            "open without an optimiser",
+            "open and read the placement",
+            "compile with external weights and open",
+            "open and close ten times",
+        ):
+            yield _compare(f"{way}, MiniLM", way, folder, rounds=9, module="opening")
 
 
 def large_graphs():
@@ -96,4 +112,4 @@ def idle():
     yield _compare("three sessions in turn, MiniLM", "three", minilm, rounds=5)
 
 
-GROUPS = [start_up, warm_cache, large_graphs, model_info, idle]
+GROUPS = [start_up, warm_cache, opening, large_graphs, model_info, idle]
