@@ -24,12 +24,16 @@ def matched(model: ModelFile, given: Mapping[str, UserData]) -> dict[str, Array]
 def with_nested_weights(
     data: bytes, given: Mapping[str, UserData]
 ) -> tuple[bytes, dict[str, Array]]:
-    """The model and its buffers. The runtime takes them for the main graph's initializers alone."""
+    """The model and its buffers. The runtime takes them for the main graph's initializers alone.
+
+    Some releases find none for a location such as `./weights`, so each is spelled plainly.
+    """
     model = ModelFile(BytesIO(data))
     buffers = matched(model, given)
-    if pieces := external.with_nested_weights(model, buffers):
+    respelt = {location: _plain(location) for location in buffers if _plain(location) != location}
+    if pieces := external.with_nested_weights(model, buffers, respelt):
         data = writer.joined(pieces).tobytes()
-    return data, buffers
+    return data, {_plain(location): buffer for location, buffer in buffers.items()}
 
 
 def add(native: Handle, buffers: Mapping[str, Array]) -> None:

@@ -57,10 +57,12 @@ def relocated(locations: Mapping[str, str], message: Blob, tensor: Stored) -> Pi
     return changed(message, in_tensor)
 
 
-def with_nested_weights(model: ModelFile, files: Mapping[str, Array]) -> Pieces | None:
+def with_nested_weights(
+    model: ModelFile, files: Mapping[str, Array], locations: Mapping[str, str]
+) -> Pieces | None:
     """The model with all external data written in, but for the main graph's initializers.
 
-    None if there is no such data.
+    Those are `relocated`. It is None if nothing changes.
     """
     inlined = []
 
@@ -71,12 +73,15 @@ def with_nested_weights(model: ModelFile, files: Mapping[str, Array]) -> Pieces 
         return [*rest, field(tags.TENSOR_PLACE, 0), field(tags.TENSOR_RAW_DATA, data)]
 
     def in_graph(tag: int, contents: Blob) -> Pieces | None:
-        return None if tag == tags.GRAPH_INITIALIZER else in_tensors(inline, "graph", tag, contents)
+        if tag != tags.GRAPH_INITIALIZER:
+            return in_tensors(inline, "graph", tag, contents)
+        moved = functools.partial(relocated, locations)
+        return in_tensors(moved, "graph", tag, contents) if locations else None
 
     pieces = writer.in_main_graph(
         model.whole, in_graph, functools.partial(in_tensors, inline, "model")
     )
-    return pieces if inlined else None
+    return pieces if inlined or locations else None
 
 
 def _external_bytes(tensor: Stored, file: Array) -> bytes:
