@@ -65,7 +65,7 @@ def opening():
             "compile with external weights and open",
             "open and close ten times",
         ):
-            yield _compare(f"{way}, MiniLM", way, folder, rounds=9, module="opening")
+            yield _compare(f"{way}, MiniLM", way, folder, rounds=21, module="opening")
 
 
 def large_graphs():

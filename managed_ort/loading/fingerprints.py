@@ -27,11 +27,15 @@ class ChangedError(ValueError):
 def glance(path: Path) -> Fingerprint:
     """A fingerprint for the life of a process. It reads the file only if that was just written."""
     status = path.stat()
-    age = time.time_ns() - status.st_ctime_ns
-    if status.st_size > _HASHED_IN_A_TICK and 0 <= age < _TICK:  # waiting is quicker than reading
-        time.sleep((_TICK - age) / 1e9)
-        status = path.stat()
-    return take(path) if _is_fresh(status, time.time_ns()) else Fingerprint(None, _stamp(status))
+    changed = status.st_ctime_ns
+    # A large file cannot be rewritten, and its time restored, within a tick. So a move does not
+    # count, and it is quicker to wait for the tick to pass than to read it.
+    if status.st_size > _HASHED_IN_A_TICK:
+        if 0 <= (age := time.time_ns() - status.st_mtime_ns) < _TICK:
+            time.sleep((_TICK - age) / 1e9)
+            status = path.stat()
+        changed = status.st_mtime_ns
+    return take(path) if _is_fresh(changed, time.time_ns()) else Fingerprint(None, _stamp(status))
 
 
 def take(path: Path) -> Fingerprint:
@@ -65,15 +69,15 @@ def _stamp(status: os.stat_result) -> list[int]:
     return [status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
-def _is_fresh(status: os.stat_result, now: int) -> bool:
+def _is_fresh(changed: int, now: int) -> bool:
     """A second write within one tick of the file system's clock leaves the time as it is."""
-    tick = _TICK if status.st_ctime_ns % 10**9 else 2 * 10**9
-    return abs(now - status.st_ctime_ns) < tick
+    tick = _TICK if changed % 10**9 else 2 * 10**9
+    return abs(now - changed) < tick
 
 
 def _stamp_is_reliable(descriptor: int, status: os.stat_result, now: int) -> bool:
     # Windows reports the creation time in place of the change time.
-    if os.name != "posix" or _is_fresh(status, now) or _in_memory(status.st_dev):
+    if os.name != "posix" or _is_fresh(status.st_ctime_ns, now) or _in_memory(status.st_dev):
         return False
     # A write through a memory map moves the time only if its page was clean.
     with contextlib.suppress(OSError):  # a read-only file system has nothing to flush
