@@ -16,7 +16,7 @@ from managed_ort import (
 )
 from tests import models
 from tests.serving.support import batching, noise, queued
-from tests.support import WARM, in_a_loop, isolated
+from tests.support import WARM, in_a_loop, isolated, warm_up
 
 W, X = noise(4, 4), noise(1, 4, seed=1)
 MODEL = models.with_lora(W)
@@ -48,6 +48,16 @@ def test_each_run_gets_its_own_adapter_on_every_path(brief_runs, open_model, tmp
             assert_adapted(session.run(feed, options=options)[0], seed)
             assert_adapted(binding.run(options=options)[0], seed)
             assert_adapted(asyncio.run(session.run_async(feed, options=options))[0], seed)
+
+
+def test_an_adapter_may_change_the_shape_that_the_shortcut_has_learnt(open_model, tmp_path):
+    inputs = [models.tensor("x0", shape=[1, 4]), models.tensor("a0", shape=[4, "rank"])]
+    product, y = models.node("MatMul", ["x0", "a0"], ["y"]), models.tensor("y", shape=[1, "rank"])
+    session = open_model(models.build([product], inputs, [y], {"a0": W}))
+    options = RunOptions(adapters=LoraAdapter(adapter_file(tmp_path, b0=None)))
+    for _ in range(2):
+        warm_up(session, {"x0": X})
+        assert session.run({"x0": X}, options=options)[0].shape == (1, 3)
 
 
 @in_a_loop
