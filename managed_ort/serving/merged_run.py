@@ -9,7 +9,6 @@ from numpy import ndarray
 
 from managed_ort._untyped import Array
 from managed_ort.errors import OnnxRuntimeError, RunCancelledError
-from managed_ort.serving.axes import BatchedInput
 from managed_ort.serving.forms import total_of
 from managed_ort.serving.layouts import Layout, Sample
 from managed_ort.serving.rows import are_equal, array_of, has_rows, part_like
@@ -36,14 +35,20 @@ class MergedRun:
         self._total, key = total_of(self._sizes), batch.keys[0]
         self._form, self._trust, self._context = key.form, key.form.trust, key.context
         self._feed = key.shared | key.form.merge(self._requests, self._total)
+        # For each aspect in doubt in which the requests differ, one that shows it.
+        self._witnesses = {
+            aspect: at
+            for aspect in self._trust.in_doubt(self._context)
+            if (at := self._odd_one(aspect)) is not None
+        }
 
     def answers(self) -> list[Outcome] | BaseException:
         """Each request's outcome, or the merged run's failure. It may raise `RunAlone`."""
         batch, trust, signature = self._batch, self._trust, self._requests[0].signature
-        aspects = [aspect for aspect in trust.unproven() if self._differ_in(aspect)]
+        aspects = trust.unproven(self._witnesses)
         # Equal requests prove nothing, neither of a form nor of a context that is new to it.
         untried = not aspects if trust.on_trial else not trust.knows(self._context)
-        if untried and not any(map(self._values_differ, self._form.inputs)):
+        if untried and all(self._odd_one(given) is None for given in self._form.inputs):
             raise RunAlone("equal requests cannot show that merging is safe")
         request = batch.dispatcher.accept(self._feed, signature.output_names)
         if not isinstance(results := batch.run(request, self._members, self._total), RunResults):
@@ -58,7 +63,7 @@ class MergedRun:
         parts = None if aspects else self._split(arrays)
         if parts is None:
             self._check(arrays, range(len(self._members)), aspects)
-        elif suspects := trust.spot_checks(self._sizes, self._total, self._context):
+        elif suspects := trust.spot_checks(self._sizes, self._total) | self._showing():
             self._check(arrays, suspects, ())
         if trust.refusal:  # from another lane
             raise RunAlone(trust.refusal)
@@ -75,17 +80,24 @@ class MergedRun:
             answers[at - self._members.start] = batch.singles[at]
         return answers
 
-    def _differ_in(self, aspect: Aspect) -> bool:
+    def _odd_one(self, aspect: Aspect) -> int | None:
+        """If the requests differ in it: the shortest, or one whose values are not the first's."""
         if isinstance(aspect, int):
-            return len({sizes[aspect] for sizes in self._sizes}) > 1
-        return self._values_differ(aspect)
+            lengths = [sizes[aspect] for sizes in self._sizes]
+            return lengths.index(least) if (least := min(lengths)) < self._total[aspect] else None
+        joined = self._feed[aspect.name]
+        if are_equal(joined, joined.take([0], aspect.batch_axis)):  # every row is the same
+            return None
+        arrays = (array_of(request.inputs[aspect.slot]) for request in self._requests)
+        first = next(arrays)
+        for at, each in enumerate(arrays, 1):
+            if first.shape != each.shape or not are_equal(first, each):
+                return at
+        return None
 
-    def _values_differ(self, given: BatchedInput) -> bool:
-        joined = self._feed[given.name]
-        if are_equal(joined, joined.take([0], given.batch_axis)):  # every row is the same
-            return False
-        first, *others = (array_of(request.inputs[given.slot]) for request in self._requests)
-        return not all(first.shape == each.shape and are_equal(first, each) for each in others)
+    def _showing(self) -> set[int]:
+        """With the first too, since a maximum over the batch leaves one request as it is."""
+        return {0, *self._witnesses.values()} if self._witnesses else set()
 
     def _split(self, arrays: dict[str, Array]) -> list[Sequence[Array]] | None:
         """For each output, each request's part."""
@@ -115,7 +127,9 @@ class MergedRun:
             self._compare(name, array, {at: outputs[name] for at, outputs in singles.items()})
         sizes = [self._sizes[at] for at in singles]
         whole = len(singles) == len(self._members)
-        trust.passed(aspects if whole else (), sizes, self._total, self._context)
+        trust.passed(aspects if whole else (), sizes, self._total)
+        if self._witnesses and singles.keys() >= self._showing():
+            trust.passed_in(self._context, self._witnesses)
 
     def _compare(self, name: str, array: Array, singles: dict[int, Array]) -> None:
         batch = Sample(self._total, array.shape)

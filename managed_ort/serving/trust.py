@@ -1,7 +1,7 @@
 """The evidence that a form of batch gives each request the answer that it would get alone."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -18,7 +18,7 @@ _BETWEEN_CHECKS = 32  # batches
 _MOST_CONTEXTS = 1024
 # A float64 output may have been computed in float32.
 _ROUNDING, _COARSE_ROUNDING = {"float64": 1e-4, "float32": 1e-4, "float16": 1e-2}, 3e-2
-_LEAST_MASK = 1e4
+_LEAST_MASK = 5e3  # the smallest in use is -1e4, to which the value is added
 
 
 class Trust:
@@ -31,10 +31,10 @@ class Trust:
         self._checks_left: dict[Aspect, int] = dict.fromkeys(
             [*inputs, *range(1, 1 + length_count)], _CHECKS_NEEDED
         )
-        # What has passed: the least of each size in a request, the most in a batch, each context.
+        # What has passed: the least of each size in a request, and the most in a batch.
         self._smallest: Sequence[float] = [math.inf] * (1 + length_count)
         self._largest: Sequence[int] = [0] * (1 + length_count)
-        self._contexts: set[object] = set()
+        self._shown: dict[object, set[Aspect]] = {}  # by context, in which the model may be another
         self._batches = 0
         self._magnitudes: dict[str, list[float]] = {}  # of each output, in the last checks
 
@@ -42,15 +42,18 @@ class Trust:
     def most_requests(self) -> float:
         return _TRIAL_REQUESTS if self.on_trial else math.inf
 
-    def unproven(self) -> list[Aspect]:
-        return [aspect for aspect, left in self._checks_left.items() if left > 0]
+    def in_doubt(self, context: object) -> list[Aspect]:
+        shown = self._shown.get(context, ())
+        return [each for each, left in self._checks_left.items() if left > 0 or each not in shown]
+
+    def unproven(self, aspects: Iterable[Aspect]) -> list[Aspect]:
+        """Those for which a whole batch must be checked, in whatever context."""
+        return [aspect for aspect in aspects if self._checks_left[aspect] > 0]
 
     def knows(self, context: object) -> bool:
-        return context in self._contexts
+        return context in self._shown
 
-    def spot_checks(
-        self, sizes: Sequence[tuple[int, ...]], total: tuple[int, ...], context: object
-    ) -> set[int]:
+    def spot_checks(self, sizes: Sequence[tuple[int, ...]], total: tuple[int, ...]) -> set[int]:
         """Which requests of a trusted batch to run alone too: what is new, and now and then any."""
         self._batches += 1
         chosen = set()
@@ -59,8 +62,6 @@ class Trust:
                 chosen |= {each for each, size in enumerate(column) if size < self._smallest[at]}
             if total[at] > self._largest[at]:  # the one that the batch is least like
                 chosen.add(column.index(min(column)))
-        if not self.knows(context):  # two, since a maximum over the batch leaves one as it is
-            chosen |= {0, len(sizes) - 1}
         if self._batches % _BETWEEN_CHECKS == 0:
             chosen.add(self._batches // _BETWEEN_CHECKS % len(sizes))
         return chosen
@@ -74,7 +75,6 @@ class Trust:
         aspects: Collection[Aspect],
         sizes: Sequence[tuple[int, ...]],
         total: tuple[int, ...],
-        context: object,
     ) -> None:
         for aspect in aspects:
             self._checks_left[aspect] -= 1
@@ -82,9 +82,11 @@ class Trust:
                 self.on_trial = False
         self._smallest = list(map(min, self._smallest, *sizes))
         self._largest = list(map(max, self._largest, total))
-        if len(self._contexts) >= _MOST_CONTEXTS:
-            self._contexts.clear()
-        self._contexts.add(context)
+
+    def passed_in(self, context: object, aspects: Iterable[Aspect]) -> None:
+        if len(self._shown) >= _MOST_CONTEXTS:
+            self._shown.clear()
+        self._shown.setdefault(context, set()).update(aspects)
 
     def agree(self, output: str, pairs: Sequence[tuple[Array, Array]], least_error: float) -> bool:
         """Whether each (merged, single) pair is equal within the rounding of its type."""
@@ -98,7 +100,10 @@ class Trust:
         usual = sorted(recent)[(len(recent) - 1) // 2]
         error = max(_ROUNDING.get(dtype.name, _COARSE_ROUNDING), least_error)
         return all(
-            np.allclose(merged, single, rtol=0, atol=error * max(own, usual), equal_nan=True)
+            (
+                np.isclose(merged, single, rtol=0, atol=error * max(own, usual), equal_nan=True)
+                | np.isclose(merged, single, rtol=error, atol=0)  # for masks
+            ).all()
             for (merged, single), own in zip(pairs, magnitudes, strict=True)
         )
 
@@ -106,5 +111,5 @@ class Trust:
 def _magnitude(merged: Array, single: Array) -> float:
     """The largest value, apart from masks such as -1e9, beside which any error would look small."""
     sizes = np.abs(single)
-    counts = np.isfinite(sizes) & ((sizes < _LEAST_MASK) | (merged != single))
+    counts = np.isfinite(sizes) & ((sizes < _LEAST_MASK) | ((single > 0) & (merged != single)))
     return float(sizes.max(initial=0, where=counts))

@@ -244,3 +244,50 @@ async def test_a_new_shared_value_is_checked_without_a_whole_trial():
         assert batcher.statistics.checks - before.checks == 2
         await check(session, batcher, [feed | {"share": 1} for feed in rows(24)])
     assert "mixes rows" in reason_of(batcher)
+
+
+@pytest.mark.parametrize(
+    ("when_on", "harmless"),
+    [
+        ("ReduceMean(x, last)", [(5, 1), (5, 2)]),  # which reads the padding
+        ("ReduceMean(head, first)", [(5, 1), (5, 1)]),
+        ("ReduceMax(head, first)", [(5, 1), (5, 2), (5, 1)]),
+    ],
+    ids=["nothing padded", "one input equal", "the ends equal"],
+)
+@in_a_loop
+async def test_a_new_shared_value_needs_its_own_evidence_of_each_kind(when_on, harmless):
+    model = models.parse(
+        f"""(float[batch, length] x, float[batch, 1] z, bool on) => (float[batch, 1] y)
+        <int64[1] first = {{0}}, int64[1] last = {{1}}> {{
+            head = Gather<axis = 1>(x, first)  other = {when_on}
+            chosen = Where(on, other, head)  y = Add(chosen, z)
+        }}"""
+    )
+
+    def feeds(on, lengths_and_values):
+        return [
+            {"x": np.full((1, length), -value, "f"), "z": noise(1, 1, seed=n), "on": on}
+            for n, (length, value) in enumerate(lengths_and_values)
+        ]
+
+    varied = [(4, 1), (5, 2), (6, 3)]
+    with batching(model, pad={"x": 0}) as (session, batcher):
+        for _ in range(4):
+            await check(session, batcher, feeds(False, varied))
+        assert not batcher.statistics.ran_alone
+        for requests in harmless, varied:
+            await check(session, batcher, feeds(True, requests))
+
+
+@pytest.mark.parametrize("mask", [-1e4, -1e6])
+@pytest.mark.parametrize("axis", [0, 1])
+@in_a_loop
+async def test_a_mask_that_is_added_neither_hides_mixing_nor_passes_for_it(mask, axis):
+    model = graph(
+        f"s = Softmax<axis = {axis}>(x)  m = Constant<value_floats = [0.0, 0.0, {mask}]>()"
+        "y = Add(s, m)"
+    )
+    with batching(model) as (session, batcher):
+        await check(session, batcher, rows(24))
+    assert bool(batcher.statistics.ran_alone) == (axis == 0)
