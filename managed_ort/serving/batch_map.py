@@ -2,6 +2,7 @@
 
 import collections
 import math
+import os
 from collections.abc import Iterable, Iterator
 from time import perf_counter
 
@@ -35,7 +36,7 @@ class Window(Iterator[RunResults]):
     ) -> None:
         self._feeds: Iterator[Inputs] | None = feeds
         self._names, self._most, self._model, self._queue = names, most, model, queue
-        self._quick_runs_left = _WARM_UP_RUNS
+        self._quick_runs_left, self._process = _WARM_UP_RUNS, os.getpid()
         # A feed's ticket and the bytes of its inputs, or why it has none.
         self._pending: collections.deque[tuple[BlockingTicket | Exception, int]] = (
             collections.deque()
@@ -57,8 +58,9 @@ class Window(Iterator[RunResults]):
             raise StopIteration
         try:
             if isinstance(ticket := self._pending[0][0], BlockingTicket) and not ticket.finished:
-                self._model._use()  # which raises in a forked child, where no worker would come
-                self._queue.submit(ticket, bounded=False)  # in case Ctrl-C kept it from the queue
+                if self._process != os.getpid():
+                    self._model._use()  # which raises in a forked child, where no worker would come
+                self._submit([ticket])  # in case Ctrl-C kept it from the queue
                 ticket.wait()  # if Ctrl-C ends this, the request keeps its turn
             self._input_bytes -= (size := self._pending.popleft()[1])
             if isinstance(ticket, Exception):
@@ -103,11 +105,14 @@ class Window(Iterator[RunResults]):
                 except Exception as error:
                     self._pending.append((detached(error), 0))  # type: ignore[arg-type]
         finally:
-            try:
-                self._queue.submit_all(tickets)
-            except ObjectDisposedError:
-                for ticket in tickets:
-                    ticket.stop(ObjectDisposedError)
+            self._submit(tickets)
+
+    def _submit(self, tickets: list[BlockingTicket]) -> None:
+        try:
+            self._queue.submit_all(tickets)
+        except ObjectDisposedError:
+            for ticket in tickets:
+                ticket.stop(ObjectDisposedError)
 
     def _add(self, feed: Inputs) -> BlockingTicket:
         dispatcher, size = self._model._use(), 1

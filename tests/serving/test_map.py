@@ -1,5 +1,6 @@
 import itertools
 import threading
+import time
 from unittest import mock
 
 import numpy as np
@@ -141,3 +142,20 @@ def test_closing_the_batcher_ends_it_with_an_error():
         next(results)
     with pytest.raises(ObjectDisposedError):
         list(results)
+
+
+@isolated
+def test_each_feed_keeps_its_turn_when_the_batcher_closes():
+    batch_map.perf_counter = itertools.count().__next__
+    steps, turns = [1, 1, 1, 300_000, 2, 3], []
+    with batching(SLOW_ROWS, max_batch=1) as (_, batcher):
+        results = batcher.map({"steps": [each]} for each in steps)
+        next(results), next(results), next(results)
+        time.sleep(0.02)  # for the long one to start
+    for _ in steps[3:]:
+        try:
+            turns.append(next(results)[0].numpy().item())
+        except ObjectDisposedError:
+            turns.append(None)
+    assert all(turn in (step, None) for turn, step in zip(turns, steps[3:], strict=True))
+    assert list(results) == []
