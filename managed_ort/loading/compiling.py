@@ -1,6 +1,7 @@
 """Optimising a model ahead of time."""
 
 import contextlib
+import json
 import os
 import re
 import tempfile
@@ -24,6 +25,7 @@ from managed_ort.model_file.stamp import Stamp, stamp_in
 from managed_ort.options.session import GraphOptimization, SessionOptions, session_options
 
 _NEARLY_2_GIB = MAX_BYTES - (64 << 20)
+_LONGEST_STAMP = 16 * 1024
 
 
 def compile_model(
@@ -65,13 +67,16 @@ def compile_model(
             _save(model, options, draft, external)
             companions = [file for file in Path(folder).iterdir() if file != draft]
             for file in companions:  # whose names the options' `config` may have chosen
+                if file.name == target.name:
+                    raise InvalidArgumentError(f"the weights and the model are both {file.name!r}")
                 refuse_to_overwrite("the compiled weights", target.with_name(file.name), read)
             for file in companions:
                 file.replace(target.with_name(file.name))
             draft.replace(target)
-        for file in _unused(outdated, target.parent):
+        for file in outdated:
             with contextlib.suppress(OSError):  # on Windows, a session may have it open
-                file.unlink()
+                if not _is_needed(file):
+                    file.unlink()
     except BaseException as error:
         clear_our_frames(error)
         if isinstance(error, OSError) and error.errno:  # which names the draft
@@ -94,21 +99,26 @@ def _weights_of(target: Path) -> list[Path]:
     """The files that an earlier `compile_model` wrote for the model that is there now."""
     ours = rf"{re.escape(target.name[:100])}\.[0-9a-f]{{16}}[\w.]+"
     folder = Path(os.path.realpath(target.parent))
-    return [folder / name for name in _companions_of(target) if re.fullmatch(ours, name)]
-
-
-def _unused(weights: list[Path], folder: Path) -> list[Path]:
-    """Those that no model in their folder needs, such as a copy of the one that was replaced."""
-    models = [file for file in folder.iterdir() if file.is_file()] if weights else []
-    needed = {name for model in models for name in _companions_of(model)}
-    return [file for file in weights if file.name not in needed]
-
-
-def _companions_of(model: Path) -> list[str]:
-    with contextlib.suppress(OSError, InvalidModelError), model.open("rb") as file:
+    with contextlib.suppress(OSError, InvalidModelError), target.open("rb") as file:
         if stamp := stamp_in(file):
-            return stamp.companions
+            return [folder / name for name in stamp.companions if re.fullmatch(ours, name)]
     return []
+
+
+def _is_needed(weights: Path) -> bool:
+    """Whether a model beside them names them in its stamp, as a copy of the replaced one does."""
+    name = json.dumps(weights.name).encode()
+    for other in weights.parent.iterdir():
+        with contextlib.suppress(OSError):
+            if other.is_file() and name in _end_of(other):
+                return True
+    return False
+
+
+def _end_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _LONGEST_STAMP))
+        return file.read()
 
 
 def _save(model: Source, options: SessionOptions, file: Path, external: bool) -> None:

@@ -10,6 +10,7 @@ from managed_ort import (
     InvalidArgumentError,
     ModelInfo,
     OrtEnv,
+    SessionOptions,
     check_compiled_model,
     compile_model,
 )
@@ -35,6 +36,17 @@ def test_a_backup_of_the_model_keeps_its_weights(tmp_path, open_model, keep):
     kept = keep(target, tmp_path / "compiled.bak")
     compile_model(models.linear(-W), target, external_weights=True)
     np.testing.assert_array_equal(open_model(kept).run({"x": X})[0], W)
+
+
+def test_the_weights_cannot_have_the_models_name(tmp_path):
+    config = {"session.optimized_model_external_initializers_file_name": "m.onnx"}
+    with pytest.raises(InvalidArgumentError, match=r"are both 'm\.onnx'"):
+        compile_model(
+            models.linear(W),
+            tmp_path / "m.onnx",
+            SessionOptions(config=config),
+            external_weights=True,
+        )
 
 
 def test_a_model_that_is_too_large_for_one_file_gets_two(tmp_path, monkeypatch):
