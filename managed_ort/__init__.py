@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from managed_ort._native.handles import live_handles
+from managed_ort.environment import process as _process
 from managed_ort.environment.env import OrtEnv
 from managed_ort.environment.logs import LogLevel
 from managed_ort.environment.threads import ThreadPoolOptions
@@ -115,7 +116,8 @@ else:
     def __getattr__(name: str) -> object:
         for module, names in _ON_FIRST_USE.items():
             if name in names:
-                found = getattr(importlib.import_module(f"managed_ort.{module}"), name)
+                with _process.native_work():  # or a forked child would inherit the module's lock
+                    found = getattr(importlib.import_module(f"managed_ort.{module}"), name)
                 return globals().setdefault(name, found)
         raise AttributeError(f"module 'managed_ort' has no attribute {name!r}")
 

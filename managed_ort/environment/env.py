@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -193,6 +194,8 @@ class OrtEnv:
 
     @classmethod
     def _start(cls) -> OrtEnv:
+        if sys.is_finalizing():  # when neither a thread nor an import works
+            raise OnnxRuntimeError("the runtime cannot start while Python shuts down")
         env = object.__new__(cls)
         logging = (callback(), None, cls._log_level.value, "onnxruntime")
         if pool := cls._thread_pool:

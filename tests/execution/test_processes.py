@@ -251,3 +251,39 @@ def test_exit_with_everything_open_and_runs_in_flight(path, attempt):
     forever(loop.run_forever)
     wait_for_runs(3)
     time.sleep(0.01 * attempt)
+
+
+@linux_only
+def test_a_fork_waits_for_a_name_that_another_thread_is_importing():
+    script = """
+import os, signal, sys, threading, time, managed_ort
+importing = threading.Event()
+
+def slowly(event, arguments):
+    if event == "exec" and getattr(arguments[0], "co_filename", "").endswith("selection.py"):
+        importing.set(), time.sleep(0.3)
+
+sys.addaudithook(slowly)
+threading.Thread(target=lambda: managed_ort.SessionOptions).start()
+importing.wait()
+if not (child := os.fork()):
+    signal.alarm(20), managed_ort.SessionOptions(), os._exit(0)
+print(os.waitpid(child, 0)[1])
+"""
+    assert python("-W", "ignore", "-c", script) == "0\n"
+
+
+def test_the_runtime_refuses_to_start_while_python_shuts_down():
+    script = """
+import os, managed_ort
+
+class Late:
+    def __del__(self, ort=managed_ort.OrtEnv, kind=managed_ort.OnnxRuntimeError, write=os.write):
+        try:
+            ort.instance()
+        except kind as error:
+            write(1, str(error).encode())
+
+late = Late()
+"""
+    assert "shuts down" in python("-c", script, timeout=60)
