@@ -132,7 +132,7 @@ async def crowd(work, new_caller, read):
     return (clock() - began) / len(latencies), np.percentile(latencies, 99), answers
 
 
-def compare(name, loop, work, runner, run, rounds=11):
+def compare(name, loop, work, runner, run, rounds=15):
     sides = (
         lambda: loop.run(crowd(work, lambda: work.ours(runner), lambda output: output.numpy())),
         lambda: loop.run(crowd(work, lambda: work.theirs(run), lambda output: output)),
@@ -181,7 +181,7 @@ def batching_on_all_cores():
                 ("batched", merging),
             ):
                 name = f"Batcher against {rival}, {work.name}"
-                yield from compare(name, loop, work, batcher, run, rounds=7)
+                yield from compare(name, loop, work, batcher, run)
 
 
 def lone_caller():
