@@ -32,6 +32,13 @@ def _race(name, model, program, threads=0, order=1, **settings):
     return race(f"compat, {name}", *sides[::order], **settings)
 
 
+def _in_both_orders(*arguments, **settings):
+    """A large model's session that opens first may run slower, so each side has a turn at that."""
+    rows = [_race(*arguments, order=order, rest=0.1, **settings) for order in (1, -1)]
+    figures = zip(*((row.ours, row.theirs, row.ratio) for row in rows), strict=True)
+    return Row(rows[0].name, *map(statistics.geometric_mean, figures))
+
+
 def _plain(feed):
     return lambda _, session: lambda: session.run(None, feed)
 
@@ -102,7 +109,7 @@ def compat_real():
         ("MiniLM, 128 tokens", real_models.minilm(), real_models.minilm_feed(128)),
         ("Piper", real_models.piper(), real_models.piper_feed()),
     ):
-        yield _race(f"run, {name}", model, _plain(feed), seconds=0.15, rest=0.1)
+        yield _in_both_orders(f"run, {name}", model, _plain(feed), seconds=0.15, rounds=41)
 
 
 def compat_decoding():
@@ -126,11 +133,8 @@ def compat_decoding():
         _, *pasts = token(range(16), 16, [module.OrtValue.ortvalue_from_numpy(empty)] * len(caches))
         return lambda: token([5], 17, pasts)[0].numpy()
 
-    # The session that opens first runs several percent slower, so each side has a turn at that.
-    name, model = "SmolLM2 token, a new IOBinding for each", real_models.decoder()
-    rows = [_race(name, model, step, order=order, seconds=0.1, rest=0.1) for order in (1, -1)]
-    figures = zip(*((row.ours, row.theirs, row.ratio) for row in rows), strict=True)
-    yield Row(rows[0].name, *map(statistics.geometric_mean, figures))
+    name = "SmolLM2 token, a new IOBinding for each"
+    yield _in_both_orders(name, real_models.decoder(), step, seconds=0.1)
 
 
 def compat_opening():
