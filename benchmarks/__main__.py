@@ -18,7 +18,7 @@ def amount(value, unit):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
-    parser.add_argument("--chart", metavar="FILE.svg", help="draw the ratios too")
+    parser.add_argument("--chart", metavar="FILE.svg", help="draw the headline ratios too")
     arguments = parser.parse_args()
     print("| Work | managed_ort | Official | Ratio |\n|---|--:|--:|--:|")
     rows = []
