@@ -19,6 +19,8 @@ from tests.compat.differential import (
 )
 from tests.models import FLOAT, floats
 
+TOO_SMALL = floats(1)  # the official module does not keep a bound buffer alive
+
 
 def described(value):
     about = [value.data_type(), value.has_value(), value.is_tensor(), value.is_tensor_sequence()]
@@ -86,7 +88,7 @@ def test_dlpack_shares_memory():
     wrong_type=lambda ort: bound(ort, np.ones(2), lambda binding: binding.bind_output("y")),
     unknown_output=lambda ort: bound(ort, X, lambda binding: binding.bind_output("z")),
     small_buffer=lambda ort: bound(
-        ort, X, lambda b: b.bind_ortvalue_output("y", ort.OrtValue.ortvalue_from_numpy(floats(1)))
+        ort, X, lambda b: b.bind_ortvalue_output("y", ort.OrtValue.ortvalue_from_numpy(TOO_SMALL))
     ),
 )
 def test_mistakes_with_values_and_bindings(case):
