@@ -22,15 +22,15 @@ def sample(name):
 def downloading(what):
     try:
         yield
-    except (OSError, subprocess.SubprocessError) as error:
+    except (ModuleNotFoundError, OSError, subprocess.SubprocessError) as error:
         raise unittest.SkipTest(f"needs {what}, which could not be downloaded: {error}") from error
 
 
 def from_hub(repository, file):
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    cached = try_to_load_from_cache(repository, file)
     with downloading(f"{repository}/{file}"):
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+        cached = try_to_load_from_cache(repository, file)
         return Path(cached if isinstance(cached, str) else hf_hub_download(repository, file))
 
 
