@@ -5,6 +5,7 @@ import asyncio
 import concurrent.futures
 import itertools
 import os
+import queue
 import random
 import signal
 import socket
@@ -333,3 +334,20 @@ def test_interrupts_leak_nothing_and_raise_nothing_else(model, own_handler):
         signal.setitimer(signal.ITIMER_REAL, 0)
         time.sleep(0.1)  # for a worker to drop a job that was withdrawn
     assert signal.set_wakeup_fd(-1) == -1
+
+
+@isolated
+def test_the_timer_outlives_waits_of_a_microsecond():
+    from managed_ort.environment import deadlines
+
+    class Work:
+        def stop(self, _):
+            stopped.put(self)
+
+    stopped, end = queue.Queue(), time.monotonic() + 4
+    for microseconds in itertools.cycle(range(60)):
+        deadlines.stop_at(time.monotonic() + microseconds / 1e6, work := Work())
+        while stopped.get(timeout=30) is not work:
+            pass
+        if time.monotonic() > end:
+            break
