@@ -6,11 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from managed_ort._native.functions import decode, encode
 from managed_ort.errors import InvalidArgumentError, unknown_name
 from managed_ort.metadata.element_types import TensorElementType
-from managed_ort.model_file import tags, writer
-from managed_ort.model_file.external import (
-    in_tensors,
-    relocated,
-)
+from managed_ort.model_file import external, tags, writer
 from managed_ort.model_file.reader import (
     Graph,
     ModelFile,
@@ -56,9 +52,7 @@ def rewritten(
 ) -> Pieces:
     """The model with more outputs, without some ZipMaps, and with new names for external data."""
 
-    def relocate(kind: str, tag: int, contents: Blob) -> Pieces | None:
-        change = functools.partial(relocated, locations)
-        return in_tensors(change, kind, tag, contents) if locations else None
+    relocate = functools.partial(external.relocate, locations)
 
     def output(name: bytes) -> bytes:
         typed = name in lifts  # the runtime infers the type of any other
@@ -108,8 +102,8 @@ def for_a_trial(model: ModelFile, last: Collection[bytes]) -> Pieces:
             return []
         if tag != tags.GRAPH_INITIALIZER:
             return None
-        name, element_type, shape, _, external = stored(contents)
-        if not (external or isinstance(contents, Extent)):
+        name, element_type, shape, _, in_a_file = stored(contents)
+        if not (in_a_file or isinstance(contents, Extent)):
             return None
         value = writer.tensor_value(name, element_type, shape)
         return [] if name in inputs else [field(tags.GRAPH_INPUT, value)]

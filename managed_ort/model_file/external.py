@@ -47,7 +47,13 @@ def in_tensors(change: _TensorChange, kind: str, tag: int, contents: Blob) -> Pi
     return around(tag, change(contents, tensor)) if "location" in tensor.external else None
 
 
-def relocated(locations: Mapping[str, str], message: Blob, tensor: Stored) -> Pieces:
+def relocate(locations: Mapping[str, str], kind: str, tag: int, contents: Blob) -> Pieces | None:
+    """`in_tensors`, to give external files new names."""
+    change = functools.partial(_relocated, locations)
+    return in_tensors(change, kind, tag, contents) if locations else None
+
+
+def _relocated(locations: Mapping[str, str], message: Blob, tensor: Stored) -> Pieces:
     def in_tensor(tag: int, contents: Blob) -> Pieces | None:
         key, value = entry(contents) if tag == tags.TENSOR_EXTERNAL else ("", "")
         if key == "location" and value in locations:
@@ -62,7 +68,7 @@ def with_nested_weights(
 ) -> Pieces | None:
     """The model with all external data written in, but for the main graph's initializers.
 
-    Those are `relocated`. It is None if nothing changes.
+    Those get their new `locations`. It is None if nothing changes.
     """
     inlined = []
 
@@ -75,8 +81,7 @@ def with_nested_weights(
     def in_graph(tag: int, contents: Blob) -> Pieces | None:
         if tag != tags.GRAPH_INITIALIZER:
             return in_tensors(inline, "graph", tag, contents)
-        moved = functools.partial(relocated, locations)
-        return in_tensors(moved, "graph", tag, contents) if locations else None
+        return relocate(locations, "graph", tag, contents)
 
     pieces = writer.in_main_graph(
         model.whole, in_graph, functools.partial(in_tensors, inline, "model")
