@@ -3,7 +3,7 @@
 import collections
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from time import perf_counter
 
 from numpy import ndarray
@@ -68,7 +68,8 @@ class Window(Iterator[RunResults]):
             results = ticket.result()
         finally:
             del ticket  # or an error and this frame would hold each other
-        self._growth = max(self._growth or 0, _bytes_in(payloads_of(results).values()) / size)
+        made = sum(map(_bytes_of, payloads_of(results).values()))
+        self._growth = max(self._growth or 0, made / size)
         return results
 
     def _run_here(self, feed: Inputs) -> RunResults:
@@ -135,10 +136,6 @@ class Window(Iterator[RunResults]):
                 ticket.outcome = None
 
     __del__ = close
-
-
-def _bytes_in(values: Iterable[Payload]) -> int:
-    return sum(map(_bytes_of, values))
 
 
 def _bytes_of(value: Payload) -> int:

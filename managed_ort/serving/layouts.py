@@ -12,7 +12,7 @@ from managed_ort._untyped import Array
 # is a multiple of one of the request's sizes, as (which size, factor). Size 0 is its rows.
 Rule = tuple[int, int] | None
 _Slice: TypeAlias = "slice[int | None]"
-_MOST_CONTEXTS = 1024
+MOST_CONTEXTS = 1024
 
 
 class Sample(NamedTuple):
@@ -41,7 +41,7 @@ class Layout:
         if any(len(sample.shape) != len(self._rules) for sample in samples):
             return "changes its number of dimensions with the batch"
         if len(batch.sizes) > 1:
-            if len(self._first_shapes) >= _MOST_CONTEXTS:
+            if len(self._first_shapes) >= MOST_CONTEXTS:
                 self._first_shapes = {}
             whole = self._first_shapes.setdefault(context, whole)
         self._rules = [

@@ -7,7 +7,7 @@ import numpy as np
 
 from managed_ort._untyped import Array
 from managed_ort.serving.axes import BatchedInput
-from managed_ort.serving.layouts import Layout
+from managed_ort.serving.layouts import MOST_CONTEXTS, Layout
 
 # Something in which the requests of a batch can differ: an input's values, or a length, by its
 # place in the sizes.
@@ -15,7 +15,6 @@ Aspect = BatchedInput | int
 _CHECKS_NEEDED = 3  # batches that pass whole, for each aspect
 _TRIAL_REQUESTS = 4  # in a batch, until then, since each runs twice
 _BETWEEN_CHECKS = 32  # batches
-_MOST_CONTEXTS = 1024
 # A float64 output may have been computed in float32.
 _ROUNDING, _COARSE_ROUNDING = {"float64": 1e-4, "float32": 1e-4, "float16": 1e-2}, 3e-2
 _LEAST_MASK = 5e3  # the smallest in use is -1e4, to which the value is added
@@ -84,7 +83,7 @@ class Trust:
         self._largest = list(map(max, self._largest, total))
 
     def passed_in(self, context: object, aspects: Iterable[Aspect]) -> None:
-        if len(self._shown) >= _MOST_CONTEXTS:
+        if len(self._shown) >= MOST_CONTEXTS:
             self._shown.clear()
         self._shown.setdefault(context, set()).update(aspects)
 
