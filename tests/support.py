@@ -169,6 +169,7 @@ def makes_symlinks():
 
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+needs_gil = pytest.mark.skipif(not has_gil(), reason="needs the GIL, for prompt releases")
 needs_symlinks = pytest.mark.skipif(
     sys.platform == "win32" and not makes_symlinks(), reason="needs symbolic links"
 )

@@ -8,7 +8,7 @@ from time import perf_counter
 
 from numpy import ndarray
 
-from managed_ort.errors import ObjectDisposedError, RunCancelledError
+from managed_ort.errors import ObjectDisposedError
 from managed_ort.serving.batch_queue import BatchQueue
 from managed_ort.serving.runnable import Runnable
 from managed_ort.serving.tickets import BlockingTicket, detached
@@ -132,8 +132,7 @@ class Window(Iterator[RunResults]):
         self._feeds = None
         while self._pending:
             if isinstance(ticket := self._pending.pop()[0], BlockingTicket):
-                ticket.stop(RunCancelledError)
-                ticket.outcome = None
+                ticket.give_up()
 
     __del__ = close
 

@@ -3,8 +3,8 @@
 The runtime's own RunAsync needs two intra-op threads. The standard library's executor joins its
 threads at the exit, before anything can stop their runs. So the threads are ours.
 
-A caller may close the session as soon as it has its answer, and must then find it released. So a
-worker lets go of a request and its model before it wakes the caller, and a queue holds neither.
+A caller may close the session as soon as it has its answer, and must then find it released. A turn
+holds the model, so no thread refers to one outside the lock, except the worker while it serves it.
 """
 
 import asyncio
@@ -58,11 +58,9 @@ class RunQueue:
         try:
             await done
         except asyncio.CancelledError:
-            ticket.stop(RunCancelledError)
-            while not ticket.finished:  # the engine still has the inputs and any `out` buffers
+            while not ticket.give_up():
                 with contextlib.suppress(asyncio.CancelledError):
                     await asyncio.sleep(0.001)
-            ticket.outcome = None
             raise
         return ticket.result()
 
@@ -84,12 +82,17 @@ class RunQueue:
 
     def stop(self, ticket: Ticket, reason: type[BaseException]) -> None:
         with self._lock:
-            turn = ticket.turn
-            if ticket.finished or (turn and not turn.withdraw(ticket, reason)):
+            if ticket.finished or (ticket.turn and not ticket.turn.withdraw(ticket, reason)):
                 return
             self._waiting.pop(ticket, None)
             ticket.finish(error_for(reason))
         wake(signals_of([ticket]))
+
+    def give_up(self, ticket: Ticket) -> bool:
+        self.stop(ticket, RunCancelledError)
+        with self._lock:
+            ticket.outcome = None
+            return ticket.finished
 
     def _call_a_worker(self) -> None:
         """If there is a free lane and a request that no other worker is coming for."""
@@ -129,12 +132,14 @@ class RunQueue:
             self._call_a_worker()
         outcomes = turn.serve()
         with self._lock:
-            for ticket, outcome in zip(turn.tickets, outcomes, strict=True):
+            tickets = turn.tickets
+            for ticket, outcome in zip(tickets, outcomes, strict=True):
                 if not ticket.finished:
                     ticket.finish(outcome)
             self._ended(turn)
+            del turn, outcomes, outcome  # a caller that gives up does not wait to be woken
         self._report()
-        return signals_of(turn.tickets)
+        return signals_of(tickets)
 
     def _next_turn(self) -> Turn:
         return Alone(next(iter(self._waiting)))

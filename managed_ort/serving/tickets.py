@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 from managed_ort._untyped import Reflected
 from managed_ort.environment import process
 from managed_ort.environment.os_threads import Empty, Queue, get_ident
-from managed_ort.errors import OnnxRuntimeError, RunCancelledError, clear_our_frames
+from managed_ort.errors import OnnxRuntimeError, clear_our_frames
 from managed_ort.execution.control import RunControl
 from managed_ort.execution.dispatcher import Dispatcher
 from managed_ort.execution.interrupts import POLL_SECONDS
@@ -57,6 +57,10 @@ class Ticket:
     def stop(self, reason: type[BaseException]) -> None:
         """Finish with an error: at once, unless the engine is using the caller's own memory."""
         self._queue.stop(self, reason)
+
+    def give_up(self) -> bool:
+        """For a caller that leaves. False while the engine has its inputs and `out` buffers."""
+        return self._queue.give_up(self)
 
     def finish(self, outcome: Outcome) -> None:
         del self.dispatcher, self.request
@@ -115,11 +119,11 @@ class BlockingTicket(Ticket):
 
     def abandon(self) -> None:
         """For a caller that is interrupted."""
-        while not self.finished:  # the engine still has the inputs and any `out` buffers
+        while True:
             with contextlib.suppress(BaseException):
-                self.stop(RunCancelledError)
+                if self.give_up():
+                    return
                 self.signal.get(timeout=POLL_SECONDS)
-        self.outcome = None
 
 
 class Turn(Protocol):

@@ -1,6 +1,7 @@
 """Timeouts, cancellation, the queue's bound, closing, fork and exit."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import signal
@@ -22,11 +23,14 @@ from managed_ort import (
     RunCancelledError,
     RunOptions,
     RunTimeoutError,
+    live_handles,
 )
 from managed_ort.environment import process
+from managed_ort.serving.batch_queue import BatchQueue
+from managed_ort.serving.doorbell import Doorbell
 from tests import models
 from tests.serving.support import FOREVER, ROW_SUMS, SLOW_ROWS, batching, queued, rows
-from tests.support import isolated, linux_only, memory, wait_for_runs, wait_until
+from tests.support import isolated, linux_only, memory, needs_gil, wait_for_runs, wait_until
 
 
 async def until_running():
@@ -54,6 +58,55 @@ async def test_stopping_one_request_of_a_batch_affects_only_its_caller():
         outcomes = await asyncio.gather(late, cancelled, by_token, return_exceptions=True)
     kinds = [RunTimeoutError, asyncio.CancelledError, RunCancelledError]
     assert list(map(type, outcomes)) == kinds
+
+
+@contextlib.contextmanager
+def stalling_after(owner, name, thread=None):
+    """Other threads, or one of them, stand still after this method until the block ends."""
+    method, ended, caller = getattr(owner, name), threading.Event(), threading.current_thread()
+
+    def stall(*arguments):
+        method(*arguments)
+        if (here := threading.current_thread()) is not caller and thread in (None, here):
+            ended.wait()
+
+    try:
+        with mock.patch.object(owner, name, stall):
+            yield
+    finally:
+        ended.set()
+
+
+@needs_gil
+@isolated
+async def test_a_slow_thread_does_not_keep_the_session_after_it_stopped_a_request():
+    token = CancellationToken()
+    stopper = threading.Thread(target=token.cancel)
+    with stalling_after(Doorbell, "ring", stopper):
+        with batching(SLOW_ROWS) as (_, batcher):
+            options = RunOptions(cancellation=token)
+            calls = batcher.run_async(FOREVER, options=options), batcher.run_async({"steps": [1]})
+            stopped, good = await queued(batcher, calls)
+            await until_running()
+            stopper.start()
+            await asyncio.wait([stopped, good])
+            good.result().close()
+        assert isinstance(stopped.exception(), RunCancelledError)
+        assert not any(live_handles().values())
+
+
+@needs_gil
+@isolated
+async def test_a_slow_worker_does_not_keep_the_session_from_callers_that_were_cancelled():
+    with stalling_after(BatchQueue, "_report"):
+        with batching(SLOW_ROWS) as (_, batcher):
+            feeds = FOREVER, {"steps": [1]}
+            tasks = await queued(batcher, map(batcher.run_async, feeds))
+            await until_running()
+            for task in reversed(tasks):
+                task.cancel()
+            await asyncio.wait(tasks)
+        assert not any(live_handles().values())
 
 
 @isolated
