@@ -4,7 +4,7 @@ import pytest
 
 from managed_ort import InferenceSession, SessionOptions, live_handles
 from tests.engine_calls import recording
-from tests.support import handles_now, has_gil
+from tests.support import handles_after, handles_now, has_gil
 
 
 def pytest_addoption(parser):
@@ -28,7 +28,7 @@ def no_leak():
     """Every test must give back every native handle."""
     before = handles_now()
     yield
-    if handles_now() != before:
+    if handles_after(before) != before:
         gc.collect()  # pytest keeps tracebacks, and so the test's own variables, in cycles
     assert live_handles() == before
 

@@ -91,7 +91,18 @@ def nothing_left():
     """Fails unless the handles made inside are released by its end, without the collector."""
     before = handles_now()
     yield
-    assert handles_now() == before
+    assert handles_after(before) == before
+
+
+def handles_after(before):
+    """`handles_now`, with time for a thread that stopped a run or a load to drop its options."""
+    for _ in range(500):
+        now = handles_now()
+        more = {kind for kind in now if now[kind] > before[kind]}
+        if not more & {"run_options", "session_options"}:
+            break
+        time.sleep(0.01)
+    return now
 
 
 def handles_now():
