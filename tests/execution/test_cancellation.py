@@ -26,10 +26,11 @@ from managed_ort import (
     SessionOptions,
     live_handles,
 )
+from managed_ort.environment import workers
 from tests import models
 from tests.engine_calls import recording
 from tests.models import FOREVER
-from tests.support import WARM, has_gil, isolated, nothing_left, python, wait_for_runs
+from tests.support import WARM, has_gil, isolated, nothing_left, python, wait_for_runs, wait_until
 
 needs_posix_signals = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
@@ -332,7 +333,7 @@ def test_interrupts_leak_nothing_and_raise_nothing_else(model, own_handler):
                 interrupts += 1
             armed = False
         signal.setitimer(signal.ITIMER_REAL, 0)
-        time.sleep(0.1)  # for a worker to drop a job that was withdrawn
+        wait_until(lambda: not workers.pool._in_hand)  # a job that was withdrawn holds its call
     assert signal.set_wakeup_fd(-1) == -1
 
 

@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import time
 
 import numpy as np
 import onnx
@@ -26,11 +25,12 @@ from tests.support import isolated, linux_only, memory, needs_symlinks, nothing_
 
 
 def started_threads(**options):
-    before = psutil.Process().num_threads()
+    def threads():  # not their number, since a joined thread stays listed for a moment
+        return {thread.id for thread in psutil.Process().threads()}
+
+    before = threads()
     with InferenceSession(models.neg(), SessionOptions(**options)):
-        started = psutil.Process().num_threads() - before
-    time.sleep(0.05)  # a joined thread stays listed for a moment
-    return started
+        return len(threads() - before)
 
 
 @linux_only
