@@ -63,9 +63,10 @@ class Binding(Request):
 
     def _new_call(self) -> Call:
         # Outputs that the engine allocates on the host are cheaper to get from a plain call.
-        on_cpu = self.targets.all_filled and self.signature.model.is_cpu_only
-        places = self.targets.places
-        call = self.signature.new_call(places if places or on_cpu else None)
+        # Adapters need one too, since a native binding ignores them.
+        signature, places = self.signature, self.targets.places
+        on_cpu = self.targets.all_filled and signature.model.is_cpu_only and not signature.serials
+        call = signature.new_call(places if places or on_cpu else None)
         for slot, handle in self._output_handles.items():
             call.lend(slot, handle)
         return call

@@ -4,7 +4,6 @@ import functools
 import math
 import numbers
 import sys
-from collections.abc import Sequence
 from time import monotonic, perf_counter_ns
 from typing import TYPE_CHECKING
 
@@ -49,6 +48,7 @@ class RunControl:
         "_options",
         "adapters",
         "reason",
+        "serials",
     )
 
     def __init__(
@@ -59,15 +59,20 @@ class RunControl:
         self._options, self._has_arena = options, has_arena
         self._deadline = math.inf if timeout is None else monotonic() + _seconds(timeout)
         self._handle: Handle | None = None
-        self.adapters: Sequence[Adapter] = ()  # held, so that closing one does not harm this run
-        if options is not None and options.adapters:
-            self.adapters = [adapter._use() for adapter in options.adapters]
+        self.adapters: tuple[Adapter, ...] = ()  # held, so that closing one does not harm this run
+        self.serials: tuple[int, ...] = ()  # theirs
+        for owner in () if options is None else options.adapters:
+            self.adapters += (adapter := owner._use(),)
+            self.serials += (adapter.serial,)
         self.reason: type[BaseException] | None = None  # why it was stopped
 
     @classmethod
-    def unlimited(cls, options: RunOptions | None = None) -> "RunControl":
+    def unlimited(
+        cls, options: RunOptions | None = None, adapters: "tuple[Adapter, ...]" = ()
+    ) -> "RunControl":
         """A control that many runs share, and that `live_handles` leaves out."""
         control = cls(options)
+        control.adapters = adapters
         api.RUN_OPTIONS.live.remove(control.native_options())
         return control
 
@@ -79,12 +84,12 @@ class RunControl:
     def allows_a_brief_run(self) -> bool:
         """Whether a run too brief to stop may go without this. Raises if it must not start."""
         self._raise_if_stopped()
-        return self._options is None or not (self.adapters or self._options._is_for_one_run)
+        return self._options is None or not self._options._is_for_one_run
 
     def _raise_if_stopped(self) -> None:
-        if self._options and (token := self._options.cancellation) and token.cancelled:
+        if self._options and (token := self._options.cancellation) and token._cancelled:
             raise error_for(RunCancelledError)
-        if self._deadline <= monotonic():
+        if self._deadline < math.inf and self._deadline <= monotonic():
             raise error_for(RunTimeoutError)
         if self.reason:
             raise error_for(self.reason)
@@ -134,11 +139,17 @@ class RunControl:
         return elapsed
 
 
-@functools.cache
-def brief_options() -> Handle:
-    """For runs that keep the GIL. A worker thread that logged would wait for it for ever."""
+def brief_options(adapters: "tuple[Adapter, ...]") -> Handle:
+    """For runs that keep the GIL. A worker thread that logged would wait for it for ever.
+
+    They do not keep the adapters alive, so only a run that holds those may use them.
+    """
     config = {"disable_synchronize_execution_providers": True}  # they have no device to wait for
-    return RunControl.unlimited(RunOptions(log_level="fatal", config=config)).native_options()
+    options = RunOptions(log_level="fatal", config=config)
+    return RunControl.unlimited(options, adapters).native_options()
+
+
+plain_brief_options = functools.cache(lambda: brief_options(()))
 
 
 def error_for(reason: type[BaseException]) -> BaseException:

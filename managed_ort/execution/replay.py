@@ -107,9 +107,7 @@ class Replay:
                 return None
         if frame.texts and not frame.fill_texts(feed):
             return None
-        if frame.ready is None or control is not None:
-            if control and control.adapters:  # with which the outputs may have other shapes
-                return None
+        if (ready := frame.ready) is None or (control and not control.allows_a_brief_run()):
             made = execute(frame, control)
             if len(made) == len(outputs):
                 return results
@@ -117,7 +115,7 @@ class Replay:
             for position, output in zip(frame.positions, outputs, strict=True):
                 made[position] = output._held
             return results_of(self._positions, made)
-        function, arguments = frame.ready  # what `execute` would do
+        function, arguments = ready  # what `execute` would do
         if status := function(*arguments):
             raise explain(error_of(status), frame)
         return results

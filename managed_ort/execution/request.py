@@ -1,18 +1,14 @@
 """A request: the checked inputs of one run, and where its outputs go."""
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from numpy import ndarray
 
 from managed_ort._native.call import Call, ReadyCall
+from managed_ort.execution.control import RunControl
 from managed_ort.execution.signature import Signature
 from managed_ort.execution.targets import Targets
 from managed_ort.values.payload import Present
-
-if TYPE_CHECKING:
-    from managed_ort.values.adapter import Adapter
 
 UNKNOWN = 1 << 62
 # Below this, handing the GIL to another thread and back costs about as much as the run does.
@@ -55,12 +51,10 @@ class Request:
         call.clear()
         self.signature.idle_calls.append(call)
 
-    def adapted(self, adapters: "Sequence[Adapter]") -> "Request":
+    def adapted(self, control: RunControl) -> "Request":
         """The same for one run with adapters, which a native binding would ignore."""
-        self.signature.check_adapters(adapters)
-        request = Request(self.signature, self.inputs, self.targets and self.targets.via_host())
-        request.fixed_cost = False  # the graph's proof takes its initializers as constant
-        return request
+        targets = self.targets and self.targets.via_host()
+        return Request(self.signature.adapted(control), self.inputs, targets)
 
     def is_expected_short(self) -> bool:
         """Whether inputs this large have given a short run. It is an estimate, not a proof."""

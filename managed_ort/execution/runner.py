@@ -28,8 +28,8 @@ def execute(request: Request, control: RunControl | None) -> list[Payload]:
             if status := function(*arguments):
                 raise error_of(status)
             return request.targets.all_filled  # type: ignore[union-attr, return-value]
-        if control and control.adapters:
-            request = request.adapted(control.adapters)
+        if control and control.serials != request.signature.serials:
+            request = request.adapted(control)
         call = request.load()
         if request.fastest < BRIEF_NANOSECONDS and (not control or control.allows_a_brief_run()):
             function, arguments = call.brief

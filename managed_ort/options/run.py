@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
+from managed_ort._cached import cached_property
 from managed_ort._untyped import Reflected
 from managed_ort._weak import WeakBag
 from managed_ort.environment import fields
@@ -76,7 +77,7 @@ class RunOptions(Record, kw_only=True):
     cancellation: CancellationToken | None = option(_token)
     """A token that stops the run. It is left out when the options are pickled."""
 
-    @property
+    @cached_property
     def _is_for_one_run(self) -> bool:
         """Whether it has settings that neither a merged nor a brief run can honour."""
         settings = self.tag, self.log_level, self.log_verbosity, self.profile_prefix

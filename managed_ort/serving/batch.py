@@ -24,7 +24,8 @@ class Batch:
     def __init__(self, tickets: list[Ticket], keys: Sequence[MergeKey]) -> None:
         self.tickets, self.keys = tickets, keys
         self.requests, self.dispatcher = [each.request for each in tickets], tickets[0].dispatcher
-        self._adapters = tickets[0].control.adapters if tickets[0].control else ()
+        first = tickets[0].control
+        self._adapters = (first.adapters, first.serials) if first else ((), ())
         self._running: tuple[RunControl, Sequence[int]] | None = None
         self._gone: dict[int, type[BaseException]] = {}  # with why each was stopped
         self.singles: dict[int, Outcome] = {}
@@ -80,7 +81,8 @@ class Batch:
 
     def run(self, request: Request, members: Sequence[int], sizes: Sizes) -> Outcome:
         control = RunControl()
-        control.adapters, self._running = self._adapters, (control, members)
+        control.adapters, control.serials = self._adapters
+        self._running = control, members
         if self._gone and self._is_unwanted(members):
             return error_for(RunCancelledError)
         self.runs, started = self.runs + 1, time.perf_counter()

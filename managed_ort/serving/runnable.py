@@ -43,15 +43,14 @@ class Runnable(SessionUser["Dispatcher"]):
         try:
             dispatcher: Dispatcher = self._held or self._use()
             names = None if output_names is None else dispatcher.names_of(output_names)
-            control = (
-                None
-                if options is None and timeout is None
-                else dispatcher.control(options, timeout)
-            )
+            # Most calls have the names of the last one. A small model's replay then serves them.
+            control, replay = None, dispatcher.recent
+            if options is not None or timeout is not None:
+                control = dispatcher.control(options, timeout)
+                if control.serials:
+                    replay = dispatcher.recent_with.get(control.serials)
             if type(inputs) is not dict:
                 inputs = dispatcher.feed_of(inputs)
-            # Most calls have the names of the last one. A small model's replay then serves them.
-            replay = dispatcher.recent
             if replay is not None and replay.output_names == names:
                 if (frames := replay.frame_cycle) is not None and out is None:
                     results = replay.repeat(frames, inputs, control)

@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import struct
 
 import numpy as np
@@ -50,6 +51,36 @@ def test_each_run_gets_its_own_adapter_on_every_path(brief_runs, open_model, tmp
             assert_adapted(asyncio.run(session.run_async(feed, options=options))[0], seed)
 
 
+@pytest.mark.parametrize("sizes", [[1], [1, 2, 3], [3000, 3001]])
+def test_each_adapter_has_a_shortcut_of_its_own(
+    shortcut, engine_calls, open_model, tmp_path, sizes
+):
+    session = open_model(MODEL)
+    choices = {seed: [LoraAdapter(adapter_file(tmp_path, seed))] for seed in (2, 3)} | {None: []}
+    for _, rows, seed in itertools.product(range(WARM), sizes, choices):
+        x, options = noise(rows, 4), RunOptions(adapters=choices[seed])
+        assert_adapted(session.run({"x0": x}, options=options)[0], seed, x)
+    assert all(call.keeps_gil and call.given_outputs for call in engine_calls[-3 * len(sizes) :])
+
+
+def test_the_shortcut_neither_keeps_an_adapter_nor_runs_with_a_closed_one(
+    shortcut, open_model, tmp_path, monkeypatch
+):
+    for module in "signature", "dispatcher":
+        monkeypatch.setattr(f"managed_ort.execution.{module}.MOST_ADAPTERS", 3)
+    session, kept = open_model(MODEL), []
+    for seed in range(12):
+        with LoraAdapter(adapter_file(tmp_path, seed)) as adapter:
+            options = RunOptions(adapters=adapter)
+            for _ in range(WARM):
+                assert_adapted(session.run({"x0": X}, options=options)[0], seed)
+        with pytest.raises(ObjectDisposedError, match="LoraAdapter was closed"):
+            session.run({"x0": X}, options=options)
+        assert live_handles()["lora_adapter"] == 0
+        kept.append(live_handles()["plan_value"])
+    assert max(kept) == kept[2]
+
+
 def test_an_adapter_may_change_the_shape_that_the_shortcut_has_learnt(open_model, tmp_path):
     inputs = [models.tensor("x0", shape=[1, 4]), models.tensor("a0", shape=[4, "rank"])]
     product, y = models.node("MatMul", ["x0", "a0"], ["y"]), models.tensor("y", shape=[1, "rank"])
@@ -57,7 +88,9 @@ def test_an_adapter_may_change_the_shape_that_the_shortcut_has_learnt(open_model
     options = RunOptions(adapters=LoraAdapter(adapter_file(tmp_path, b0=None)))
     for _ in range(2):
         warm_up(session, {"x0": X})
-        assert session.run({"x0": X}, options=options)[0].shape == (1, 3)
+        for _ in range(WARM):
+            assert session.run({"x0": X}, options=options)[0].shape == (1, 3)
+        assert session.run({"x0": X})[0].shape == (1, 4)
 
 
 @in_a_loop
