@@ -1,5 +1,6 @@
 """A pandas, polars or Arrow table as the whole feed, read without importing those packages."""
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
 
@@ -22,45 +23,45 @@ def feed_of(table: UserData, inputs: Mapping[str, NodeMetadata]) -> dict[str, Us
     """An array for each input, from the column of its name."""
     if not hasattr(table, "__len__"):
         raise InvalidTypeError(f"a {type(table).__name__} has no rows yet; collect it first")
-    labels = table.column_names if hasattr(type(table), "column_names") else table.columns
+    labels = [*(table.column_names if hasattr(type(table), "column_names") else table.columns)]
     feed = {}
-    for name, label in _matched(list(labels), inputs).items():
+    for name, at in _matched(labels, inputs).items():
         try:
-            feed[name] = _tensor(table[label], inputs[name])
+            feed[name] = _tensor(table, labels[at], at, inputs[name])
         except OnnxRuntimeError as error:
-            raise error._about(f"column {label!r}") from None
+            raise error._about(f"column {labels[at]!r}") from None
     return feed
 
 
-def _matched(labels: list[object], inputs: Mapping[str, NodeMetadata]) -> dict[str, object]:
-    """The label of each input's column."""
-    exact: dict[object, list[object]] = {}
-    for label in labels:
-        exact.setdefault(label, []).append(label)
-    respelt: dict[str, list[object]] = {}
-    for label in () if inputs.keys() <= exact.keys() else labels:
-        if label not in inputs:
-            respelt.setdefault(_as_identifier(label), []).append(label)
+def _matched(labels: list[object], inputs: Mapping[str, NodeMetadata]) -> dict[str, int]:
+    """The position of each input's column."""
+    exact: dict[object, list[int]] = {}
+    for at, label in enumerate(labels):
+        exact.setdefault(label, []).append(at)
+    respelt: dict[str, list[int]] = {}
+    for label in () if exact.keys() >= {*inputs} else exact.keys() - {*inputs}:
+        respelt.setdefault(_as_identifier(str(label)), []).extend(exact[label])
     matched, missing = {}, []
-    for name, node in inputs.items():
-        match exact.get(name) or respelt.get(name):
-            case [label]:
-                matched[name] = label
-            case [_, *_] as several:
-                raise InvalidArgumentError(
-                    f"input {name!r} matches more than one column: {listing(several)}"
-                )
-            case _ if node.value_type is not OnnxValueType.OPTIONAL:
+    for name in inputs:
+        if not (found := exact.get(name) or respelt.get(name)):
+            if inputs[name].value_type is not OnnxValueType.OPTIONAL:
                 missing.append(name)
+        elif len(found) > 1:
+            several = listing(labels[at] for at in sorted(found))
+            raise InvalidArgumentError(f"input {name!r} matches more than one column: {several}")
+        else:
+            matched[name] = found[0]
     if missing:
-        unused = [str(label) for label in labels if label not in matched.values()]
+        used = {*matched.values()}
+        unused = [str(label) for at, label in enumerate(labels) if at not in used]
         raise InvalidArgumentError(_lacking(missing, unused, len(inputs) == 1))
     return matched
 
 
-def _as_identifier(label: object) -> str:
+@functools.lru_cache(maxsize=4096)
+def _as_identifier(label: str) -> str:
     """The name that scikit-learn's converter gives a column's input: `home.dest` is `home_dest`."""
-    return re.sub(r"[^\w+]|^(?=[0-9])", "_", str(label))
+    return re.sub(r"[^\w+]|^(?=[0-9])", "_", label)
 
 
 def _lacking(missing: Sequence[str], unused: Sequence[str], only_input: bool) -> str:
@@ -72,13 +73,13 @@ def _lacking(missing: Sequence[str], unused: Sequence[str], only_input: bool) ->
     return f"{text}. Its unused columns: {listing(unused) or 'none'}"
 
 
-def _tensor(column: UserData, node: NodeMetadata) -> Array:
+def _tensor(table: UserData, label: object, at: int, node: NodeMetadata) -> Array:
     if node.value_type is OnnxValueType.OPTIONAL and node.contained:
         node = node.contained
     if node.value_type is not OnnxValueType.TENSOR or not (wanted := node.element_type):
         raise InvalidTypeError(f"a column cannot be {node.type_name}")
     try:
-        values, nulls = _read(column)
+        values, nulls = _read(table, label, at)
     except Exception as error:  # each package has classes of its own
         raise InvalidTypeError(f"it cannot be read as an array: {error}") from error
     if values.ndim != 1:
@@ -99,19 +100,24 @@ def _tensor(column: UserData, node: NodeMetadata) -> Array:
     return values.reshape((len(values),) + (1,) * (len(node.shape or ()) - 1))
 
 
-def _read(column: UserData) -> tuple[Array, Array | None]:
+def _read(table: UserData, label: object, at: int) -> tuple[Array, Array | None]:
     """A column's values, and where it has nulls, if it may have any. NaN is not a null."""
-    if (count := getattr(type(column), "null_count", None)) is not None:
+    # pandas takes longer to make a Series than a small model takes to run, and has no public way
+    # around one.
+    if column_array := getattr(type(table), "_get_column_array", None):
+        held = column_array(table, at)
+    elif (count := getattr(type(column := table[label]), "null_count", None)) is None:
+        held = column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+    else:
         if callable(count):  # polars
             values, has_nulls = column.to_numpy(), column.null_count()
         else:  # Arrow
             values, has_nulls = np.asarray(column), column.null_count
         return values, np.asarray(column.is_null()) if has_nulls else None
-    held = column.values  # pandas gives an array of numpy's, or one of its own
-    values = np.asarray(held)
+    values = np.asarray(held)  # pandas holds an array of numpy's, or one of its own
     if values.dtype.kind == "O" and not set(map(type, values.tolist())) <= {str}:
         is_nan = [held is values and _is_nan(value) for value in values]
-        return values, np.asarray(column.isna()) & np.logical_not(is_nan)
+        return values, np.asarray(table[label].isna()) & np.logical_not(is_nan)
     if values.dtype.kind == "f" and held is not values:  # a nullable column
         return values, np.asarray(held.isna())
     return values, None

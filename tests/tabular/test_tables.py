@@ -15,7 +15,27 @@ from tests import models
 from tests.models import FLOAT, INT64, STRING, tensor
 
 NAN = float("nan")
+
+
+class LikePandas:
+    """With the public names alone, as a package that imitates pandas has them."""
+
+    def __init__(self, columns):
+        self.frame = pd.DataFrame(columns)
+
+    @property
+    def columns(self):
+        return self.frame.columns
+
+    def __len__(self):
+        return len(self.frame)
+
+    def __getitem__(self, key):
+        return LikePandas(self.frame[key]) if isinstance(key, slice) else self.frame[key]
+
+
 KINDS = {
+    "like-pandas": LikePandas,
     "pandas": pd.DataFrame,
     "pandas-objects": lambda columns: pd.DataFrame(columns, dtype=object),
     "pandas-nullable": lambda columns: pd.DataFrame(columns).convert_dtypes(),
@@ -71,8 +91,10 @@ def test_columns_match_by_name_and_take_the_declared_type(echo, table):
         (["1", "2"], FLOAT, "real numbers, got '1'"),
         ([1, 2], STRING, "expected (string values|a str)"),
         ([datetime.datetime(2020, 1, 1)] * 2, INT64, "expected"),
+        ([datetime.datetime(2020, 1, 1, tzinfo=datetime.UTC)] * 2, INT64, "expected"),
+        ([datetime.timedelta(1)] * 2, FLOAT, "expected"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_a_value_that_would_change_or_is_missing_is_named(echo, table, values, element, cause):
     with pytest.raises(InvalidArgumentError, match=f"'x': .*{cause}"):
@@ -85,7 +107,7 @@ def test_nan_is_a_float_and_a_null_is_not(echo):
         np.testing.assert_equal(echo(table, x=FLOAT), {"x": [1.5, NAN]})
         with pytest.raises(InvalidArgumentError, match="position 1 is missing"):
             echo(table, x=INT64)
-    for kind in KINDS.keys() - {"pandas"}:
+    for kind in KINDS.keys() - {"pandas", "like-pandas"}:
         with pytest.raises(
             InvalidArgumentError, match=r"column 'x': .* position 1 is missing.*NaN"
         ):
