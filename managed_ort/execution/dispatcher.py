@@ -1,11 +1,12 @@
 """From the arguments of a call to a request, and from there to the replay or the general path."""
 
 from managed_ort._untyped import UserData
+from managed_ort.execution.adapter_replays import AdapterReplays
 from managed_ort.execution.control import RunControl
-from managed_ort.execution.replay import LiftingReplay, Replay
+from managed_ort.execution.replay import Replay, new_replay
 from managed_ort.execution.request import BRIEF_NANOSECONDS, Request
 from managed_ort.execution.runner import execute
-from managed_ort.execution.signature import MOST_ADAPTERS, Signature
+from managed_ort.execution.signature import Signature
 from managed_ort.execution.targets import Targets
 from managed_ort.loading.loader import Model
 from managed_ort.metadata.node import OnnxValueType
@@ -35,7 +36,7 @@ class Dispatcher:
         self._signatures: dict[tuple[object, ...], Signature] = {}
         self._replays: dict[Signature, Replay] = {}
         self.recent: Replay | None = None
-        self.recent_with: dict[tuple[int, ...], Replay] = {}  # by the serials of adapters
+        self.adapter_replays = AdapterReplays()
 
     def control(self, options: object, timeout: object) -> RunControl:
         return RunControl(options, timeout, self.model.options.cpu_arena)
@@ -57,7 +58,7 @@ class Dispatcher:
                 self._signatures, self._replays = {}, {}
             self._signatures[key] = signature
             if signature.replayable:
-                self._replays[signature] = _new_replay(signature)
+                self._replays[signature] = new_replay(signature)
         targets = None if out is None else Targets.named(signature, out)
         return Request(signature, signature.convert(feed), targets)
 
@@ -79,8 +80,8 @@ class Dispatcher:
     def serve(self, request: Request, control: RunControl | None) -> RunResults:
         """The general path, from which a replay learns."""
         if control and control.serials:
-            request = request.adapted(control)
-            replay = self._replay_with_adapters(request.signature)
+            if replay := self.adapter_replays.find(request.signature, control):
+                request = Request(replay.signature, request.inputs, request.targets)
         else:
             self.recent = replay = self._replays.get(request.signature)
         shapes = replay.find(request) if replay else None
@@ -95,20 +96,6 @@ class Dispatcher:
         if replay and shapes:
             replay.learn(shapes, request, outputs)
         return results_of(request.signature.positions, outputs)
-
-    def _replay_with_adapters(self, signature: Signature) -> Replay | None:
-        if not signature.replayable:
-            return None
-        replay = self.recent_with.get(signature.serials)
-        if replay is None or replay.signature is not signature:
-            if len(self.recent_with) >= MOST_ADAPTERS:
-                self.recent_with = {}
-            replay = self.recent_with[signature.serials] = _new_replay(signature)
-        return replay
-
-
-def _new_replay(signature: Signature) -> Replay:
-    return (LiftingReplay if signature.lifted else Replay)(signature)
 
 
 def _is_empty(data: object) -> bool:

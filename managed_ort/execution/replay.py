@@ -270,6 +270,10 @@ class LiftingReplay(Replay):
         super().learn(shapes, request, tensors)
 
 
+def new_replay(signature: Signature) -> Replay:
+    return (LiftingReplay if signature.lifted else Replay)(signature)
+
+
 def _array_in(given: object, dtype: DType, shape: tuple[int, ...]) -> Array | None:
     """The array of a value or of a list. The general path words any error."""
     if type(given) is list and (len(given),) == shape[:1]:

@@ -53,8 +53,10 @@ class Request:
 
     def adapted(self, control: RunControl) -> "Request":
         """The same for one run with adapters, which a native binding would ignore."""
-        targets = self.targets and self.targets.via_host()
-        return Request(self.signature.adapted(control), self.inputs, targets)
+        self.signature.check_adapters(control.adapters)
+        request = Request(self.signature, self.inputs, self.targets and self.targets.via_host())
+        request.fixed_cost = False  # the graph's proof takes its initializers as constant
+        return request
 
     def is_expected_short(self) -> bool:
         """Whether inputs this large have given a short run. It is an estimate, not a proof."""

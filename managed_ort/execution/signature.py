@@ -1,4 +1,4 @@
-"""A signature: one choice of a model's inputs and outputs, and of adapters, checked once."""
+"""A signature: one choice of a model's inputs and outputs, checked once."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -10,7 +10,7 @@ from managed_ort._native.call import BoundCall, Call
 from managed_ort._untyped import DType, UserData
 from managed_ort.environment.devices import Device
 from managed_ort.errors import InvalidArgumentError, OnnxRuntimeError, unknown_name
-from managed_ort.execution.control import RunControl, brief_options, plain_brief_options
+from managed_ort.execution.control import brief_options, plain_brief_options
 from managed_ort.loading.loader import Model
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
@@ -24,7 +24,7 @@ from managed_ort.values.strings import StringTensor
 if TYPE_CHECKING:
     from managed_ort.values.adapter import Adapter
 
-MOST_ADAPTERS = 256  # choices of them, for which anything is remembered
+_MOST_ADAPTERS = 64  # whose fit is remembered
 _SCORES = NodeMetadata("", OnnxValueType.TENSOR, TensorElementType.FLOAT)
 _FLOAT = TensorElementType.FLOAT.dtype
 
@@ -39,8 +39,8 @@ class Signature:
         self.slots = {node.name: slot for slot, node in enumerate(self.inputs)}
         self.positions = {node.name: position for position, node in enumerate(self.outputs)}
         self.idle_calls: list[Call] = []
-        self.serials: tuple[int, ...] = ()  # of its adapters, which each of its runs must hold
-        self._adapted: dict[tuple[int, ...], Signature] = {}
+        self.serials: tuple[int, ...] = ()  # of the adapters that each run of a twin must hold
+        self._fitting_adapters: list[list[int]] = []
         self._brief_options = plain_brief_options()
         self.short_up_to = -1  # the most input elements that are expected to give a short run
 
@@ -83,20 +83,18 @@ class Signature:
             return node.dtype is not None and node.dtype.kind in "biu"
         return viewed_dtype(node) is not None or node.element_type is TensorElementType.STRING
 
-    def adapted(self, control: RunControl) -> "Signature":
-        """The same with a run's adapters. They are as constant as the weights that they replace."""
-        if (signature := self._adapted.get(control.serials)) is None:
-            self._check_adapters(control.adapters)
-            signature = Signature(self.model, list(self.slots), self.output_names)
-            signature.serials = control.serials
-            signature._brief_options = brief_options(control.adapters)
-            if len(self._adapted) >= MOST_ADAPTERS:
-                self._adapted = {}
-            self._adapted[control.serials] = signature
-        return signature
+    def with_adapters(self, adapters: "tuple[Adapter, ...]") -> "Signature":
+        """A twin for a replay. Adapters are as constant as the weights that they replace."""
+        self.check_adapters(adapters)
+        twin = Signature(self.model, list(self.slots), self.output_names)
+        twin.serials = tuple(adapter.serial for adapter in adapters)
+        twin._brief_options = brief_options(adapters)
+        return twin
 
-    def _check_adapters(self, adapters: "Sequence[Adapter]") -> None:
+    def check_adapters(self, adapters: "Sequence[Adapter]") -> None:
         """The engine feeds their parameters as further inputs."""
+        if (serials := [adapter.serial for adapter in adapters]) in self._fitting_adapters:
+            return
         known, taken = self.model.description.initializers, {*self.slots, *self.positions}
         for name, given in (each for adapter in adapters for each in adapter.parameters.items()):
             if (node := known.get(name)) is None:
@@ -109,6 +107,7 @@ class Signature:
                 taken.add(name)
                 continue
             raise InvalidArgumentError(f"an adapter does not fit the model: {cause}")
+        self._fitting_adapters = [serials, *self._fitting_adapters[:_MOST_ADAPTERS]]
 
     def new_call(self, places: Mapping[int, int] | None = None) -> Call:
         """Empty slots. With `places`, even none, they are those of a native binding."""

@@ -48,7 +48,7 @@ class Runnable(SessionUser["Dispatcher"]):
             if options is not None or timeout is not None:
                 control = dispatcher.control(options, timeout)
                 if control.serials:
-                    replay = dispatcher.recent_with.get(control.serials)
+                    replay = dispatcher.adapter_replays.known.get((control.serials, names))
             if type(inputs) is not dict:
                 inputs = dispatcher.feed_of(inputs)
             if replay is not None and replay.output_names == names:

@@ -64,10 +64,8 @@ def test_each_adapter_has_a_shortcut_of_its_own(
 
 
 def test_the_shortcut_neither_keeps_an_adapter_nor_runs_with_a_closed_one(
-    shortcut, open_model, tmp_path, monkeypatch
+    shortcut, open_model, tmp_path
 ):
-    for module in "signature", "dispatcher":
-        monkeypatch.setattr(f"managed_ort.execution.{module}.MOST_ADAPTERS", 3)
     session, kept = open_model(MODEL), []
     for seed in range(12):
         with LoraAdapter(adapter_file(tmp_path, seed)) as adapter:
@@ -78,7 +76,28 @@ def test_the_shortcut_neither_keeps_an_adapter_nor_runs_with_a_closed_one(
             session.run({"x0": X}, options=options)
         assert live_handles()["lora_adapter"] == 0
         kept.append(live_handles()["plan_value"])
-    assert max(kept) == kept[2]
+    assert max(kept) == kept[0] > 0
+
+
+def test_adapters_past_the_few_with_a_shortcut_take_the_general_path(
+    shortcut, engine_calls, open_model, tmp_path
+):
+    session = open_model(MODEL)
+    choices = [RunOptions(adapters=LoraAdapter(adapter_file(tmp_path, seed))) for seed in range(20)]
+    for _, seed in itertools.product(range(WARM), range(20)):
+        assert_adapted(session.run({"x0": X}, options=choices[seed])[0], seed)
+    assert [call.keeps_gil for call in engine_calls[-20:]] == [True] * 16 + [False] * 4
+
+
+def test_the_order_of_the_inputs_does_not_matter(shortcut, open_model, tmp_path):
+    model = models.parse(
+        "(float[1] a, float[1] b, float[1] w) => (float[1] y) <float[1] w = {0}>"
+        "{ d = Sub(a, b)  y = Add(d, w) }"
+    )
+    file = models.save_adapter(tmp_path / "w.onnx_adapter", {"w": np.float32([10])})
+    session, options = open_model(model), RunOptions(adapters=LoraAdapter(file))
+    for feed in [{"a": [3], "b": [1]}, {"b": [1], "a": [3]}] * WARM:
+        assert session.run(feed, options=options)[0].numpy() == 12
 
 
 def test_an_adapter_may_change_the_shape_that_the_shortcut_has_learnt(open_model, tmp_path):
