@@ -6,6 +6,7 @@ then take each free part for a moment, and tell the system that it may have the 
 """
 
 import _thread
+import contextlib
 import itertools
 import mmap
 import os
@@ -20,6 +21,7 @@ from managed_ort._native.pointers import allocator_statistics, host_memory
 from managed_ort.environment import process
 from managed_ort.environment.logs import LogLevel
 from managed_ort.environment.os_threads import new_lock
+from managed_ort.errors import OnnxRuntimeError
 
 SHRINK_SETTING = "memory.enable_memory_arena_shrinkage", "cpu:0"
 _STATISTICS = b"InUse", b"TotalAllocated", b"NumArenaExtensions"
@@ -40,7 +42,8 @@ class Arena:
         session.keeps = [session.keeps, on_drop(self._session_released)]
         # The first region is never dropped, and small results go to the smallest gap that fits.
         # Starting with a small one keeps them out of the large regions.
-        api.AllocatorFree(self._allocator, api.AllocatorAlloc(self._allocator, 1))
+        with contextlib.suppress(OnnxRuntimeError):  # the shared arena is full
+            api.AllocatorFree(self._allocator, api.AllocatorAlloc(self._allocator, 1))
 
     def drop_unused_regions(self, session: Handle, any_output: str) -> None:
         """Only a run can do this. One that is stopped from the start computes nothing."""

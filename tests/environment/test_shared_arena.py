@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 import numpy as np
@@ -8,6 +9,7 @@ from managed_ort import (
     InvalidArgumentError,
     MemoryLimitError,
     OrtEnv,
+    RunOptions,
     SessionOptions,
 )
 from tests import models
@@ -66,3 +68,21 @@ def test_a_forked_child_has_the_whole_limit_for_itself(tmp_path):
             assert negate(session, 60)[-1] == kept[-1] == -1
             with pytest.raises(MemoryLimitError):
                 negate(session, 101)
+
+
+@isolated
+def test_a_session_opens_although_the_arena_is_full():
+    OrtEnv.configure(arena_limit=4 * MB)
+    with InferenceSession(models.neg()) as first:
+        kept = []
+        for size in 50_000, 5000, 1:
+            with contextlib.suppress(MemoryLimitError):
+                while True:  # with a tag, no run takes the shortcut and its own memory
+                    kept.append(first.run({"x": np.ones(size, "f")}, options=RunOptions(tag="t")))
+        with pytest.raises(MemoryLimitError, match="with its weights"):
+            InferenceSession(models.linear(np.ones((512, 512), np.float32)))
+        with InferenceSession(models.neg()) as second:
+            with pytest.raises(MemoryLimitError):
+                negate(second, 1)
+            kept.clear()
+            assert negate(second, 1)[0] == -1
