@@ -33,16 +33,15 @@ class SparseValue(NativeValue):
         indices = [
             each for each in parts.coords or (parts.indices, parts.indptr) if each is not None
         ]
-        if not len(values) and 0 not in shape:  # kernels refuse a tensor that stores nothing
-            values = np.zeros(1, values.dtype)
-            indices = [np.zeros(1, np.int64)] * len(shape)
-            if parts.coords is None:
+        as_coo = parts.coords is not None or 0 in shape  # the runtime has no CSR of that shape
+        if not len(values):  # kernels refuse a tensor that stores nothing, if it could store more
+            values = np.zeros(int(0 not in shape), values.dtype)
+            indices = [np.zeros(len(values), np.int64)] * len(shape)
+            if not as_coo:
                 indices[1] = np.minimum(np.arange(shape[0] + 1), 1)
-        if parts.coords is not None:  # the runtime has pairs for a matrix, and else flat indices
+        if as_coo:  # the runtime has pairs for a matrix, and else flat indices
             matrix = len(shape) == 2
             indices = [np.stack(indices, 1) if matrix else flat_indices(shape, tuple(indices))]
-        elif not len(values):
-            indices[1] = indices[0]
         return cls(sparse.create(shape, element_type, values, *indices), (element_type, shape))
 
     def to_python(self) -> SparseArray:

@@ -65,9 +65,13 @@ def test_other_ranks_and_types_come_back(shape, dtype):
         np.testing.assert_array_equal(value.numpy(), dense, strict=True)
 
 
-def test_a_csr_matrix_with_no_rows():
-    value = OrtValue.from_sparse(scipy.sparse.csr_array((0, 3), dtype=np.float32))
-    assert value.to_python().to_scipy().shape == (0, 3)
+@pytest.mark.parametrize("layout", ["csr", "coo"])
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0), (3, 3)])
+def test_a_matrix_that_stores_nothing(open_model, shape, layout):
+    matrix = scipy.sparse.csr_array(shape, dtype=np.float32).asformat(layout)
+    assert OrtValue.from_sparse(matrix).to_python().to_scipy().shape == shape
+    session = open_model(models.sparse_product(np.ones((shape[1], 2), np.float32)))
+    assert session.run({"x": matrix})[0].numpy().tolist() == [[0, 0]] * shape[0]
 
 
 def test_the_parts_are_read_only_views_that_keep_the_value_alive(open_model):
