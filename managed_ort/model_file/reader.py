@@ -91,7 +91,7 @@ class Graph:
         self._depth = depth
         self._nodes: list[bytes | Node] = []
         self._initializers: list[Blob] = []
-        self.sparse_parts: list[Blob] = []
+        self._sparse: list[Blob] = []
         self.outputs: list[Blob] = []
         self.others: list[tuple[int, Blob]] = []  # its inputs, name and doc string, by tag
 
@@ -104,7 +104,7 @@ class Graph:
             elif field == tags.GRAPH_OUTPUT:
                 self.outputs.append(contents)
             elif field == tags.GRAPH_SPARSE:
-                self.sparse_parts += parts(contents, *tags.SPARSE_PARTS)
+                self._sparse.append(contents)
             elif field != tags.GRAPH_VALUE:
                 self.others.append((field, contents))
         return self
@@ -152,7 +152,10 @@ class Graph:
 
     @property
     def tensors(self) -> list[Blob]:
-        return self._initializers + self.sparse_parts
+        return self._initializers + self._sparse_parts(*tags.SPARSE_PARTS)
+
+    def _sparse_parts(self, *wanted: int) -> list[Blob]:
+        return [part for each in self._sparse for part in parts(each, *wanted)]
 
     def initializers(self) -> Iterator[Stored]:
         return map(stored, self._initializers)
@@ -166,7 +169,8 @@ class Graph:
 
     def stored_names(self) -> list[bytes]:
         """The names of the initializers, dense and sparse."""
-        return [name for tensor in self.tensors if (name := text(tensor, tags.TENSOR_NAME))]
+        named = self._initializers + self._sparse_parts(tags.SPARSE_VALUES)
+        return [name for tensor in named if (name := text(tensor, tags.TENSOR_NAME))]
 
     def tensor_names(self) -> list[bytes]:
         """Its inputs, its initializers, and then what its nodes compute, in their order."""

@@ -131,6 +131,16 @@ def test_it_reports_what_a_session_does_and_is_frozen_data(open_model):
         info.ir_version = 3
 
 
+def test_the_indices_of_a_sparse_initializer_are_no_tensor_of_the_graph():
+    ends = [models.tensor("at", models.INT64)], [models.tensor("y")]
+    for name in "at", "w_indices":
+        model = models.proto([models.node("Gather", ["w", "at"], ["y"])], *ends)
+        parts = map(numpy_helper.from_array, [models.floats(1), np.array([3])], ["w", name])
+        model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [4]))
+        info = ModelInfo.read(model)
+        assert (list(info.input_metadata), info.tensor_names) == (["at"], ("at", "w", "y"))
+
+
 def test_a_model_that_cannot_load(tmp_path):
     model = models.linear(np.ones((3, 5), np.float16))
     model.ir_version, model.opset_import[0].version = 99, 77
