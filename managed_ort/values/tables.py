@@ -112,13 +112,15 @@ def _read(table: UserData, label: object, at: int) -> tuple[Array, Array | None]
         if callable(count):  # polars
             values, has_nulls = column.to_numpy(), column.null_count()
         else:  # Arrow
-            values, has_nulls = np.asarray(column), column.null_count
+            values = np.asarray(column)  # an encoded column's nulls are not in its count
+            has_nulls = column.null_count or (values.dtype.kind == "f" and np.isnan(values).any())
         return values, np.asarray(column.is_null()) if has_nulls else None
     values = np.asarray(held)  # pandas holds an array of numpy's, or one of its own
+    is_plain = held is values or hasattr(held, "sp_values")  # a sparse column has no nulls either
     if values.dtype.kind == "O" and not set(map(type, values.tolist())) <= {str}:
-        is_nan = [held is values and _is_nan(value) for value in values]
+        is_nan = [is_plain and _is_nan(value) for value in values]
         return values, np.asarray(table[label].isna()) & np.logical_not(is_nan)
-    if values.dtype.kind == "f" and held is not values:  # a nullable column
+    if values.dtype.kind == "f" and not is_plain:  # a nullable column
         return values, np.asarray(held.isna())
     return values, None
 
@@ -142,7 +144,7 @@ def _are_whole(floats: Array) -> bool:
 
 
 def _is_nan(value: object) -> bool:
-    return isinstance(value, float) and value != value
+    return isinstance(value, (float, np.floating)) and value != value
 
 
 def _is_float(element_type: TensorElementType) -> bool:

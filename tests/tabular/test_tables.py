@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from onnx import TensorProto, helper
 
@@ -112,6 +113,18 @@ def test_nan_is_a_float_and_a_null_is_not(echo):
             InvalidArgumentError, match=r"column 'x': .* position 1 is missing.*NaN"
         ):
             echo(KINDS[kind]({"x": [1.5, None]}), x=FLOAT)
+
+
+def test_nan_and_null_stay_apart_however_a_column_is_stored(echo):
+    dense = pd.DataFrame({"x": [1.5, NAN]})
+    scalars = pd.DataFrame({"x": np.array([*np.float32([1.5, NAN])], object)})
+    for table in dense.astype("Sparse[float]"), dense.astype(pd.SparseDtype(float, 0.0)), scalars:
+        np.testing.assert_equal(echo(table, x=FLOAT), {"x": [1.5, NAN]})
+    for encode in lambda x: x.dictionary_encode(null_encoding="encode"), pc.run_end_encode:
+        table = pa.table({"x": encode(pa.array([1.5, NAN]))})
+        np.testing.assert_equal(echo(table, x=FLOAT), {"x": [1.5, NAN]})
+        with pytest.raises(InvalidArgumentError, match="position 1 is missing"):
+            echo(pa.table({"x": encode(pa.array([1.5, None]))}), x=FLOAT)
 
 
 def test_a_missing_or_ambiguous_column_is_named(echo):
