@@ -13,6 +13,16 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "isolated: runs in an interpreter of its own")
+    config.addinivalue_line("markers", "needs_gil: relies on exact reference counts")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "shortcut" in item.fixturenames:
+            item.add_marker("needs_gil")
+        if item.get_closest_marker("needs_gil") and not has_gil():
+            item.add_marker(pytest.mark.skip(reason="needs the GIL, for exact reference counts"))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -64,6 +74,4 @@ def brief_runs(monkeypatch):
 @pytest.fixture
 def shortcut(brief_runs, monkeypatch):
     """For a test of the shortcut itself, even when the rest of the suite runs without it."""
-    if not has_gil():
-        pytest.skip("needs the GIL, without which results get no reused tensors")
     monkeypatch.delenv("MANAGED_ORT_NO_SHORTCUT", raising=False)

@@ -91,7 +91,7 @@ def nothing_left():
     """Fails unless the handles made inside are released by its end, without the collector."""
     before = handles_now()
     yield
-    assert handles_after(before) == before
+    assert (now := handles_after(before)) == before, f"{before} became {now}"
 
 
 def handles_after(before):
@@ -180,7 +180,6 @@ def makes_symlinks():
 
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
-needs_gil = pytest.mark.skipif(not has_gil(), reason="needs the GIL, for prompt releases")
 needs_symlinks = pytest.mark.skipif(
     sys.platform == "win32" and not makes_symlinks(), reason="needs symbolic links"
 )

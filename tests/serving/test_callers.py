@@ -30,7 +30,7 @@ from managed_ort.serving.batch_queue import BatchQueue
 from managed_ort.serving.doorbell import Doorbell
 from tests import models
 from tests.serving.support import FOREVER, ROW_SUMS, SLOW_ROWS, batching, queued, rows
-from tests.support import isolated, linux_only, memory, needs_gil, wait_for_runs, wait_until
+from tests.support import isolated, linux_only, memory, wait_for_runs, wait_until
 
 
 async def until_running():
@@ -77,7 +77,7 @@ def stalling_after(owner, name, thread=None):
         ended.set()
 
 
-@needs_gil
+@pytest.mark.needs_gil
 @isolated
 async def test_a_slow_thread_does_not_keep_the_session_after_it_stopped_a_request():
     token = CancellationToken()
@@ -95,7 +95,7 @@ async def test_a_slow_thread_does_not_keep_the_session_after_it_stopped_a_reques
         assert not any(live_handles().values())
 
 
-@needs_gil
+@pytest.mark.needs_gil
 @isolated
 async def test_a_slow_worker_does_not_keep_the_session_from_callers_that_were_cancelled():
     with stalling_after(BatchQueue, "_report"):
