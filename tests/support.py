@@ -95,11 +95,15 @@ def nothing_left():
 
 
 def handles_after(before):
-    """`handles_now`, with time for a thread that stopped a run or a load to drop its options."""
+    """`handles_now`, with time for a thread that stopped a run or a load to drop its options.
+
+    Without the GIL anything may be late, since what one collection frees may hold more of what a
+    sleeping thread owns.
+    """
     for _ in range(500):
         now = handles_now()
         more = {kind for kind in now if now[kind] > before[kind]}
-        if not more & {"run_options", "session_options"}:
+        if not (more & {"run_options", "session_options"} if has_gil() else more):
             break
         time.sleep(0.01)
     return now
