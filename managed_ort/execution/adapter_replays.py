@@ -23,7 +23,7 @@ class AdapterReplays:
     def find(self, signature: Signature, control: RunControl) -> Replay | None:
         key = control.serials, signature.output_names
         if signature.replayable and key not in self.known and self._make_room():
-            replay = new_replay(signature.with_adapters(control.adapters))
+            replay = new_replay(signature.with_adapters(control))
             self._adapters[key] = [ref(adapter.handle) for adapter in control.adapters]
             self.known[key] = replay
         found = self.known.get(key)

@@ -53,7 +53,7 @@ class Request:
 
     def adapted(self, control: RunControl) -> "Request":
         """The same for one run with adapters, which a native binding would ignore."""
-        self.signature.check_adapters(control.adapters)
+        self.signature.check_adapters(control)
         request = Request(self.signature, self.inputs, self.targets and self.targets.via_host())
         request.fixed_cost = False  # the graph's proof takes its initializers as constant
         return request

@@ -1,7 +1,6 @@
 """A signature: one choice of a model's inputs and outputs, checked once."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from numpy import ndarray
 
@@ -10,7 +9,7 @@ from managed_ort._native.call import BoundCall, Call
 from managed_ort._untyped import DType, UserData
 from managed_ort.environment.devices import Device
 from managed_ort.errors import InvalidArgumentError, OnnxRuntimeError, unknown_name
-from managed_ort.execution.control import brief_options, plain_brief_options
+from managed_ort.execution.control import RunControl, brief_options, plain_brief_options
 from managed_ort.loading.loader import Model
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
@@ -20,9 +19,6 @@ from managed_ort.values.host_tensors import adopt_tensor
 from managed_ort.values.payload import Payload, Present, Tensor, device_of
 from managed_ort.values.score_table import ZipMap
 from managed_ort.values.strings import StringTensor
-
-if TYPE_CHECKING:
-    from managed_ort.values.adapter import Adapter
 
 _MOST_ADAPTERS = 64  # whose fit is remembered
 _SCORES = NodeMetadata("", OnnxValueType.TENSOR, TensorElementType.FLOAT)
@@ -40,7 +36,7 @@ class Signature:
         self.positions = {node.name: position for position, node in enumerate(self.outputs)}
         self.idle_calls: list[Call] = []
         self.serials: tuple[int, ...] = ()  # of the adapters that each run of a twin must hold
-        self._fitting_adapters: list[list[int]] = []
+        self._fitting_adapters: list[tuple[int, ...]] = []
         self._brief_options = plain_brief_options()
         self.short_up_to = -1  # the most input elements that are expected to give a short run
 
@@ -83,20 +79,21 @@ class Signature:
             return node.dtype is not None and node.dtype.kind in "biu"
         return viewed_dtype(node) is not None or node.element_type is TensorElementType.STRING
 
-    def with_adapters(self, adapters: "tuple[Adapter, ...]") -> "Signature":
+    def with_adapters(self, control: RunControl) -> "Signature":
         """A twin for a replay. Adapters are as constant as the weights that they replace."""
-        self.check_adapters(adapters)
+        self.check_adapters(control)
         twin = Signature(self.model, list(self.slots), self.output_names)
-        twin.serials = tuple(adapter.serial for adapter in adapters)
-        twin._brief_options = brief_options(adapters)
+        twin.serials = control.serials
+        twin._brief_options = brief_options(control.adapters)
         return twin
 
-    def check_adapters(self, adapters: "Sequence[Adapter]") -> None:
+    def check_adapters(self, control: RunControl) -> None:
         """The engine feeds their parameters as further inputs."""
-        if (serials := [adapter.serial for adapter in adapters]) in self._fitting_adapters:
+        if control.serials in self._fitting_adapters:
             return
         known, taken = self.model.description.initializers, {*self.slots, *self.positions}
-        for name, given in (each for adapter in adapters for each in adapter.parameters.items()):
+        parameters = (each for adapter in control.adapters for each in adapter.parameters.items())
+        for name, given in parameters:
             if (node := known.get(name)) is None:
                 cause = unknown_name("overridable initializer", name, known)
             elif name in taken:
@@ -107,7 +104,7 @@ class Signature:
                 taken.add(name)
                 continue
             raise InvalidArgumentError(f"an adapter does not fit the model: {cause}")
-        self._fitting_adapters = [serials, *self._fitting_adapters[:_MOST_ADAPTERS]]
+        self._fitting_adapters = [control.serials, *self._fitting_adapters[:_MOST_ADAPTERS]]
 
     def new_call(self, places: Mapping[int, int] | None = None) -> Call:
         """Empty slots. With `places`, even none, they are those of a native binding."""
