@@ -39,7 +39,8 @@ def _matched(labels: list[object], inputs: Mapping[str, NodeMetadata]) -> dict[s
     for at, label in enumerate(labels):
         exact.setdefault(label, []).append(at)
     respelt: dict[str, list[int]] = {}
-    for label in () if exact.keys() >= {*inputs} else exact.keys() - {*inputs}:
+    names = set(inputs)
+    for label in () if names <= exact.keys() else exact.keys() - names:
         respelt.setdefault(_as_identifier(str(label)), []).extend(exact[label])
     matched, missing = {}, []
     for name in inputs:
@@ -105,17 +106,22 @@ def _read(table: UserData, label: object, at: int) -> tuple[Array, Array | None]
     # pandas takes longer to make a Series than a small model takes to run, and has no public way
     # around one.
     if column_array := getattr(type(table), "_get_column_array", None):
-        held = column_array(table, at)
-    elif (count := getattr(type(column := table[label]), "null_count", None)) is None:
+        return _read_pandas(column_array(table, at), table, label)
+    column = table[label]
+    if (count := getattr(type(column), "null_count", None)) is None:  # it imitates pandas
         held = column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
-    else:
-        if callable(count):  # polars
-            values, has_nulls = column.to_numpy(), column.null_count()
-        else:  # Arrow
-            values = np.asarray(column)  # an encoded column's nulls are not in its count
-            has_nulls = column.null_count or (values.dtype.kind == "f" and np.isnan(values).any())
-        return values, np.asarray(column.is_null()) if has_nulls else None
-    values = np.asarray(held)  # pandas holds an array of numpy's, or one of its own
+        return _read_pandas(held, table, label)
+    if callable(count):  # polars
+        values, has_nulls = column.to_numpy(), column.null_count()
+    else:  # Arrow
+        values = np.asarray(column)  # an encoded column's nulls are not in its count
+        has_nulls = column.null_count or (values.dtype.kind == "f" and np.isnan(values).any())
+    return values, np.asarray(column.is_null()) if has_nulls else None
+
+
+def _read_pandas(held: UserData, table: UserData, label: object) -> tuple[Array, Array | None]:
+    """`held` is the column's array: one of numpy's, or one of pandas' own."""
+    values = np.asarray(held)
     is_plain = held is values or hasattr(held, "sp_values")  # a sparse column has no nulls either
     if values.dtype.kind == "O" and not set(map(type, values.tolist())) <= {str}:
         is_nan = [is_plain and _is_nan(value) for value in values]
