@@ -13,7 +13,7 @@ import numpy as np
 
 import managed_ort as mo
 from tests import models
-from tests.support import memory, nothing_left
+from tests.support import memory_in_use, nothing_left
 
 THREADS = 8
 MODELS = {"neg": models.neg(), "counter": models.counter(), "classifier": models.classifier()}
@@ -79,14 +79,14 @@ def phase(seed, runs, cycles):
             worker.result()
         for session in sessions.values():
             session.close()
-    return memory()
+    return memory_in_use()
 
 
 def soak(runs, cycles, seed=0):
     warm = phase(seed, runs // 10, cycles // 10)
     growth = (phase(seed + THREADS, runs, cycles) - warm) / 1e6
     print(f"{runs:,} runs, {cycles:,} open-close cycles, {growth:.1f} MB of growth")
-    assert growth < 10
+    assert growth < 10, growth
 
 
 if __name__ == "__main__":

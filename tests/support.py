@@ -20,6 +20,7 @@ import numpy as np
 import pytest
 
 from managed_ort import live_handles
+from managed_ort._native.memory import trim_heap
 
 ROOT = Path(__file__).parent.parent
 WARM = 6  # runs after which a call is on the shortcut, if it has one
@@ -173,6 +174,12 @@ def memory():
 
     info = psutil.Process().memory_info()
     return info.rss - getattr(info, "shared", 0)
+
+
+def memory_in_use():
+    """For a leak check: `memory`, less the freed blocks that glibc happens to be keeping."""
+    trim_heap()
+    return memory()
 
 
 def makes_symlinks():

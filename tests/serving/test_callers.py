@@ -30,7 +30,7 @@ from managed_ort.serving.batch_queue import BatchQueue
 from managed_ort.serving.doorbell import Doorbell
 from tests import models
 from tests.serving.support import FOREVER, ROW_SUMS, SLOW_ROWS, batching, queued, rows
-from tests.support import isolated, linux_only, memory, wait_for_runs, wait_until
+from tests.support import isolated, linux_only, memory_in_use, wait_for_runs, wait_until
 
 
 async def until_running():
@@ -231,7 +231,7 @@ async def test_under_ten_times_its_capacity_memory_and_the_queue_stay_level():
                 task.add_done_callback(tasks.discard)
             await asyncio.sleep(0.001)
             assert batcher.statistics.waiting <= 64
-            marks.append(memory())
+            marks.append(memory_in_use())
         await asyncio.gather(*tasks)
     assert batcher.statistics.refused > 8 * len(overtaken) > 15_000
     assert max(overtaken) <= 2 * (64 + 32)
