@@ -4,13 +4,18 @@ import re
 from collections.abc import Iterator
 from ctypes import byref
 
-from managed_ort._native import api
+from managed_ort._native import api, library
 from managed_ort._native.functions import CHARS, PTR, Function, check, decode
 from managed_ort._native.handles import Handle
 from managed_ort._native.logs import Record, appending_to
 from managed_ort._native.pointers import read_pointers
 
 _PLACED = re.compile(rb" (?:All nodes|Node\(s\)) placed on \[(.*)\]")
+
+
+def record_is_partial() -> bool:
+    """Older runtimes leave out the nodes of a provider that prefers NHWC, as WebGPU does."""
+    return library.load().release < (1, 31)
 
 
 def recorded(session: Handle) -> list[str]:
@@ -38,15 +43,19 @@ def nodes(session: Handle) -> Iterator[tuple[str, str, str, str]]:
             yield provider, name, domain, read(api.EpAssignedNode_GetOperatorType, node)
 
 
-def memory(session: Handle, end: str, count: int) -> list[tuple[int, int]]:
-    """The device type and index of the memory of each of its "Inputs" or "Outputs"."""
-    found = (PTR * count)()
-    if count:
-        getattr(api, f"SessionGetMemoryInfoFor{end}")(session, found, count)
+def memory(session: Handle, end: str) -> list[tuple[int, int]]:
+    """The device type and index of the memory of each "Input" or each "Output"."""
+    found = (PTR * getattr(api, f"SessionGet{end}Count")(session))()
+    if found:
+        getattr(api, f"SessionGetMemoryInfoFor{end}s")(session, found, len(found))
     return [
         (api.MemoryInfoGetDeviceType(each), api.MemoryInfoGetId(each)) if each else (0, 0)
         for each in found
     ]
+
+
+def uses_device_memory(session: Handle) -> bool:
+    return any(kind for end in ("Input", "Output") for kind, _ in memory(session, end))
 
 
 class PlacementLog:

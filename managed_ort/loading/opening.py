@@ -104,16 +104,29 @@ def _create(source: Source, options: SessionOptions, chosen: Sequence[Candidate]
         return Opened(_load(source, options, chosen), (CPU_PROVIDER,))
     logged = _rehearse(source, options, chosen) if source.ort_format else None
     session = _load(source, options, chosen)
-    in_use = providers.in_use(logged or placement.recorded(session), chosen, options.cpu_fallback)
+    assigned = logged or _takers(session, source, options, chosen)
+    in_use = providers.in_use(assigned, chosen, options.cpu_fallback)
     if options.shared_initializers and in_use != (CPU_PROVIDER,):
         shared_weights.refuse_other_values(options.shared_initializers, source)
     return Opened(session, in_use)
 
 
-def _rehearse(source: Source, options: SessionOptions, chosen: Sequence[Candidate]) -> list[str]:
-    """The providers that take a `.ort` model's nodes.
+def _takers(
+    session: Handle, source: Source, options: SessionOptions, chosen: Sequence[Candidate]
+) -> list[str]:
+    """The providers that took nodes. A partial record does not prove that the CPU took all."""
+    recorded = placement.recorded(session)
+    if set(recorded) - {CPU_PROVIDER} or not placement.record_is_partial():
+        return recorded
+    if not chosen[0].policy and placement.uses_device_memory(session):
+        return [candidate.name for candidate in chosen]  # which spares a second load
+    return _rehearse(source, options, chosen)
 
-    For that format the runtime neither records them nor enforces `cpu_fallback`. Only a verbose
+
+def _rehearse(source: Source, options: SessionOptions, chosen: Sequence[Candidate]) -> list[str]:
+    """The providers that take a model's nodes, where the session's record does not tell.
+
+    For a `.ort` model the runtime neither records them nor enforces `cpu_fallback`. Only a verbose
     log names them, and a session that stayed would go on logging, so this one is dropped.
     """
     log = placement.PlacementLog()

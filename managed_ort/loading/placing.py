@@ -17,10 +17,10 @@ def placement_of(session: Handle, model: Description) -> Placement:
         for taker, name, domain, operator in placement.nodes(session)
     ]
     inputs, outputs = (
-        FrozenMap(zip(names, map(_name, placement.memory(session, end, len(names))), strict=True))
-        for end, names in (("Inputs", model.inputs), ("Outputs", model.outputs))
+        FrozenMap(zip(names, map(_name, placement.memory(session, end)), strict=True))
+        for end, names in (("Input", model.inputs), ("Output", model.outputs))
     )
-    return Placement(tuple(nodes), inputs, outputs)
+    return Placement(tuple(nodes), inputs, outputs, placement.record_is_partial())
 
 
 def _name(memory: tuple[int, int]) -> str:

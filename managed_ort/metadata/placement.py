@@ -29,6 +29,8 @@ class Placement(Record):
     """The memory that the engine reads each input from: `"cpu"`, or such as `"gpu:0"`."""
     outputs: Mapping[str, str]
     """The memory that the engine writes each output to."""
+    partial: bool = False
+    """Whether the runtime may have left nodes out, as those before 1.31 do with WebGPU's."""
 
     def __str__(self) -> str:
         operators = collections.defaultdict[str, collections.Counter[str]](collections.Counter)
@@ -40,6 +42,8 @@ class Placement(Record):
             named += ["..."] * (len(counts) > _MOST_OPERATORS)
             share = f"{counts.total():,} of {len(self.nodes):,} nodes"
             lines.append(f"{provider}: {share} ({', '.join(named)})")
+        if self.partial:
+            lines.append("This runtime may have left nodes out. From 1.31 it lists them all.")
         for kind, places in ("input", self.inputs), ("output", self.outputs):
             lines += [f"{kind} {name}: {place}" for name, place in places.items()]
         return "\n".join(map(printable, lines))

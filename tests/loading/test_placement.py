@@ -27,12 +27,10 @@ def test_on_the_cpu_also_from_the_cache_and_after_closing(open_model, tmp_path):
     for folder in None, tmp_path, tmp_path:
         with open_model(FOLDABLE, cache_dir=folder) as session:
             assert session.placement.nodes == (NodePlacement("product", "Mul", CPU),)
-        assert str(pickle.loads(pickle.dumps(session.placement))).splitlines() == [
-            f"{CPU}: 1 of 1 nodes (1 Mul)",
-            "input x: cpu",
-            "input unused: cpu",
-            "output y: cpu",
-        ]
+        lines = str(pickle.loads(pickle.dumps(session.placement))).splitlines()
+        assert lines[0] == f"{CPU}: 1 of 1 nodes (1 Mul)"
+        ends = lines[1 + session.placement.partial :]
+        assert ends == ["input x: cpu", "input unused: cpu", "output y: cpu"]
     with open_model(FOLDABLE) as session:
         pass
     with pytest.raises(ObjectDisposedError):

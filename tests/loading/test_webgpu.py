@@ -153,6 +153,25 @@ def test_a_model_that_it_cannot_run_does_not_land_on_the_cpu():
         assert session.providers == (CPU,)
 
 
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "(float[2, 2] x) => (float[2, 2] y) { y = Neg(x) }",
+        "(float[2, 2] x) => (float y) { n = Neg(x)  y = Det(n) }",
+        "(float[2, 2, 2] x) => (float[2] y) { d = Det(x)  n = Neg(d)  y = Softsign(n) }",
+    ],
+    ids=["all", "the start", "the middle"],
+)
+@on_webgpu
+def test_it_is_kept_for_any_part_of_a_model(graph):
+    choices = [{"providers": "webgpu"}, {"providers": ["webgpu", "cpu"]}]
+    if any(device.type is DeviceType.GPU for device in OrtEnv.instance().devices):
+        choices.append({"device": "prefer_gpu"})
+    for choice in choices:
+        with InferenceSession(models.parse(graph), SessionOptions(**choice)) as session:
+            assert session.providers == (WEBGPU, CPU)
+
+
 @on_webgpu
 def test_a_listed_provider_that_fails_to_load():
     os.environ["VK_DRIVER_FILES"] = os.devnull
@@ -240,14 +259,15 @@ def test_placement_shows_what_was_left_to_the_cpu():
     with InferenceSession(model, SessionOptions(providers="webgpu")) as session:
         placement = session.placement
     taken = {node.operator: node.provider for node in placement.nodes}
-    assert (taken["Relu"], taken["Det"]) == (WEBGPU, CPU)
+    assert taken == ({"Det": CPU} if placement.partial else {"Relu": WEBGPU, "Det": CPU})
     assert (placement.inputs["x"], placement.outputs["d"]) == ("gpu:0", "cpu")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "m.onnx").write_bytes(model)
         logging.getLogger().addHandler(logging.NullHandler())  # or the plugin's warnings print
         with contextlib.redirect_stdout(io.StringIO()) as shown:
             main(["inspect", f"{folder}/m.onnx", "--provider", "webgpu"])
-    assert f"{CPU}: 1 of 2 nodes (1 Det)" in shown.getvalue()
+    assert f"{CPU}: 1 of {len(taken)} nodes (1 Det)" in shown.getvalue()
+    assert ("may have left nodes out" in shown.getvalue()) == placement.partial
 
 
 @on_webgpu
