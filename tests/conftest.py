@@ -1,4 +1,5 @@
 import gc
+import signal
 
 import pytest
 
@@ -12,6 +13,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell's background job ignores Ctrl-C, and so would each interpreter that a test starts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "isolated: runs in an interpreter of its own")
     config.addinivalue_line("markers", "needs_gil: relies on exact reference counts")
 
