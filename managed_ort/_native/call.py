@@ -59,7 +59,7 @@ class Call:
             hidden(owning.from_buffer(slots, at * sizeof(PTR))) for at in range(len(slots))
         ]
         self.take_view = tensors.Reader().take_view
-        self._session, self._input_count = session, len(inputs)
+        self._session, self._input_count, self.lock = session, len(inputs), session.lock
         self._brief_options = brief_options
         self._receivers = [byref(cell) for cell in self.cells]
         self._wrappers = [tensors.wrapper(code) for code in codes]
@@ -152,6 +152,7 @@ class BoundCall(Call):
         super().__init__(session, inputs, outputs, codes, brief_options)
         self._names, self._places = [encode(name) for name in (*inputs, *outputs)], places
         self._binding = api.CreateIoBinding(session, keeps=session)
+        self._binding.guard_with(self.lock)
         self._function, self._arguments = api.RunWithBinding, (PTR.from_param(self._binding.value),)
         self._ask_for_outputs()  # which settles their order
 

@@ -5,15 +5,20 @@ object (an owner, a view, a call in flight) refers to its handle, and a handle r
 must outlive it.
 """
 
+import _thread
+import contextlib
 import ctypes
+import functools
+import sys
 from collections.abc import Sequence
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from managed_ort._cached import cached_property
 from managed_ort._native.functions import PTR, Function, Out, check
 from managed_ort._untyped import CFunction
 from managed_ort._weak import WeakBag
 
+DeviceLock = _thread.RLock
 _hide_from_collector = ctypes.PYFUNCTYPE(None, ctypes.py_object)(
     ("PyObject_GC_UnTrack", ctypes.pythonapi)
 )
@@ -31,10 +36,34 @@ class Handle(PTR):
     __slots__ = ("keeps",)
     __hash__ = object.__hash__
     keeps: object  # dropped only after the release
+    lock: ClassVar[DeviceLock | None] = None  # to be held for any use of the object
 
     def disown(self) -> None:
         """Never release the object."""
         self.__class__ = Handle
+
+    def guard_with(self, lock: DeviceLock | None) -> None:
+        """Give it a `lock`, for which its release waits."""
+        if lock:
+            self.__class__ = _guarded(type(self), lock)
+
+
+def holding(lock: DeviceLock | None) -> contextlib.AbstractContextManager[object]:
+    return lock or contextlib.nullcontext()
+
+
+@functools.cache
+def _guarded(owning: type[Handle], lock: DeviceLock) -> type[Handle]:
+    release, is_finalizing = owning.__del__, sys.is_finalizing  # type: ignore[attr-defined]
+
+    def guarded_release(handle: Handle) -> None:
+        if is_finalizing():  # a daemon thread may have ended while holding it
+            release(handle)
+        else:
+            with lock:
+                release(handle)
+
+    return type("Handle", (Handle,), {"__slots__": (), "__del__": guarded_release, "lock": lock})
 
 
 def hidden(handle: Handle) -> Handle:

@@ -38,7 +38,7 @@ class Library(NamedTuple):
 
     @property
     def release(self) -> tuple[int, ...]:
-        return _release(self.version)
+        return release_of(self.version)
 
 
 class _ApiBase(ctypes.Structure):
@@ -91,7 +91,7 @@ def load() -> Library:
         raise _failure(f"cannot load {path} as ONNX Runtime: {error}") from None
     base = exports.OrtGetApiBase().contents
     version = base.GetVersionString().decode()
-    if _release(version) < (1, API_VERSION):  # GetApi would print its refusal to stderr
+    if release_of(version) < (1, API_VERSION):  # GetApi would print its refusal to stderr
         raise _failure(f"ONNX Runtime {version} at {path} is too old")
     functions = ctypes.cast(base.GetApi(API_VERSION), ctypes.POINTER(ctypes.c_void_p))
     if not path.is_absolute():
@@ -99,7 +99,7 @@ def load() -> Library:
     return Library(path, version, exports, functions)
 
 
-def _release(version: str) -> tuple[int, ...]:
+def release_of(version: str) -> tuple[int, ...]:
     return tuple(map(int, version.split(".")[:2]))
 
 

@@ -92,7 +92,7 @@ def _before_fork() -> None:
     _fork_gate.acquire()
     _wait_for_native_work()
     # A child drops the other threads' `threading.local` data before it calls any hook of ours.
-    for kind in api.SESSION, api.DEVICE_VALUE, api.VALUE:
+    for kind in api.SESSION, api.IO_BINDING, api.DEVICE_VALUE, api.VALUE:
         _held_across_fork.extend(kind.live.members())
 
 

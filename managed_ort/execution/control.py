@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from managed_ort._native import api
 from managed_ort._native.call import Call
 from managed_ort._native.functions import error_of
-from managed_ort._native.handles import Handle
+from managed_ort._native.handles import DeviceLock, Handle
 from managed_ort._native.logs import records
 from managed_ort.environment import deadlines, logs, process
 from managed_ort.environment.os_threads import get_ident
@@ -125,7 +125,7 @@ class RunControl:
             if process.exiting and thread != process.main_thread:
                 raise SystemExit  # ends a daemon thread quietly
             started = perf_counter_ns()
-            status = call.invoke(options)
+            status = self._locked(call.lock, call, options) if call.lock else call.invoke(options)
             elapsed = perf_counter_ns() - started
         finally:
             process.in_flight.pop(thread, None)
@@ -137,6 +137,19 @@ class RunControl:
             if error:
                 raise error
         return elapsed
+
+    def _locked(self, lock: DeviceLock, call: Call, options: Handle) -> int | None:
+        """`invoke` with a device's lock. The wait for that ends when the run is stopped."""
+        try:
+            while not self.reason:
+                if lock.acquire(timeout=0.005):
+                    return call.invoke(options)
+            return None
+        finally:
+            try:  # noqa: SIM105 (Ctrl-C could land in any call before the release)
+                lock.release()
+            except RuntimeError:  # it was never acquired
+                pass
 
 
 def brief_options(adapters: "tuple[Adapter, ...]") -> Handle:

@@ -1,6 +1,7 @@
 """IoBinding: inputs and outputs that stay bound from run to run, on any device."""
 
 from managed_ort._native import api
+from managed_ort._native.handles import holding
 from managed_ort._native.memory import Shape
 from managed_ort._untyped import UserData
 from managed_ort.environment import process
@@ -73,8 +74,9 @@ class _Bound:
 
     def synchronize(self) -> None:
         model = self.dispatcher.model
-        with self.lock, process.native_work():
+        with self.lock, process.native_work(), holding(model.session.lock):
             native = api.CreateIoBinding(model.session, keeps=model.session)
+            native.guard_with(model.session.lock)
             for name, value in self.inputs.items():
                 if (place := device_of(value)) and model.reaches(place):
                     api.BindInput(native, name, value.handle)

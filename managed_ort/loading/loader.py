@@ -46,7 +46,7 @@ class Model(NamedTuple):
 
     @property
     def is_cpu_only(self) -> bool:
-        return self.providers == (CPU_PROVIDER,)
+        return self.providers == (CPU_PROVIDER,) and not self.session.lock
 
     @property
     def allows_shortcuts(self) -> bool:

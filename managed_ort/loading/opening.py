@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from managed_ort._native import api, memory, placement
-from managed_ort._native.handles import Handle
+from managed_ort._native.handles import Handle, holding
 from managed_ort.environment import process
 from managed_ort.environment.devices import CPU_PROVIDER
 from managed_ort.environment.env import OrtEnv
@@ -143,7 +143,7 @@ def _load(
     chosen: Sequence[Candidate],
     log: placement.PlacementLog | None = None,
 ) -> Handle:
-    env, content = OrtEnv.instance(), source.content()
+    env, content, lock = OrtEnv.instance(), source.content(), providers.lock_for(chosen)
     with process.native_work():
         native = native_options.build(options, content)
         env._registry.note_user(
@@ -175,7 +175,9 @@ def _load(
             keeps += [container, tensors]
         on_native_load.get()(native)
         try:
-            session: Handle = getattr(api, function)(env._address, *arguments, keeps=keeps)
+            with holding(lock):
+                session: Handle = getattr(api, function)(env._address, *arguments, keeps=keeps)
+                session.guard_with(lock)
         except OnnxRuntimeError as error:
             raise explain(error, source, options) from None
         finally:

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from managed_ort._native import api, provider_files
-from managed_ort._native.handles import Handle
+from managed_ort._native.handles import DeviceLock, Handle
 from managed_ort._native.pointers import append_nnapi, pairs
-from managed_ort.environment import fields, process
+from managed_ort.environment import device_lock, fields, process
 from managed_ort.environment.devices import (
     CPU_PROVIDER,
     Device,
@@ -100,6 +100,14 @@ def adapt(options: SessionOptions, chosen: Sequence[Candidate]) -> SessionOption
     if not options.cpu_fallback and chosen[0].name == CPU_PROVIDER:
         options = options._replace(cpu_fallback=True)  # the CPU is no fallback here
     return options
+
+
+def lock_for(chosen: Sequence[Candidate]) -> DeviceLock | None:
+    """The lock that a session on these providers needs, if any."""
+    if chosen[0].policy:
+        return device_lock.for_devices(OrtEnv.instance().devices)
+    built_in = device_lock.for_built_in(each.name for each in chosen if not each.devices)
+    return built_in or device_lock.for_devices(device for each in chosen for device in each.devices)
 
 
 def append(native: Handle, chosen: Sequence[Candidate]) -> None:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from managed_ort._native import api, tensors
-from managed_ort._native.handles import Handle, Kind
+from managed_ort._native.handles import Handle, Kind, holding
 from managed_ort._native.memory import Shape
 from managed_ort._untyped import Array
-from managed_ort.environment import process
+from managed_ort.environment import device_lock, process
 from managed_ort.environment.devices import Device, DeviceType, best_device, short_name
 from managed_ort.environment.env import OrtEnv
 from managed_ort.errors import InvalidTypeError, ProviderUnavailableError
@@ -27,6 +27,7 @@ DeviceLike = Device | str | None
 
 class DeviceTensor(NativeTensor):
     def __init__(self, handle: Handle, place: Device) -> None:
+        handle.guard_with(device_lock.for_devices([place]))
         code, shape, _ = tensors.read(handle)
         super().__init__(handle, TensorElementType(code), shape)
         self.device = place
@@ -78,9 +79,9 @@ def allocate(
         allocator = api.GetSharedAllocator(OrtEnv.instance()._address, memory_info(place))
         if not allocator:
             raise ProviderUnavailableError(f"{place} has no allocator")
-        return DeviceTensor(
-            tensors.allocate(shape, element_type, api.DEVICE_VALUE, allocator), place
-        )
+        with holding(device_lock.for_devices([place])):
+            handle = tensors.allocate(shape, element_type, api.DEVICE_VALUE, allocator)
+            return DeviceTensor(handle, place)
 
 
 def copy_to(source: Payload, place: Device | None, kind: Kind = api.VALUE) -> Tensor:
@@ -102,6 +103,6 @@ def copy_into(target: Tensor, source: Tensor) -> None:
     elif 0 not in source.shape:
         if here or there:
             process.use_accelerator()
-        with process.native_work():
+        with process.native_work(), holding(device_lock.for_devices([here, there])):
             handles = [handle_of(source)], [handle_of(target)]
             api.CopyTensors(OrtEnv.instance()._address, *handles, None, 1)

@@ -8,6 +8,7 @@ import logging
 import os
 import sys
 import tempfile
+import threading
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import numpy as np
 import pytest
 
 from managed_ort import (
+    CancellationToken,
     DeviceType,
     ForkError,
     InferenceSession,
@@ -24,7 +26,9 @@ from managed_ort import (
     OrtEnv,
     OrtValue,
     ProviderUnavailableError,
+    RunCancelledError,
     RunOptions,
+    RunTimeoutError,
     SessionOptions,
     WebGpuProvider,
     live_handles,
@@ -32,7 +36,7 @@ from managed_ort import (
 from managed_ort.cli.main import main
 from tests import models
 from tests.loading.test_providers import never_ignores_shared_values
-from tests.support import WARM, in_subprocess, needs_path, nothing_left
+from tests.support import WARM, in_subprocess, needs_path, nothing_left, wait_for_runs
 
 WEBGPU, CPU = "WebGpuExecutionProvider", "CPUExecutionProvider"
 ONLY_WEBGPU = SessionOptions(providers="webgpu", cpu_fallback=False)
@@ -134,13 +138,42 @@ def test_a_cpu_session_never_takes_device_memory_for_its_own():
 @on_webgpu
 def test_threads_share_the_device():
     def work(scale):
-        for _ in range(20):
-            x = OrtValue.from_numpy(X * scale).to("webgpu")
-            close_to(session.run({"x": x}).take(0), X * scale @ W)
-            close_to(x, X * scale)
+        for _ in range(4):
+            with InferenceSession(MODEL, ONLY_WEBGPU) as own, own.create_io_binding() as bound:
+                bound.bind_output("y", device="webgpu")
+                for _ in range(5):
+                    x = OrtValue.from_numpy(X * scale).to("webgpu")
+                    bound.bind_input("x", x)
+                    bound.synchronize()
+                    for result in bound.run(), shared.run({"x": x}):
+                        close_to(result.take(0), X * scale @ W)
+                    close_to(x, X * scale)
 
-    with InferenceSession(MODEL, ONLY_WEBGPU) as session:
+    with nothing_left(), InferenceSession(MODEL, ONLY_WEBGPU) as shared:
         list(concurrent.futures.ThreadPoolExecutor(4).map(work, range(4)))
+
+
+@on_webgpu
+def test_an_endless_run_does_not_keep_another_past_its_timeout():
+    model = models.parse(
+        """(int64 steps) => (float[2] y) <bool yes = {1}, float[2] start = {1, 2}> {
+            y = Loop(steps, yes, start) <body = step (int64 i, bool go, float[2] a)
+                => (bool go_on, float[2] b) { go_on = Identity(go)  b = Neg(a) }>
+        }"""
+    )
+    options, token = SessionOptions(providers="webgpu"), CancellationToken()
+    busy, other = InferenceSession(model, options), InferenceSession(model, options)
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        endless = pool.submit(busy.run, models.FOREVER, options=RunOptions(cancellation=token))
+        wait_for_runs()
+        with pytest.raises(RunTimeoutError):
+            other.run(models.FOREVER, timeout=0.1)
+        token.cancel()
+        assert isinstance(endless.exception(), RunCancelledError)
+    close_to(other.run({"steps": 3}).take(0), [-1, -2])
+    KEPT.extend([busy, other])
+    threading.Thread(target=busy.run, args=[models.FOREVER], daemon=True).start()
+    wait_for_runs()  # nor does it hold up the exit
 
 
 @on_webgpu
