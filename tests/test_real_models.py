@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from managed_ort import OrtEnv
+from managed_ort._native import library
 from tests import real_models
 from tests.support import WARM, official
 
@@ -23,8 +23,8 @@ def test_outputs_and_metadata_match(name, open_model, tmp_path, caplog):
     find, feed = MODELS[name]
     wanted = official(find()).run(None, feed)
     plain, *cached = [open_model(find(), cache_dir=folder) for folder in (None, tmp_path, tmp_path)]
-    # Release 1.24 cannot load the subgraph weights that it saves, so there it loads plainly.
-    assert "could not cache" not in caplog.text or OrtEnv.instance().version.startswith("1.24.")
+    # Before 1.31 the runtime cannot load the subgraph weights that it saves, so it loads plainly.
+    assert "could not cache" not in caplog.text or library.load().release < (1, 31)
     for session in plain, *cached:
         assert session._description == plain._description
         for _ in range(WARM):
