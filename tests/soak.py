@@ -10,6 +10,7 @@ import random
 import threading
 
 import numpy as np
+import pytest
 
 import managed_ort as mo
 from tests import models
@@ -23,27 +24,18 @@ def open_session(name):
     return mo.InferenceSession(MODELS[name], mo.SessionOptions(intra_op_threads=2))
 
 
-@contextlib.contextmanager
-def must_raise(kind):
-    try:
-        yield
-    except kind:
-        return
-    raise AssertionError(f"no {kind.__name__}")
-
-
 def one_run(chance, sessions, kept):
     luck, number = chance.random(), chance.randrange(100)
     if luck < 0.002:
-        with must_raise(mo.RunTimeoutError):
+        with pytest.raises(mo.RunTimeoutError):
             sessions["counter"].run(models.FOREVER, timeout=chance.random() / 1000)
     elif luck < 0.004:
         token = mo.CancellationToken()
         threading.Timer(chance.random() / 1000, token.cancel).start()
-        with must_raise(mo.RunCancelledError):
+        with pytest.raises(mo.RunCancelledError):
             sessions["counter"].run(models.FOREVER, options=mo.RunOptions(cancellation=token))
     elif luck < 0.05:
-        with must_raise(mo.InvalidArgumentError):
+        with pytest.raises(mo.InvalidArgumentError):
             sessions["neg"].run(chance.choice([{}, {"x": [[1]]}, {"x": np.ones(1)}, {"x": "a"}]))
     elif luck < 0.15:
         assert sessions["counter"].run({"steps": number}, timeout=600)[0].numpy() == number
