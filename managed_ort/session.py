@@ -13,6 +13,7 @@ from managed_ort._cached import cached_property
 from managed_ort._native import memory
 from managed_ort._untyped import UserData
 from managed_ort.environment.env import OrtEnv
+from managed_ort.environment.os_threads import safely_entered
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError, clear_our_frames, listing
 from managed_ort.serving.runnable import Runnable
 from managed_ort.values.owner import CLOSED
@@ -228,7 +229,7 @@ class InferenceSession(Runnable):
 
     def _forked(self) -> None:
         self._held = None  # still open, and loaded again on first use
-        self._reopening = threading.Lock()
+        self._reopening = safely_entered(threading.Lock())
         for name in "_queue", "placement":  # the parent's workers, and perhaps its devices
             vars(self).pop(name, None)
 

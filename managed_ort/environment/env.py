@@ -14,7 +14,7 @@ from managed_ort._native import api, library, wheels
 from managed_ort._native.logs import callback
 from managed_ort.environment import fields, process
 from managed_ort.environment.logs import LogLevel
-from managed_ort.environment.os_threads import Queue, start_thread
+from managed_ort.environment.os_threads import Queue, safely_entered, start_thread
 from managed_ort.environment.threads import (
     ThreadPoolOptions,
     count_in_variable,
@@ -44,7 +44,8 @@ class OrtEnv:
     _log_level: ClassVar[LogLevel] = LogLevel.WARNING
     _thread_pool: ClassVar[ThreadPoolOptions | None] = None
     _arena_limit: ClassVar[int | None] = None
-    _lock: ClassVar = threading.RLock()  # taken inside `native_work`, so never across a fork
+    # Taken inside `native_work`, so never across a fork.
+    _lock: ClassVar = safely_entered(threading.RLock())
     _while_starting: ClassVar[Callable[[], object]]  # imports the rest of the package
 
     _address: int

@@ -11,7 +11,7 @@ from typing import Protocol
 from managed_ort._native import api, handles
 from managed_ort._native.logs import records
 from managed_ort.environment import logs
-from managed_ort.environment.os_threads import get_ident, get_native_id
+from managed_ort.environment.os_threads import get_ident, get_native_id, safely_entered
 from managed_ort.errors import ForkError
 
 
@@ -27,7 +27,7 @@ _main = threading.main_thread()
 main_thread = get_ident() if _main.native_id == get_native_id() else _main.ident
 exiting = False
 _accelerator_process: int | None = None
-_fork_gate = threading.RLock()
+_fork_gate = safely_entered(threading.RLock())
 _held_across_fork: list[handles.Handle] = []
 
 
@@ -104,7 +104,7 @@ def _resume_in_parent() -> None:
 
 def _reset_in_child() -> None:
     global main_thread, _fork_gate
-    main_thread, _fork_gate = get_ident(), threading.RLock()
+    main_thread, _fork_gate = get_ident(), safely_entered(threading.RLock())
     handles.disown_all()
     _held_across_fork.clear()
     in_flight.clear()

@@ -13,6 +13,7 @@ from managed_ort._weak import WeakBag
 from managed_ort.environment import process
 from managed_ort.environment.devices import CPU_PROVIDER, Device, read_devices, short_name
 from managed_ort.environment.logs import logger
+from managed_ort.environment.os_threads import safely_entered
 from managed_ort.errors import (
     InvalidArgumentError,
     OnnxRuntimeError,
@@ -28,7 +29,8 @@ ANY_PROVIDER = ""  # what a session uses if a policy chooses for it
 class Registry:
     def __init__(self, env: int) -> None:
         self._env, self._devices = env, read_devices(env)
-        self._lock = threading.RLock()  # taken inside `native_work`, so never across a fork
+        # Taken inside `native_work`, so never across a fork.
+        self._lock = safely_entered(threading.RLock())
         self._registered: dict[Path, tuple[str, set[str]]] = {}  # a name, and its providers
         self._users: dict[str, WeakBag[Handle]] = {}  # by provider, what may call into its library
         self.host = next(device for device in self._devices if device.provider == CPU_PROVIDER)

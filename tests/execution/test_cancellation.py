@@ -3,6 +3,7 @@
 import _thread
 import asyncio
 import concurrent.futures
+import contextlib
 import itertools
 import os
 import queue
@@ -335,6 +336,31 @@ def test_interrupts_leak_nothing_and_raise_nothing_else(model, own_handler):
         signal.setitimer(signal.ITIMER_REAL, 0)
         wait_until(lambda: not workers.pool._in_hand)  # a job that was withdrawn holds its call
     assert signal.set_wakeup_fd(-1) == -1
+
+
+@needs_posix_signals
+@isolated
+def test_an_interrupt_never_leaves_a_lock_held():
+    from managed_ort.environment.os_threads import new_lock, new_reentrant_lock
+
+    def interrupt(_, frame):
+        if frame.f_code is hold.__code__ or frame.f_globals["__name__"].startswith("managed_ort."):
+            raise KeyboardInterrupt
+
+    def hold(lock):
+        with lock:
+            pass
+
+    locks = [make() for make in [new_lock, new_reentrant_lock] * 200]
+    signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, 1e-4, 1.37e-4)
+    for lock in locks:
+        with contextlib.suppress(KeyboardInterrupt):
+            while True:
+                hold(lock)
+        with pytest.raises(RuntimeError):
+            lock.release()
+    signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 @isolated
