@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import threading
+import time
 
 import pytest
 
@@ -16,15 +17,20 @@ from managed_ort import (
 )
 from managed_ort._native import api
 from tests import models, real_models
-from tests.support import in_a_loop, isolated, linux_only, nothing_left
+from tests.support import in_a_loop, isolated, linux_only, nothing_left, wait_until
 
 
 def while_loading(action):
     """Act on another thread as the runtime's next load begins. Returns that load's outcomes."""
     codes, real = [], api.CreateSession
 
+    def act_once_inside(started):
+        # By the processor's time, since a stalled thread may take any time to get there.
+        wait_until(lambda: time.process_time() > started + 0.03)
+        action()
+
     def create(*arguments, **keywords):
-        threading.Timer(0.01, action).start()
+        threading.Thread(target=act_once_inside, args=[time.process_time()]).start()
         try:
             session = real(*arguments, **keywords)
         except Exception as error:
