@@ -51,6 +51,11 @@ def press_ctrl_c():
         os.kill(os.getpid(), signal.SIGINT)
 
 
+def press_ctrl_c_after(seconds):
+    """Not a `Timer`, whose `start` raises RuntimeError if it is interrupted at the wrong moment."""
+    _thread.start_new_thread(lambda: (time.sleep(seconds), press_ctrl_c()), ())
+
+
 @isolated
 def test_a_timeout_stops_a_cold_warm_prepared_or_bound_run():
     with nothing_left(), InferenceSession(models.counter()) as session:
@@ -122,7 +127,7 @@ def test_ctrl_c_stops_a_blocking_run_inside_asyncio(moment):
         elif moment == "during":
             when_running(press_ctrl_c)
         else:
-            threading.Timer(chance.random() / 4000, press_ctrl_c).start()
+            press_ctrl_c_after(chance.random() / 4000)
         session.run(FOREVER)
 
     chance = random.Random(0)
@@ -153,7 +158,7 @@ def test_ctrl_c_near_either_end_of_a_run_is_raised_exactly_once():
     with InferenceSession(models.counter()) as session:
         for turn in range(300):
             with pytest.raises(KeyboardInterrupt):  # noqa: PT012
-                threading.Timer(chance.random() / 2000, press_ctrl_c).start()
+                press_ctrl_c_after(chance.random() / 2000)
                 while True:
                     counts(session, 2**62 if turn % 2 else 1)
             assert counts(session, 500)  # which a late watcher would stop

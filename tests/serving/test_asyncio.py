@@ -1,6 +1,5 @@
 import asyncio
 import gc
-import time
 
 import numpy as np
 import pytest
@@ -16,7 +15,7 @@ from managed_ort import (
     SessionOptions,
     live_handles,
 )
-from managed_ort.environment import process
+from managed_ort.environment import process, workers
 from tests import models
 from tests.models import FOREVER
 from tests.support import isolated, wait_until
@@ -89,9 +88,8 @@ def test_an_abandoned_loop_does_not_keep_the_session():
     session, loop = InferenceSession(models.counter()), asyncio.new_event_loop()
     loop.set_exception_handler(lambda *_: None)  # the task is destroyed while it is pending
     task = loop.create_task(session.run_async({"steps": 100_000}))
-    loop.run_until_complete(until_running())
-    wait_until(lambda: not process.in_flight)
-    time.sleep(0.05)
+    loop.run_until_complete(asyncio.sleep(0))
+    wait_until(lambda: not workers.pool._in_hand)
     loop.close()
     session.close()
     del task, loop
