@@ -42,7 +42,7 @@ class Model(NamedTuple):
     facts: Facts
     options: SessionOptions
     arena: Arena
-    before_release: object  # acts when it is dropped
+    before_release: object = None  # acts when it is dropped
 
     @property
     def is_cpu_only(self) -> bool:
@@ -135,10 +135,11 @@ def _load(source: Source, options: SessionOptions) -> tuple[Model, Fingerprints]
         opened, description, facts, files = plain.load(source, options)
     if source.size > _WORTH_TRIMMING:
         memory.trim_heap()  # the parsed file, which has been freed
-    arena, before_release = Arena(opened.session, arena_limit(options)), None
-    if opened.providers == (CPU_PROVIDER,) and (output := next(iter(description.outputs), "")):
-        before_release = on_drop(lambda: arena.before_release(opened.session, output))
-    model = Model(*opened, description, facts, options._without_buffers(), arena, before_release)
+    arena = Arena(opened.session, arena_limit(options))
+    model = Model(*opened, description, facts, options._without_buffers(), arena)
+    if model.is_cpu_only and (output := next(iter(description.outputs), "")):
+        shrinking = on_drop(lambda: arena.before_release(opened.session, output))
+        model = model._replace(before_release=shrinking)
     # The runtime lets weights pass the limit, and from then on would keep to none.
     if arena.limit and arena.usage()[1] > arena.limit:
         model.trim()
