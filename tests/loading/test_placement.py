@@ -13,10 +13,12 @@ from managed_ort import (
     OrtEnv,
     RunOptions,
 )
+from managed_ort._native import library
 from tests import models
 from tests.support import WARM
 
 CPU = "CPUExecutionProvider"
+PARTIAL = "This runtime may have left nodes out. From 1.31 it lists them all."
 FOLDABLE = models.parse(
     """(float[n] x, float[n] unused) => (float[n] y) <float[1] k = {2}>
     { m = Neg(k)  same = Identity(x)  [product] y = Mul(same, m) }"""
@@ -27,10 +29,13 @@ def test_on_the_cpu_also_from_the_cache_and_after_closing(open_model, tmp_path):
     for folder in None, tmp_path, tmp_path:
         with open_model(FOLDABLE, cache_dir=folder) as session:
             assert session.placement.nodes == (NodePlacement("product", "Mul", CPU),)
-        lines = str(pickle.loads(pickle.dumps(session.placement))).splitlines()
-        assert lines[0] == f"{CPU}: 1 of 1 nodes (1 Mul)"
-        ends = lines[1 + session.placement.partial :]
-        assert ends == ["input x: cpu", "input unused: cpu", "output y: cpu"]
+        assert str(pickle.loads(pickle.dumps(session.placement))).splitlines() == [
+            f"{CPU}: 1 of 1 nodes (1 Mul)",
+            *([PARTIAL] if library.load().release < (1, 31) else []),
+            "input x: cpu",
+            "input unused: cpu",
+            "output y: cpu",
+        ]
     with open_model(FOLDABLE) as session:
         pass
     with pytest.raises(ObjectDisposedError):
