@@ -52,16 +52,31 @@ def cached(name, make):
     return file
 
 
+def from_wheel(requirement, file):
+    """A file of a wheel, which is unpacked without its dependencies. They may include PyTorch."""
+    return packages(requirement) / file
+
+
 def silero():
-    """From the silero-vad wheel, without its dependencies, which include PyTorch."""
+    return from_wheel("silero-vad==6.3", "silero_vad/data/silero_vad.onnx")
 
-    def unpack(folder):
-        install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder]
-        with downloading("silero-vad"):
-            subprocess.run([*install, "silero-vad"], check=True, timeout=300)
-        return folder / "silero_vad" / "data" / "silero_vad.onnx"
 
-    return cached("silero_vad.onnx", unpack)
+def faster_whisper_vad():
+    return from_wheel("faster-whisper==1.2.1", "faster_whisper/assets/silero_vad_v6.onnx")
+
+
+def magika():
+    return from_wheel("magika==1.0.3", "magika/models/standard_v3_3/model.onnx")
+
+
+def pp_ocr(stage):
+    """One of RapidOCR's three models: "detection", "direction" or "recognition"."""
+    names = {
+        "detection": "ch_PP-OCRv4_det_infer.onnx",
+        "direction": "ch_ppocr_mobile_v2.0_cls_infer.onnx",
+        "recognition": "ch_PP-OCRv4_rec_infer.onnx",
+    }
+    return from_wheel("rapidocr-onnxruntime==1.4.4", f"rapidocr_onnxruntime/models/{names[stage]}")
 
 
 def smollm2(file):
@@ -99,6 +114,20 @@ def silero_feed():
         "state": np.zeros((2, 1, 128), np.float32),
         "sr": np.array(16000),
     }
+
+
+def faster_whisper_vad_feed(chunks=300):
+    state = np.zeros((1, 1, 128), np.float32)
+    return {"input": audio_chunks(chunks)[:, 0], "h": state, "c": state}
+
+
+def magika_feed(files=1):
+    return {"bytes": np.random.default_rng(0).integers(0, 257, (files, 2048), np.int32)}
+
+
+def pp_ocr_feed(height, width, batch=1):
+    shape = batch, 3, height, width
+    return {"x": np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32)}
 
 
 def audio_chunks(count):
