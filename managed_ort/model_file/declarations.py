@@ -9,7 +9,7 @@ from managed_ort.metadata.model import NO_VERSION, Description, ModelMetadata
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
 from managed_ort.model_file import tags
 from managed_ort.model_file.reader import ModelFile, element_type_numbered, entry
-from managed_ort.model_file.wire import DAMAGED, Blob, fields, integers, parts, text
+from managed_ort.model_file.wire import DAMAGED, Blob, fields, integers, merged, parts, text
 
 _KINDS = {
     tags.TYPE_TENSOR: OnnxValueType.TENSOR,
@@ -20,13 +20,13 @@ _KINDS = {
     tags.TYPE_OPTIONAL: OnnxValueType.OPTIONAL,
 }
 _DEEPEST_TYPE = 64
-_FIRST_IR_WITH_OVERRIDES = 4  # before it, every initializer had to be listed as an input
+FIRST_IR_WITH_OVERRIDES = 4  # before it, every initializer had to be listed as an input
 
 
 def description_of(model: ModelFile) -> Description:
     graph = model.graph
     inputs, stored = list(map(value_of, graph.inputs)), set(map(decode, graph.stored_names()))
-    overridable = ir_version_of(model) >= _FIRST_IR_WITH_OVERRIDES
+    overridable = ir_version_of(model) >= FIRST_IR_WITH_OVERRIDES
     return Description(
         _by_name(node for node in inputs if node.name not in stored),
         _by_name(map(value_of, graph.outputs)),
@@ -51,27 +51,27 @@ def opsets_of(imports: Iterable[Blob]) -> dict[str, int]:
 def value_of(message: Blob) -> NodeMetadata:
     """From a ValueInfoProto."""
     name = decode(text(message, tags.VALUE_NAME))
-    return _typed(name, _merged(message, tags.VALUE_TYPE), 0)
+    return _typed(name, merged(message, tags.VALUE_TYPE), 0)
 
 
-def _typed(name: str, message: bytes, depth: int) -> NodeMetadata:
+def _typed(name: str, message: Blob, depth: int) -> NodeMetadata:
     if depth > _DEEPEST_TYPE:
         raise InvalidModelError(DAMAGED)
     if not (given := [field for field, _, _ in fields(message) if field in _KINDS]):
         return NodeMetadata(name, OnnxValueType.UNKNOWN)
-    kind, inner = _KINDS[given[-1]], _merged(message, given[-1])
+    kind, inner = _KINDS[given[-1]], merged(message, given[-1])
     match kind:
         case OnnxValueType.TENSOR | OnnxValueType.SPARSE_TENSOR:
-            dimensions = parts(_merged(inner, tags.SHAPE), tags.SHAPE_DIMENSION)
+            dimensions = parts(merged(inner, tags.SHAPE), tags.SHAPE_DIMENSION)
             shape = tuple(map(_size, dimensions)) if parts(inner, tags.SHAPE) else None
             element_type = element_type_numbered(_integer(inner, tags.ELEMENT_TYPE))
             return NodeMetadata(name, kind, element_type, shape)
         case OnnxValueType.MAP:
             key_type = element_type_numbered(_integer(inner, tags.MAP_KEY))
-            values = _typed("", _merged(inner, tags.MAP_VALUE), depth + 1)
+            values = _typed("", merged(inner, tags.MAP_VALUE), depth + 1)
             return NodeMetadata(name, kind, key_type=key_type, contained=values)
         case OnnxValueType.SEQUENCE | OnnxValueType.OPTIONAL:
-            contained = _typed("", _merged(inner, tags.CONTAINED), depth + 1)
+            contained = _typed("", merged(inner, tags.CONTAINED), depth + 1)
             return NodeMetadata(name, kind, contained=contained)
     return NodeMetadata(name, kind)
 
@@ -97,11 +97,6 @@ def _metadata(model: ModelFile) -> ModelMetadata:
 
 def _by_name(nodes: Iterable[NodeMetadata]) -> FrozenMap[NodeMetadata]:
     return FrozenMap((node.name, node) for node in nodes)
-
-
-def _merged(message: Blob, wanted: int) -> bytes:
-    """A field that holds a message. Protobuf merges one that is given twice."""
-    return b"".join(map(bytes, parts(message, wanted)))
 
 
 def _integer(message: Blob, wanted: int, default: int = 0) -> int:

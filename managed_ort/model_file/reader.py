@@ -13,8 +13,8 @@ from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.model_file import tags
 from managed_ort.model_file.wire import DAMAGED, LENGTH, Blob, Extent, fields, parts, text, varints
 
-_DEEPEST_SUBGRAPH = 64  # the runtime's own parser stops at about half of this
-_MOST_LIST_ITEMS = 16
+DEEPEST_SUBGRAPH = 64  # the runtime's own parser stops at about half of this
+MOST_LIST_ITEMS = 16
 _MOST_MODEL_FIELDS = 1_000_000  # metadata entries and functions
 _C_CODES = {24: 26, 25: 24, 26: 25}  # where the file format and the C API number types differently
 
@@ -68,7 +68,7 @@ class Node:
 
     def read_attribute(self, message: Blob, depth: int) -> None:
         for count, (field, _, contents) in enumerate(fields(message)):
-            if count > _MOST_LIST_ITEMS and field in tags.ATTRIBUTE_LIST_ITEMS:
+            if count > MOST_LIST_ITEMS and field in tags.ATTRIBUTE_LIST_ITEMS:
                 return  # an attribute has one value, and a forest's lists have millions of items
             if field in tags.ATTRIBUTE_TENSORS:
                 self.tensors.append(contents)
@@ -86,8 +86,8 @@ class Graph:
     """
 
     def __init__(self, depth: int = 0) -> None:
-        if depth > _DEEPEST_SUBGRAPH:
-            raise InvalidModelError(f"its subgraphs are nested more than {_DEEPEST_SUBGRAPH} deep")
+        if depth > DEEPEST_SUBGRAPH:
+            raise InvalidModelError(f"its subgraphs are nested more than {DEEPEST_SUBGRAPH} deep")
         self._depth = depth
         self._nodes: list[bytes | Node] = []
         self._initializers: list[Blob] = []

@@ -113,6 +113,18 @@ def integers(message: Blob, wanted: int) -> list[int]:
     return list(map(signed, found))
 
 
+def fixed_width(message: Blob, wanted: int) -> bytes:
+    """The bytes of a field of floats or doubles, end to end, whether or not they are packed."""
+    packed = wanted & ~7 | LENGTH
+    return b"".join(map(bytes, parts(message, wanted, packed)))
+
+
+def merged(message: Blob, wanted: int) -> Blob:
+    """A field that holds a message. Protobuf merges one that is given twice."""
+    found = parts(message, wanted)
+    return found[0] if len(found) == 1 else b"".join(map(bytes, found))
+
+
 def signed(number: int) -> int:
     return number - (number >> 63 << 64)
 
