@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from managed_ort._native.handles import live_handles
 from managed_ort.environment import process as _process
+from managed_ort.environment.devices import Device, DeviceType
 from managed_ort.environment.env import OrtEnv
 from managed_ort.environment.logs import LogLevel
 from managed_ort.environment.threads import ThreadPoolOptions
@@ -23,115 +24,74 @@ from managed_ort.errors import (
     RunCancelledError,
     RunTimeoutError,
 )
+from managed_ort.execution.io_binding import IoBinding
+from managed_ort.execution.prepared import PreparedRun
+from managed_ort.execution.stream import Stream
+from managed_ort.metadata.element_types import TensorElementType
+from managed_ort.metadata.model import ModelMetadata
+from managed_ort.metadata.node import NodeMetadata, OnnxValueType
+from managed_ort.metadata.placement import NodePlacement, Placement
+from managed_ort.metadata.usage import MemoryUsage
+from managed_ort.options.providers import (
+    CoreMLProvider,
+    CpuProvider,
+    CudaProvider,
+    DirectMLProvider,
+    NamedProvider,
+    NnapiProvider,
+    OpenVINOProvider,
+    Provider,
+    TensorRTProvider,
+    WebGpuProvider,
+    XnnpackProvider,
+)
+from managed_ort.options.run import CancellationToken, RunOptions
+from managed_ort.options.selection import DevicePolicy, select_devices
+from managed_ort.options.session import (
+    ExecutionMode,
+    GraphOptimization,
+    SessionOptions,
+    Spinning,
+)
 from managed_ort.session import InferenceSession
-
-# Until the runtime has begun to start, every import delays the first session; see _deferred.py.
-_ON_FIRST_USE = {
-    "environment.devices": ("Device", "DeviceType"),
-    "execution.io_binding": ("IoBinding",),
-    "execution.prepared": ("PreparedRun",),
-    "loading.compiling": ("compile_model",),
-    "loading.info": ("ModelInfo",),
-    "loading.suitability": ("Suitability", "check_compiled_model"),
-    "loading.unsupported": ("find_unsupported",),
-    "metadata.element_types": ("TensorElementType",),
-    "metadata.model": ("ModelMetadata",),
-    "metadata.node": ("NodeMetadata", "OnnxValueType"),
-    "metadata.placement": ("NodePlacement", "Placement"),
-    "metadata.usage": ("MemoryUsage",),
-    "options.providers": (
-        "CoreMLProvider",
-        "CpuProvider",
-        "CudaProvider",
-        "DirectMLProvider",
-        "NamedProvider",
-        "NnapiProvider",
-        "OpenVINOProvider",
-        "Provider",
-        "TensorRTProvider",
-        "WebGpuProvider",
-        "XnnpackProvider",
-    ),
-    "options.run": ("CancellationToken", "RunOptions"),
-    "options.selection": ("DevicePolicy", "select_devices"),
-    "options.session": ("ExecutionMode", "GraphOptimization", "SessionOptions", "Spinning"),
-    "serving.batch_queue": ("BatcherStatistics",),
-    "serving.batcher": ("Batcher",),
-    "serving.stream": ("Stream",),
-    "values.adapter": ("LoraAdapter",),
-    "values.collection": ("NativeOrtValueCollectionOwner",),
-    "values.named": ("DisposableNamedOnnxValue", "NamedOnnxValue"),
-    "values.ort_value": ("OrtValue",),
-    "values.results": ("RunResults",),
-    "values.sparse_array": ("SparseArray",),
-    "values.tensor": ("OrtValueTensor", "Pin"),
-}
+from managed_ort.values.adapter import LoraAdapter
+from managed_ort.values.collection import NativeOrtValueCollectionOwner
+from managed_ort.values.kinds.sparse_array import SparseArray
+from managed_ort.values.named import DisposableNamedOnnxValue, NamedOnnxValue
+from managed_ort.values.ort_value import OrtValue
+from managed_ort.values.results import RunResults
+from managed_ort.values.tensor import OrtValueTensor, Pin
 
 if TYPE_CHECKING:
-    from managed_ort.environment.devices import Device, DeviceType
-    from managed_ort.execution.io_binding import IoBinding
-    from managed_ort.execution.prepared import PreparedRun
-    from managed_ort.loading.compiling import compile_model
-    from managed_ort.loading.info import ModelInfo
-    from managed_ort.loading.suitability import Suitability, check_compiled_model
-    from managed_ort.loading.unsupported import find_unsupported
-    from managed_ort.metadata.element_types import TensorElementType
-    from managed_ort.metadata.model import ModelMetadata
-    from managed_ort.metadata.node import NodeMetadata, OnnxValueType
-    from managed_ort.metadata.placement import NodePlacement, Placement
-    from managed_ort.metadata.usage import MemoryUsage
-    from managed_ort.options.providers import (
-        CoreMLProvider,
-        CpuProvider,
-        CudaProvider,
-        DirectMLProvider,
-        NamedProvider,
-        NnapiProvider,
-        OpenVINOProvider,
-        Provider,
-        TensorRTProvider,
-        WebGpuProvider,
-        XnnpackProvider,
-    )
-    from managed_ort.options.run import CancellationToken, RunOptions
-    from managed_ort.options.selection import DevicePolicy, select_devices
-    from managed_ort.options.session import (
-        ExecutionMode,
-        GraphOptimization,
-        SessionOptions,
-        Spinning,
-    )
-    from managed_ort.serving.batch_queue import BatcherStatistics
-    from managed_ort.serving.batcher import Batcher
-    from managed_ort.serving.stream import Stream
-    from managed_ort.values.adapter import LoraAdapter
-    from managed_ort.values.collection import NativeOrtValueCollectionOwner
-    from managed_ort.values.named import DisposableNamedOnnxValue, NamedOnnxValue
-    from managed_ort.values.ort_value import OrtValue
-    from managed_ort.values.results import RunResults
-    from managed_ort.values.sparse_array import SparseArray
-    from managed_ort.values.tensor import OrtValueTensor, Pin
+    from managed_ort.batching.batch_queue import BatcherStatistics
+    from managed_ort.batching.batcher import Batcher
+    from managed_ort.tools.compiling import compile_model
+    from managed_ort.tools.model_info import ModelInfo
+    from managed_ort.tools.suitability import Suitability, check_compiled_model
+    from managed_ort.tools.unsupported import find_unsupported
 else:
+    # The batcher and the tools are large and optional, so each is imported on first use.
+    _OPTIONAL_PARTS = {
+        "Batcher": "batching.batcher",
+        "BatcherStatistics": "batching.batch_queue",
+        "ModelInfo": "tools.model_info",
+        "Suitability": "tools.suitability",
+        "check_compiled_model": "tools.suitability",
+        "compile_model": "tools.compiling",
+        "find_unsupported": "tools.unsupported",
+    }
 
     def __getattr__(name: str) -> object:
-        for module, names in _ON_FIRST_USE.items():
-            if name in names:
-                with _process.native_work():  # or a forked child would inherit the module's lock
-                    found = getattr(importlib.import_module(f"managed_ort.{module}"), name)
-                return globals().setdefault(name, found)
-        raise AttributeError(f"module 'managed_ort' has no attribute {name!r}")
+        if name not in _OPTIONAL_PARTS:
+            raise AttributeError(f"module 'managed_ort' has no attribute {name!r}")
+        # A fork waits for native work, so a child never inherits a half-imported module.
+        with _process.native_work():
+            module = importlib.import_module(f"managed_ort.{_OPTIONAL_PARTS[name]}")
+        return getattr(module, name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
 
-
-def _import_the_rest() -> object:
-    import managed_ort._deferred as deferred
-
-    return deferred
-
-
-OrtEnv._while_starting = _import_the_rest
 
 __all__ = [
     "Batcher",

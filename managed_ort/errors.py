@@ -1,8 +1,13 @@
 """The error family, and the helpers that word its messages."""
 
 import contextlib
-from collections.abc import Iterable
-from typing import Self
+import difflib
+import functools
+from collections.abc import Callable, Iterable
+from typing import ParamSpec, Self, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class OnnxRuntimeError(Exception):
@@ -79,6 +84,25 @@ class ForkError(OnnxRuntimeError):
     """Something made before a `fork` cannot be used in the child."""
 
 
+def clears_frames(function: Callable[P, T]) -> Callable[P, T]:
+    """Decorate a public function, so that a stored exception from it holds no native memory.
+
+    A traceback keeps the local variables of every frame that it passed through. A program that
+    logs or keeps the exception would thus keep a closed session alive.
+    """
+
+    @functools.wraps(function)
+    def wrapper(*arguments: P.args, **keywords: P.kwargs) -> T:
+        try:
+            return function(*arguments, **keywords)
+        except BaseException as error:
+            del arguments, keywords
+            clear_our_frames(error)
+            raise
+
+    return wrapper
+
+
 def clear_our_frames(error: BaseException) -> None:
     """Clear the library's own variables from a traceback, where they would hold native memory."""
     link: BaseException | None = error
@@ -108,8 +132,6 @@ def listing(names: Iterable[object], most: int = 30) -> str:
 
 def closest(name: object, valid: Iterable[str]) -> str | None:
     """The valid name that a mistaken one most resembles, in any letter case."""
-    import difflib
-
     by_lower_case = {candidate.lower(): candidate for candidate in valid}
     found = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
     return by_lower_case[found[0]] if found else None

@@ -15,12 +15,14 @@ from managed_ort._untyped import UserData
 from managed_ort.environment.env import OrtEnv
 from managed_ort.environment.os_threads import safely_entered
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError, clear_our_frames, listing
-from managed_ort.serving.runnable import Runnable
+from managed_ort.execution.runnable import Runnable
 from managed_ort.values.owner import CLOSED
 
 if TYPE_CHECKING:  # these are imported while the runtime starts; see _deferred.py
+    from managed_ort.batching.batcher import Batcher
     from managed_ort.execution.dispatcher import Dispatcher
     from managed_ort.execution.io_binding import IoBinding
+    from managed_ort.execution.naming import Inputs, OutputNames
     from managed_ort.execution.prepared import PreparedRun
     from managed_ort.loading.model_input import ModelLike
     from managed_ort.metadata.model import ModelMetadata
@@ -28,8 +30,6 @@ if TYPE_CHECKING:  # these are imported while the runtime starts; see _deferred.
     from managed_ort.metadata.placement import Placement
     from managed_ort.metadata.usage import MemoryUsage
     from managed_ort.options.session import SessionOptions
-    from managed_ort.serving.batcher import Batcher
-    from managed_ort.values.naming import Inputs, OutputNames
 
 
 class InferenceSession(Runnable):
@@ -83,7 +83,7 @@ class InferenceSession(Runnable):
         timeout: float | None = None,
     ) -> Self:
         """Open a session without blocking the event loop. Cancelling the task stops the load."""
-        from managed_ort.serving.open_async import open_async
+        from managed_ort.execution.open_async import open_async
 
         return await open_async(functools.partial(cls, model, options), timeout)
 
@@ -132,7 +132,7 @@ class InferenceSession(Runnable):
         """Which provider took each node, and where each input and output lives."""
         from managed_ort.loading.placing import placement_of
 
-        return placement_of(self._use().model.session, self._description)
+        return placement_of(self._use().model.handle, self._description)
 
     def memory_usage(self) -> MemoryUsage:
         """What the session's arena of host memory holds now, and the most that it has held."""
@@ -184,7 +184,7 @@ class InferenceSession(Runnable):
                 inputs that have the same named dimension get zeros.
             max_waiting: The most requests in the queue. One more raises `QueueFullError`.
         """
-        from managed_ort.serving.batcher import Batcher
+        from managed_ort.batching.batcher import Batcher
 
         try:
             return Batcher._create(self._use(), max_batch, axes, pad, max_waiting)

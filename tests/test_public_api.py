@@ -23,6 +23,7 @@ EXPORTS = """
 USER_PROGRAM = """
 from typing import assert_type
 
+import attrs
 import numpy as np
 from numpy.typing import NDArray
 
@@ -36,6 +37,8 @@ with mo.InferenceSession("model.onnx", options) as session:
         assert_type(mo.OrtValueTensor(results.take("y"), np.int64), mo.OrtValueTensor[np.int64])
     session.prepare([mo.NamedOnnxValue("x", [1])]).inputs["x"] = [2]
 mo.SessionOptions(intra_op_threads="2")  # type: ignore[arg-type]
+assert_type(attrs.evolve(options, cpu_arena=False), mo.SessionOptions)
+attrs.evolve(options, cpu_arena="no")  # type: ignore[arg-type]
 mo.SessionOptions(threads=2)  # type: ignore[call-arg]
 mo.NamedProvider("QNN", options={"backend_type": "htp"})
 """

@@ -7,6 +7,8 @@ import operator
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+import attrs
+
 from managed_ort._untyped import Reflected
 from managed_ort.compat import lacking
 from managed_ort.compat.settings import (
@@ -130,8 +132,7 @@ class SessionOptions(Options):
 
     def _frozen(self, *, from_bytes: bool) -> dict[str, Reflected]:
         """Every field of the managed options: the program's choices over the defaults."""
-        # `attrs.asdict` would cost every start the import of attrs.
-        fields = {**vars(Defaults.options)}
+        fields = attrs.asdict(Defaults.options, recurse=False)
         fields["log_level"] = Defaults.log_level or fields["log_level"]
         fields |= self._fields()
         added: Mapping[str, Mapping[str, object]] = {**self._mappings, "config": self._config}

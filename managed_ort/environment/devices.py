@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 
+import attrs
+
 from managed_ort._native import api
 from managed_ort._native.pointers import read_key_values, read_pointers
 from managed_ort.environment.fields import NO_ENTRIES, Choice, option
 from managed_ort.errors import printable
 from managed_ort.metadata.frozen_map import FrozenMap
-from managed_ort.metadata.record import Record
 
 PROVIDER_SUFFIX = "ExecutionProvider"
 CPU_PROVIDER = "CPUExecutionProvider"
@@ -25,7 +26,8 @@ class DeviceType(Choice):
     NPU = 2
 
 
-class Device(Record, kw_only=True):
+@attrs.frozen(kw_only=True)
+class Device:
     """A piece of hardware, and a provider that can run models on it."""
 
     provider: str

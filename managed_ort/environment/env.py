@@ -6,30 +6,26 @@ import atexit
 import os
 import sys
 import threading
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, NoReturn
+from typing import ClassVar, NoReturn
 
 from managed_ort._native import api, library, wheels
 from managed_ort._native.logs import callback
-from managed_ort.environment import fields, process
+from managed_ort.environment import fields, process, shared_arena
+from managed_ort.environment.devices import Device
 from managed_ort.environment.logs import LogLevel
-from managed_ort.environment.os_threads import Queue, safely_entered, start_thread
+from managed_ort.environment.os_threads import safely_entered
+from managed_ort.environment.registry import Registry
 from managed_ort.environment.threads import (
     ThreadPoolOptions,
     count_in_variable,
     default_thread_count,
 )
-from managed_ort.environment.workers import Job
 from managed_ort.errors import (
     InvalidArgumentError,
     InvalidTypeError,
     OnnxRuntimeError,
 )
-
-if TYPE_CHECKING:  # these are imported while the runtime starts
-    from managed_ort.environment.devices import Device
-    from managed_ort.environment.registry import Registry
 
 _arena_bytes = fields.integer(1 << 20, 2**63 - 1)
 
@@ -46,7 +42,6 @@ class OrtEnv:
     _arena_limit: ClassVar[int | None] = None
     # Taken inside `native_work`, so never across a fork.
     _lock: ClassVar = safely_entered(threading.RLock())
-    _while_starting: ClassVar[Callable[[], object]]  # imports the rest of the package
 
     _address: int
     _registry: Registry
@@ -195,7 +190,7 @@ class OrtEnv:
 
     @classmethod
     def _start(cls) -> OrtEnv:
-        if sys.is_finalizing():  # when neither a thread nor an import works
+        if sys.is_finalizing():
             raise OnnxRuntimeError("the runtime cannot start while Python shuts down")
         env = object.__new__(cls)
         logging = (callback(), None, cls._log_level.value, "onnxruntime")
@@ -211,34 +206,16 @@ class OrtEnv:
             # A child has none of the pool's threads, so its sessions get pools of their own.
             process.after_fork(lambda: setattr(cls, "_thread_pool", None))
         else:
-            env._address = cls._create_beside_imports(logging)
+            env._address = api.CreateEnvWithCustomLogger(*logging)
         switch = (
             api.EnableTelemetryEvents if library.Settings.telemetry else api.DisableTelemetryEvents
         )
         switch(env._address)
         atexit.register(env._silence)
-        from managed_ort.environment.registry import Registry
-
         env._registry = Registry(env._address)
         if cls._arena_limit:
-            from managed_ort.environment import shared_arena  # which most programs never need
-
             shared_arena.register(env._address, cls._arena_limit)
         return env
-
-    @classmethod
-    def _create_beside_imports(cls, logging: tuple[object, ...]) -> int:
-        """The imports get the new thread, since the runtime starts a fifth slower on one."""
-        imported: Queue[None] = Queue()
-        job = Job(cls._while_starting, on_finished=lambda: imported.put(None))
-        try:
-            start_thread(job.work, ())
-        except RuntimeError:  # no thread can start during the exit
-            job.work()
-        try:
-            return api.CreateEnvWithCustomLogger(*logging)
-        finally:
-            imported.get()  # or a fork could come while a module is half imported
 
 
 def _is_chatty(level: LogLevel) -> bool:

@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Self, TypeVar
 
+import attrs
+
 from managed_ort._untyped import Reflected, UserData
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError, unknown_name
 from managed_ort.metadata.frozen_map import FrozenMap
-from managed_ort.metadata.record import Field
 
 T = TypeVar("T")
 Check = Callable[
@@ -52,8 +53,35 @@ def option(
     compare: Callable[[Reflected], object] | None = None,
     **metadata: object,
 ) -> Reflected:
-    """A record's field that is checked and normalised when the object is made."""
-    return Field(default, lambda name, value: checked(name, check, value), compare, metadata)
+    """Declare an attrs field whose value is checked and normalised when the object is made."""
+
+    def convert(value: object, field: "attrs.Attribute[object]") -> object:
+        return value if value is default else checked(field.name, check, value)
+
+    converter = attrs.Converter(convert, takes_field=True)
+    return attrs.field(default=default, converter=converter, eq=compare, metadata=metadata)
+
+
+@attrs.frozen(repr=False, slots=False)
+class Options:
+    """The base of the attrs classes that hold options."""
+
+    def __new__(cls, *_: object, **given: object) -> Self:
+        # Python's own error for an unknown keyword would not list the valid ones.
+        known = attrs.fields_dict(cls)
+        for name in given:
+            if name not in known:
+                raise InvalidTypeError(unknown_name(f"{cls.__name__} option", name, known))
+        return super().__new__(cls)
+
+    def __repr__(self) -> str:
+        """Show only the options that were changed from their defaults."""
+        changed = [
+            f"{name}={getattr(self, name)!r}"
+            for name, field in attrs.fields_dict(type(self)).items()
+            if getattr(self, name) is not field.default
+        ]
+        return f"{type(self).__name__}({', '.join(changed)})"
 
 
 def flag(value: object) -> bool:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from typing import TYPE_CHECKING
+import logging
 
 from managed_ort._native.functions import decode
 from managed_ort._native.logs import records
@@ -10,14 +10,9 @@ from managed_ort._native.messages import one_line, without_source
 from managed_ort.environment.fields import Choice
 from managed_ort.errors import OnnxRuntimeError, printable
 
-if TYPE_CHECKING:
-    import logging
-
 
 @functools.cache
-def logger() -> "logging.Logger":
-    import logging  # which would slow the start of a program that logs nothing
-
+def logger() -> logging.Logger:
     ours = logging.getLogger("managed_ort")
     ours.addHandler(logging.NullHandler())  # or `logging` itself would print warnings
     return ours

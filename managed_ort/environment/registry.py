@@ -10,7 +10,7 @@ from managed_ort._native import api, library, provider_files, wheels
 from managed_ort._native.handles import Handle
 from managed_ort._native.pointers import read_texts
 from managed_ort._weak import WeakBag
-from managed_ort.environment import process
+from managed_ort.environment import plugins, process
 from managed_ort.environment.devices import CPU_PROVIDER, Device, read_devices, short_name
 from managed_ort.environment.logs import logger
 from managed_ort.environment.os_threads import safely_entered
@@ -122,8 +122,6 @@ class Registry:
     @cached_property
     def _installed(self) -> dict[Path, str]:
         """The provider libraries that are found without help, and their providers' names."""
-        from managed_ort.environment import plugins  # which most programs never need
-
         found = plugins.libraries()
         for name in _WITH_DEVICES:
             file = provider_files.find(short_name(name))

@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from managed_ort.environment.fields import checked, flag, integer, option
-from managed_ort.metadata.record import Record
+import attrs
+
+from managed_ort.environment.fields import Options, checked, flag, integer, option
 
 thread_count = integer(1, 2048)
 
 
-class ThreadPoolOptions(Record, kw_only=True):
+@attrs.frozen(kw_only=True, repr=False, slots=False)
+class ThreadPoolOptions(Options):
     """One thread pool for every session in the process. See `OrtEnv.configure`."""
 
     intra_op_threads: int | None = option(thread_count)

@@ -5,9 +5,9 @@ from weakref import ref
 
 from managed_ort._native.handles import Handle
 from managed_ort.execution.control import RunControl
+from managed_ort.execution.naming import Names
 from managed_ort.execution.replay import Replay, new_replay
 from managed_ort.execution.signature import Signature
-from managed_ort.values.naming import Names
 
 _MOST = 16
 Key = tuple[tuple[int, ...], Names]  # the adapters' serials, and the outputs' names

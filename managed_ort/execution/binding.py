@@ -5,7 +5,7 @@ from managed_ort._native.call import Call
 from managed_ort.execution.request import BRIEF_NANOSECONDS, UNKNOWN, Request
 from managed_ort.execution.signature import Signature
 from managed_ort.execution.targets import Targets
-from managed_ort.values.payload import Present, handle_of, to_numpy
+from managed_ort.values.kinds.payload import Present, handle_of, to_numpy
 
 
 class Binding(Request):

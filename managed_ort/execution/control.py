@@ -5,7 +5,6 @@ import math
 import numbers
 import sys
 from time import monotonic, perf_counter_ns
-from typing import TYPE_CHECKING
 
 from managed_ort._native import api
 from managed_ort._native.call import Call
@@ -23,9 +22,7 @@ from managed_ort.errors import (
 )
 from managed_ort.loading.native_options import for_run
 from managed_ort.options.run import RunOptions
-
-if TYPE_CHECKING:
-    from managed_ort.values.adapter import Adapter
+from managed_ort.values.adapter import Adapter
 
 _MESSAGES: dict[type[BaseException], str] = {
     RunCancelledError: "the run was cancelled",

@@ -1,18 +1,18 @@
 """From the arguments of a call to a request, and from there to the replay or the general path."""
 
 from managed_ort._untyped import UserData
+from managed_ort.execution import naming
 from managed_ort.execution.adapter_replays import AdapterReplays
 from managed_ort.execution.control import RunControl
+from managed_ort.execution.naming import Names
 from managed_ort.execution.replay import Replay, new_replay
 from managed_ort.execution.request import BRIEF_NANOSECONDS, Request
 from managed_ort.execution.runner import execute
 from managed_ort.execution.signature import Signature
 from managed_ort.execution.targets import Targets
-from managed_ort.loading.loader import Model
+from managed_ort.loading.native_session import NativeSession
 from managed_ort.metadata.node import OnnxValueType
-from managed_ort.values import naming
 from managed_ort.values.base import ValueOwner
-from managed_ort.values.naming import Names
 from managed_ort.values.results import RunResults, results_of
 
 _MOST_SIGNATURES = 64
@@ -26,7 +26,7 @@ class Dispatcher:
 
     names_of = staticmethod(naming.names_of)
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: NativeSession) -> None:
         self.model = model
         self._optional = [
             name

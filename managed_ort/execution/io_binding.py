@@ -8,16 +8,17 @@ from managed_ort.environment import process
 from managed_ort.environment.devices import Device
 from managed_ort.environment.os_threads import new_lock
 from managed_ort.errors import InvalidArgumentError, clear_our_frames
+from managed_ort.execution import naming
 from managed_ort.execution.binding import Binding
 from managed_ort.execution.dispatcher import Dispatcher
 from managed_ort.execution.runner import execute
+from managed_ort.execution.session_user import SessionUser
 from managed_ort.execution.targets import Target, Targets
 from managed_ort.options.run import RunOptions
-from managed_ort.values import device_memory, naming
 from managed_ort.values.base import held_by
-from managed_ort.values.dependents import SessionUser
-from managed_ort.values.device_memory import DeviceLike
-from managed_ort.values.payload import device_of
+from managed_ort.values.kinds import device_memory
+from managed_ort.values.kinds.device_memory import DeviceLike
+from managed_ort.values.kinds.payload import device_of
 from managed_ort.values.results import RunResults, results_of
 
 
@@ -74,9 +75,9 @@ class _Bound:
 
     def synchronize(self) -> None:
         model = self.dispatcher.model
-        with self.lock, process.native_work(), holding(model.session.lock):
-            native = api.CreateIoBinding(model.session, keeps=model.session)
-            native.guard_with(model.session.lock)
+        with self.lock, process.native_work(), holding(model.handle.lock):
+            native = api.CreateIoBinding(model.handle, keeps=model.handle)
+            native.guard_with(model.handle.lock)
             for name, value in self.inputs.items():
                 if (place := device_of(value)) and model.reaches(place):
                     api.BindInput(native, name, value.handle)

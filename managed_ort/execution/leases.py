@@ -20,10 +20,10 @@ from managed_ort.execution.binding import Binding
 from managed_ort.execution.request import Request
 from managed_ort.execution.targets import Targets
 from managed_ort.metadata.element_types import TensorElementType
-from managed_ort.values import device_memory
-from managed_ort.values.payload import Present, Tensor
-from managed_ort.values.score_table import ScoreTable, ZipMap
-from managed_ort.values.strings import StringTensor
+from managed_ort.values.kinds import device_memory
+from managed_ort.values.kinds.payload import Present, Tensor
+from managed_ort.values.kinds.score_table import ScoreTable, ZipMap
+from managed_ort.values.kinds.strings import StringTensor
 
 MOST_LENT = 3  # of one size, so that a loop may hold on to its last two results
 _TINY_BYTES = 512  # up to here, two plain copies take less time than numpy takes to set up one

@@ -15,17 +15,18 @@ from managed_ort.errors import (
     OnnxRuntimeError,
     clear_our_frames,
 )
+from managed_ort.execution import naming
 from managed_ort.execution.binding import Binding
+from managed_ort.execution.buffers import Buffers
 from managed_ort.execution.dispatcher import Dispatcher
 from managed_ort.execution.request import Request
 from managed_ort.execution.runner import execute
+from managed_ort.execution.session_user import SessionUser
 from managed_ort.execution.targets import Targets
 from managed_ort.metadata.node import NodeMetadata
 from managed_ort.options.run import RunOptions
-from managed_ort.values import device_memory, naming
-from managed_ort.values.buffers import Buffers
-from managed_ort.values.dependents import SessionUser
-from managed_ort.values.payload import Payload, summary
+from managed_ort.values.kinds import device_memory
+from managed_ort.values.kinds.payload import Payload, summary
 
 _WHOLE = itertools.repeat(...)
 

@@ -26,13 +26,13 @@ from managed_ort.execution.request import BRIEF_NANOSECONDS, UNKNOWN, Request
 from managed_ort.execution.runner import execute, explain
 from managed_ort.execution.signature import Signature
 from managed_ort.metadata.element_types import element_type_of
-from managed_ort.values import literals
 from managed_ort.values.base import ValueOwner
+from managed_ort.values.conversion import lists
+from managed_ort.values.kinds.payload import Payload, Present, Tensor
+from managed_ort.values.kinds.score_table import ScoreTable
+from managed_ort.values.kinds.strings import StringTensor
 from managed_ort.values.named import DisposableNamedOnnxValue
-from managed_ort.values.payload import Payload, Present, Tensor
 from managed_ort.values.results import RunResults, results_of
-from managed_ort.values.score_table import ScoreTable
-from managed_ort.values.strings import StringTensor
 
 _MOST_SHAPES, _MOST_IN_TURN, _MOST_WITH_FRAMES = 4096, 256, 64  # for one signature
 _FRAME_BYTES, _BLOCK_BYTES = 32 * 1024, 1 << 20  # of all that a frame copies, and of all outputs
@@ -278,7 +278,7 @@ def _array_in(given: object, dtype: DType, shape: tuple[int, ...]) -> Array | No
     """The array of a value or of a list. The general path words any error."""
     if type(given) is list and (len(given),) == shape[:1]:
         try:
-            return literals.to_array(given, element_type_of(dtype))
+            return lists.to_array(given, element_type_of(dtype))
         except OnnxRuntimeError:
             return None
     return given._held if isinstance(given, ValueOwner) and type(given._held) is ndarray else None

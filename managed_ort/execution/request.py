@@ -8,7 +8,7 @@ from managed_ort._native.call import Call, ReadyCall
 from managed_ort.execution.control import RunControl
 from managed_ort.execution.signature import Signature
 from managed_ort.execution.targets import Targets
-from managed_ort.values.payload import Present
+from managed_ort.values.kinds.payload import Present
 
 UNKNOWN = 1 << 62
 # Below this, handing the GIL to another thread and back costs about as much as the run does.

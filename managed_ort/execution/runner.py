@@ -11,7 +11,7 @@ from managed_ort.execution import interrupts
 from managed_ort.execution.control import RunControl
 from managed_ort.execution.request import BRIEF_NANOSECONDS, Request
 from managed_ort.execution.signature import fits
-from managed_ort.values.payload import Payload, summary
+from managed_ort.values.kinds.payload import Payload, summary
 
 _OVER_THE_LIMIT = r"Available memory of \d+ is smaller than requested bytes of (\d+)"
 

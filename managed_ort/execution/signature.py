@@ -9,16 +9,17 @@ from managed_ort._native.call import BoundCall, Call
 from managed_ort._untyped import DType, UserData
 from managed_ort.environment.devices import Device
 from managed_ort.errors import InvalidArgumentError, OnnxRuntimeError, unknown_name
+from managed_ort.execution import naming
 from managed_ort.execution.control import RunControl, brief_options, plain_brief_options
-from managed_ort.loading.loader import Model
+from managed_ort.loading.native_session import NativeSession
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
-from managed_ort.values import device_memory, naming
-from managed_ort.values.containers import MapValue, SequenceValue, adopt
-from managed_ort.values.host_tensors import adopt_tensor
-from managed_ort.values.payload import Payload, Present, Tensor, device_of
-from managed_ort.values.score_table import ZipMap
-from managed_ort.values.strings import StringTensor
+from managed_ort.values.kinds import device_memory
+from managed_ort.values.kinds.containers import MapValue, SequenceValue, adopt
+from managed_ort.values.kinds.dense import adopt_tensor
+from managed_ort.values.kinds.payload import Payload, Present, Tensor, device_of
+from managed_ort.values.kinds.score_table import ZipMap
+from managed_ort.values.kinds.strings import StringTensor
 
 _MOST_ADAPTERS = 64  # whose fit is remembered
 _SCORES = NodeMetadata("", OnnxValueType.TENSOR, TensorElementType.FLOAT)
@@ -28,7 +29,7 @@ _FLOAT = TensorElementType.FLOAT.dtype
 class Signature:
     """Takes values into the form that the engine reads, and out of it. Safe for many threads."""
 
-    def __init__(self, model: Model, inputs: Sequence[str], outputs: naming.Names) -> None:
+    def __init__(self, model: NativeSession, inputs: Sequence[str], outputs: naming.Names) -> None:
         self.model, self.output_names = model, outputs
         self.inputs = naming.input_nodes(model.description, inputs)
         self.outputs = naming.output_nodes(model.description, outputs)
@@ -111,7 +112,7 @@ class Signature:
         nodes = self.inputs + self._engine_outputs
         codes = [(node.contained or node).element_type or 0 for node in nodes]
         arguments = (
-            self.model.session,
+            self.model.handle,
             list(self.slots),
             list(self.positions),
             codes,

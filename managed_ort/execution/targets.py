@@ -9,11 +9,18 @@ from managed_ort._native import api
 from managed_ort._native.call import Call
 from managed_ort.environment.devices import Device
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError, listing, unknown_name
+from managed_ort.execution.footprint import Footprint, span_of
 from managed_ort.execution.signature import Signature
-from managed_ort.values import device_memory
-from managed_ort.values.device_memory import DeviceTensor
-from managed_ort.values.footprint import Footprint, span_of
-from managed_ort.values.payload import NativeTensor, Payload, Present, Tensor, device_of, summary
+from managed_ort.values.kinds import device_memory
+from managed_ort.values.kinds.device_memory import DeviceTensor
+from managed_ort.values.kinds.payload import (
+    NativeTensor,
+    Payload,
+    Present,
+    Tensor,
+    device_of,
+    summary,
+)
 
 Target = Tensor | Device
 # How releases of the runtime refuse a buffer: its shape, and then the output's.
@@ -112,7 +119,7 @@ class Targets:
         signature, target = self._signature, self._targets.get(position)
         if isinstance(target, Device) and slot in self.places:
             # The memory belongs to the session's provider.
-            handle = api.DEVICE_VALUE.take(call.cells[slot], signature.model.session)
+            handle = api.DEVICE_VALUE.take(call.cells[slot], signature.model.handle)
             return DeviceTensor(handle, target)
         output = signature.collect_one(call, position)
         if target is None:

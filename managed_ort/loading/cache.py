@@ -5,6 +5,8 @@ import hashlib
 import os
 from pathlib import Path
 
+import attrs
+
 from managed_ort.environment.logs import LogLevel, logger
 from managed_ort.errors import OnnxRuntimeError, clear_our_frames
 from managed_ort.loading import cache_entry, cache_folder, fingerprints, machine, plain, providers
@@ -73,7 +75,8 @@ def _build(places: list[Path], source: Source, options: SessionOptions) -> None:
     with cache_folder.draft_of(places[0]) as draft:
         # Taken first, so that a change during the build fails the check that follows it.
         files = {str(file): fingerprints.take(file) for file in _inputs(source, options)}
-        saving = options._replace(
+        saving = attrs.evolve(
+            options,
             optimized_model_path=draft / cache_entry.MODEL,
             profile_prefix=None,
             log_level=LogLevel.ERROR,  # it would warn that the file suits only this CPU
@@ -109,7 +112,11 @@ def _inputs(source: Source, options: SessionOptions) -> list[Path]:
 
 def _name(source: Source, options: SessionOptions) -> str:
     """`ort-<which model>-<everything else that the optimised form depends on>`."""
-    settings = {name: value for name, value in options._asdict().items() if name not in _NOT_IN_KEY}
+    settings = {
+        name: value
+        for name, value in attrs.asdict(options, recurse=False).items()
+        if name not in _NOT_IN_KEY
+    }
     built_on = machine.runtime(), machine.processor()
     key = hashlib.sha256(ascii((cache_entry.FORMAT, settings, source.data_dir, *built_on)).encode())
     key.update(source.data or b"")

@@ -9,6 +9,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+import attrs
+
 from managed_ort._untyped import Reflected
 from managed_ort.loading import fingerprints
 from managed_ort.loading.fingerprints import Fingerprint
@@ -86,7 +88,7 @@ def _checksum(body: bytes) -> bytes:
 
 
 def _plain(value: Reflected) -> dict[str, Reflected]:
-    return dict(value) if isinstance(value, FrozenMap) else value._asdict()
+    return dict(value) if isinstance(value, FrozenMap) else attrs.asdict(value, recurse=False)
 
 
 def _node(fields: dict[str, Reflected]) -> NodeMetadata:

@@ -1,6 +1,7 @@
 """What "the same model" means, for the cache and for a fork: each of its files is unchanged."""
 
 import contextlib
+import hashlib
 import os
 import time
 from pathlib import Path
@@ -40,8 +41,6 @@ def glance(path: Path) -> Fingerprint:
 
 def take(path: Path) -> Fingerprint:
     """A fingerprint that can be stored, and that outlasts a change which keeps the contents."""
-    import hashlib  # which would slow every start
-
     with path.open("rb") as file:
         started, before = time.time_ns(), os.fstat(file.fileno())
         reliable = _stamp_is_reliable(file.fileno(), before, started)

@@ -5,6 +5,8 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
 
+import attrs
+
 from managed_ort._native import api, memory, placement
 from managed_ort._native.handles import Handle, holding
 from managed_ort.environment import process
@@ -17,12 +19,12 @@ from managed_ort.errors import (
     OnnxRuntimeError,
     ProviderUnavailableError,
 )
-from managed_ort.loading import native_options, providers, shared_weights
+from managed_ort.loading import in_memory, native_options, providers, shared_weights
 from managed_ort.loading.failures import INVALID_PROTOBUF, explain
 from managed_ort.loading.providers import Candidate
 from managed_ort.loading.source import Source
 from managed_ort.options.session import GraphOptimization, SessionOptions
-from managed_ort.values import tiny_models
+from managed_ort.values.kinds import tiny_models
 
 # It is told the options just before each native load, and None after it. It raises to stop.
 on_native_load = ContextVar[Callable[[Handle | None], None]](
@@ -72,8 +74,8 @@ def _none_left(reasons: Sequence[str], advice: str) -> ProviderUnavailableError:
 
 def open_saved(file: Path, options: SessionOptions) -> Opened:
     """Open a model that the runtime has already optimised, as it is."""
-    as_is = options._replace(
-        graph_optimization=GraphOptimization.DISABLED, optimized_model_path=None
+    as_is = attrs.evolve(
+        options, graph_optimization=GraphOptimization.DISABLED, optimized_model_path=None
     )
     return open_session(Source(file, None, file.parent), as_is)
 
@@ -130,7 +132,9 @@ def _rehearse(source: Source, options: SessionOptions, chosen: Sequence[Candidat
     log names them, and a session that stayed would go on logging, so this one is dropped.
     """
     log = placement.PlacementLog()
-    _load(source, options._replace(optimized_model_path=None, profile_prefix=None), chosen, log)
+    _load(
+        source, attrs.evolve(options, optimized_model_path=None, profile_prefix=None), chosen, log
+    )
     assigned = log.providers()
     if CPU_PROVIDER in assigned and not options.cpu_fallback:
         raise ProviderUnavailableError("it leaves nodes to the CPU, and cpu_fallback is off")
@@ -159,8 +163,6 @@ def _load(
         if "session.use_ort_model_bytes_directly" in options.config:
             keeps.append(content.data)
         if source.buffers:
-            from managed_ort.loading import in_memory
-
             in_memory.add(native, source.buffers)
             if "session.use_external_initializer_file_buffers_directly" in options.config:
                 keeps.append(source.buffers)

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import attrs
+
 from managed_ort._native import api, provider_files
 from managed_ort._native.handles import DeviceLock, Handle
 from managed_ort._native.pointers import append_nnapi, pairs
@@ -96,9 +98,11 @@ def _device_for(offered: Sequence[Device], device_id: str) -> Device | None:
 def adapt(options: SessionOptions, chosen: Sequence[Candidate]) -> SessionOptions:
     """The options, changed to what these providers need."""
     if any(candidate.name == providers.DirectMLProvider.name for candidate in chosen):
-        options = options._replace(memory_pattern=False, execution_mode=ExecutionMode.SEQUENTIAL)
+        options = attrs.evolve(
+            options, memory_pattern=False, execution_mode=ExecutionMode.SEQUENTIAL
+        )
     if not options.cpu_fallback and chosen[0].name == CPU_PROVIDER:
-        options = options._replace(cpu_fallback=True)  # the CPU is no fallback here
+        options = attrs.evolve(options, cpu_fallback=True)  # the CPU is no fallback here
     return options
 
 

@@ -4,6 +4,8 @@ import contextlib
 import weakref
 from collections.abc import Mapping
 
+import attrs
+
 from managed_ort._native import api
 from managed_ort._native.functions import decode
 from managed_ort._native.handles import Handle
@@ -15,7 +17,7 @@ from managed_ort.loading.source import Source
 from managed_ort.metadata.element_types import element_type_of
 from managed_ort.model_file.reader import Graph, Stored, element_type_numbered
 from managed_ort.options.session import GraphOptimization, SessionOptions
-from managed_ort.values.payload import handle_of, summary
+from managed_ort.values.kinds.payload import handle_of, summary
 
 # One container for each set of arrays, for as long as a session keeps it. A single container
 # would hold every model's packed weights until the last such session closed.
@@ -35,7 +37,7 @@ def reconcile(options: SessionOptions, source: Source) -> SessionOptions:
         logger().warning(
             "not optimising %s, as %s may differ from its own", str(source), listing(changed)
         )
-        return options._replace(graph_optimization=GraphOptimization.DISABLED)
+        return attrs.evolve(options, graph_optimization=GraphOptimization.DISABLED)
     return options
 
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from managed_ort._cached import cached_property
 from managed_ort._untyped import Array
@@ -14,6 +14,7 @@ from managed_ort.errors import (
     InvalidArgumentError,
     InvalidModelError,
 )
+from managed_ort.loading import in_memory
 from managed_ort.loading.fingerprints import Fingerprints, glance
 from managed_ort.loading.model_input import (
     HEAD,
@@ -25,12 +26,10 @@ from managed_ort.loading.model_input import (
     open_file,
     problem_in,
 )
+from managed_ort.loading.rewriting import Rewrite, past_links
 from managed_ort.model_file.facts import Facts, facts_of
 from managed_ort.model_file.reader import ModelFile
 from managed_ort.options.session import SessionOptions
-
-if TYPE_CHECKING:
-    from managed_ort.loading.rewriting import Rewrite
 
 
 class Content(NamedTuple):
@@ -96,16 +95,12 @@ class Source:
         with self.reading() as model:
             rewrite, lifts = None, self.lifts_zip_maps and _has_zip_map(model)
             if lifts or self.extra_outputs:
-                from managed_ort.loading.rewriting import Rewrite  # most models need none
-
                 rewrite = Rewrite.plan(model, self.extra_outputs, lifts)
             return _Survey(facts_of(model), model.external_files(), rewrite)
 
     def content(self) -> Content:
         if not ((self.lifts_zip_maps or self.extra_outputs) and self.rewrite):
             return Content(self.data, self.data_dir, self.ort_format)
-        from managed_ort.loading.rewriting import past_links
-
         folder, locations = self.data_dir, dict[str, str]()
         if self.path and self.data is None:
             folder, locations = past_links(self.path, self.external_files)
@@ -142,8 +137,6 @@ def read_source(model: ModelLike, options: SessionOptions, *, for_a_file: bool =
 
 
 def _take_buffers(source: Source, options: SessionOptions) -> None:
-    from managed_ort.loading import in_memory  # which most programs never need
-
     if source.ort_format:
         raise InvalidArgumentError("external_data needs a model in the ONNX format")
     try:

@@ -3,16 +3,18 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import attrs
+
 from managed_ort.errors import printable
 from managed_ort.metadata.frozen_map import FrozenMap
 from managed_ort.metadata.node import NodeMetadata
-from managed_ort.metadata.record import Record
 
 NO_VERSION = 2**63 - 1
 Labels = tuple[int | str, ...]  # a classifier's, which are all of one type
 
 
-class ModelMetadata(Record):
+@attrs.frozen
+class ModelMetadata:
     """What a model says about itself. It prints one filled-in field to a line."""
 
     producer_name: str
@@ -31,7 +33,7 @@ class ModelMetadata(Record):
     """The model's free-form properties, read-only and sorted by key."""
 
     def __str__(self) -> str:
-        fields = self._asdict()
+        fields = attrs.asdict(self, recurse=False)
         custom = fields.pop("custom_metadata")
         if self.version == NO_VERSION:
             del fields["version"]

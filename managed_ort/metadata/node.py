@@ -2,10 +2,11 @@
 
 import enum
 
+import attrs
+
 from managed_ort._untyped import DType
 from managed_ort.errors import printable
 from managed_ort.metadata.element_types import TensorElementType
-from managed_ort.metadata.record import Record
 
 
 class OnnxValueType(enum.IntEnum):
@@ -26,7 +27,8 @@ class OnnxValueType(enum.IntEnum):
         return f"OnnxValueType.{self.name}"
 
 
-class NodeMetadata(Record):
+@attrs.frozen(repr=False)
+class NodeMetadata:
     """What a model declares about one value. It prints as `pixels: float32[batch, 3, 224, 224]`."""
 
     name: str

@@ -3,13 +3,15 @@
 import collections
 from collections.abc import Mapping
 
+import attrs
+
 from managed_ort.errors import printable
-from managed_ort.metadata.record import Record
 
 _MOST_OPERATORS = 8
 
 
-class NodePlacement(Record):
+@attrs.frozen
+class NodePlacement:
     """One node of the graph, and the provider that took it."""
 
     name: str
@@ -20,7 +22,8 @@ class NodePlacement(Record):
     """The provider's full name."""
 
 
-class Placement(Record):
+@attrs.frozen(repr=False)
+class Placement:
     """Which provider took each node, and where each input and output lives. It prints a summary."""
 
     nodes: tuple[NodePlacement, ...]

@@ -1,9 +1,10 @@
 """The memory that a session takes."""
 
-from managed_ort.metadata.record import Record
+import attrs
 
 
-class MemoryUsage(Record):
+@attrs.frozen
+class MemoryUsage:
     """The bytes in a session's arena of host memory. A shared arena counts all its sessions."""
 
     in_use: int

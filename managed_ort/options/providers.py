@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
+import attrs
+
 from managed_ort._untyped import UserData
 from managed_ort.environment import fields
 from managed_ort.environment.devices import CPU_PROVIDER, PROVIDER_SUFFIX, short_name
 from managed_ort.environment.fields import (
     NO_ENTRIES,
+    Options,
     StrPath,
     flag,
     integer,
@@ -15,7 +18,6 @@ from managed_ort.environment.fields import (
     option,
 )
 from managed_ort.errors import InvalidArgumentError, unknown_name
-from managed_ort.metadata.record import REQUIRED, Record
 
 # These refuse "1" and "0". The others take them, and QNN and WebGPU take nothing else.
 _SPELL_BOOLEANS_OUT = ("openvino", "dml")
@@ -25,7 +27,8 @@ def _raw_value(value: object) -> bool | str:
     return value if isinstance(value, bool) else fields.setting(value)
 
 
-class Provider(Record, kw_only=True):
+@attrs.frozen(kw_only=True, repr=False, slots=False)
+class Provider(Options):
     """The base of the provider records.
 
     A field's `key` is the runtime's name for it, and `enables` a switch that setting it turns on.
@@ -39,7 +42,7 @@ class Provider(Record, kw_only=True):
 
     def _native_options(self) -> dict[str, str]:
         native: dict[str, object] = {}
-        for name, field in self._fields.items():
+        for name, field in attrs.fields_dict(type(self)).items():
             value = getattr(self, name)
             if value is not None and "key" in field.metadata:
                 native[field.metadata["key"]] = value
@@ -52,13 +55,15 @@ class Provider(Record, kw_only=True):
         }
 
 
-class CpuProvider(Provider, kw_only=True):
+@attrs.frozen(kw_only=True, repr=False, slots=False)
+class CpuProvider(Provider):
     """The default provider, `"cpu"`. Its settings are those of the session."""
 
     name = CPU_PROVIDER
 
 
-class CudaProvider(Provider, kw_only=True):
+@attrs.frozen(kw_only=True, repr=False, slots=False)
+class CudaProvider(Provider):
     """NVIDIA CUDA, `"cuda"`."""
 
     name = "CUDAExecutionProvider"
@@ -74,7 +79,8 @@ class CudaProvider(Provider, kw_only=True):
     """Whether float32 maths may use TensorFloat-32."""
 
 
-class TensorRTProvider(Provider, kw_only=True):
+@attrs.frozen(kw_only=True, repr=False, slots=False)
+class TensorRTProvider(Provider):
     """NVIDIA TensorRT, `"trt"` or `"tensorrt"`."""
 
     name = "TensorrtExecutionProvider"
@@ -102,7 +108,8 @@ class TensorRTProvider(Provider, kw_only=True):
     """Whether to write each subgraph to the working directory."""
 
 
-class XnnpackProvider(Provider, kw_only=True):
+@attrs.frozen(kw_only=True, repr=False, slots=False)
+class XnnpackProvider(Provider):
     """XNNPACK, `"xnnpack"`."""
 
     name = "XnnpackExecutionProvider"
@@ -110,7 +117,8 @@ class XnnpackProvider(Provider, kw_only=True):
     """The size of its own thread pool."""
 
 
-class CoreMLProvider(Provider, kw_only=True):
+@attrs.frozen(kw_only=True, repr=False, slots=False)
+class CoreMLProvider(Provider):
     """Apple Core ML, `"coreml"`."""
 
     name = "CoreMLExecutionProvider"
@@ -126,7 +134,8 @@ class CoreMLProvider(Provider, kw_only=True):
     """Where to keep converted models."""
 
 
-class DirectMLProvider(Provider, kw_only=True):
+@attrs.frozen(kw_only=True, repr=False, slots=False)
+class DirectMLProvider(Provider):
     """Microsoft DirectML, `"dml"` or `"directml"`. It runs sequentially, with no memory pattern."""
 
     name = "DmlExecutionProvider"
@@ -134,7 +143,8 @@ class DirectMLProvider(Provider, kw_only=True):
     """Which adapter."""
 
 
-class NnapiProvider(Provider, kw_only=True):
+@attrs.frozen(kw_only=True, repr=False, slots=False)
+class NnapiProvider(Provider):
     """Android NNAPI, `"nnapi"`. It takes flags, and no raw options."""
 
     name = "NnapiExecutionProvider"
@@ -147,16 +157,19 @@ class NnapiProvider(Provider, kw_only=True):
     cpu_only: bool = option(flag, False, bit=8)
     """Whether to use only that implementation."""
 
-    def _check(self) -> None:
+    def __attrs_post_init__(self) -> None:
         if self.options:
             raise InvalidArgumentError("options: NNAPI takes only NnapiProvider's typed fields")
 
     def _native_options(self) -> dict[str, str]:
-        chosen = [field for name, field in self._fields.items() if getattr(self, name)]
+        chosen = [
+            field for name, field in attrs.fields_dict(type(self)).items() if getattr(self, name)
+        ]
         return {"flags": str(sum(field.metadata["bit"] for field in chosen))}
 
 
-class OpenVINOProvider(Provider, kw_only=True):
+@attrs.frozen(kw_only=True, repr=False, slots=False)
+class OpenVINOProvider(Provider):
     """Intel OpenVINO, `"openvino"`."""
 
     name = "OpenVINOExecutionProvider"
@@ -170,7 +183,8 @@ class OpenVINOProvider(Provider, kw_only=True):
     """Where to keep compiled models."""
 
 
-class WebGpuProvider(Provider, kw_only=True):
+@attrs.frozen(kw_only=True, repr=False, slots=False)
+class WebGpuProvider(Provider):
     """WebGPU, `"webgpu"`. The `onnxruntime-ep-webgpu` plugin is found when it is installed."""
 
     name = "WebGpuExecutionProvider"
@@ -182,10 +196,11 @@ class WebGpuProvider(Provider, kw_only=True):
     """Which adapter to prefer."""
 
 
+@attrs.frozen(repr=False, slots=False)
 class NamedProvider(Provider):
     """Any other provider, by its name, with raw options."""
 
-    name: str = option(fields.text, REQUIRED)  # type: ignore[misc]
+    name: str = option(fields.text, attrs.NOTHING)  # type: ignore[misc]
     """The provider's name. Letter case and the `ExecutionProvider` ending do not matter."""
 
 

@@ -1,20 +1,19 @@
 """Options for one run."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
+
+import attrs
 
 from managed_ort._cached import cached_property
 from managed_ort._untyped import Reflected
 from managed_ort._weak import WeakBag
 from managed_ort.environment import fields
-from managed_ort.environment.fields import NO_ENTRIES, option
+from managed_ort.environment.fields import NO_ENTRIES, Options, option
 from managed_ort.environment.logs import LogLevel
 from managed_ort.environment.process import Stoppable
 from managed_ort.errors import InvalidTypeError, RunCancelledError
-from managed_ort.metadata.record import Record
-
-if TYPE_CHECKING:
-    from managed_ort.values.adapter import LoraAdapter
+from managed_ort.values.adapter import LoraAdapter
 
 
 class CancellationToken:
@@ -50,14 +49,13 @@ def _token(value: object) -> CancellationToken:
 
 
 def _adapter(value: object) -> "LoraAdapter":
-    from managed_ort.values.adapter import LoraAdapter  # which most programs never need
-
     if not isinstance(value, LoraAdapter):
         raise TypeError(f"expected a LoraAdapter, got {value!r:.60}")
     return value
 
 
-class RunOptions(Record, kw_only=True):
+@attrs.frozen(kw_only=True, repr=False, slots=False)
+class RunOptions(Options):
     """Settings for a run. One object can serve many runs, on any thread."""
 
     tag: str | None = option(fields.text)
@@ -90,7 +88,7 @@ class RunOptions(Record, kw_only=True):
         return self
 
     def __reduce__(self) -> tuple[Reflected, ...]:
-        return _restore, (self._asdict() | {"cancellation": None},)
+        return _restore, (attrs.asdict(self, recurse=False) | {"cancellation": None},)
 
 
 def _restore(state: dict[str, Reflected]) -> RunOptions:

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
+import attrs
 import numpy as np
+from numpy.typing import ArrayLike
 
 from managed_ort._untyped import Array, UserData
 from managed_ort.environment import fields
-from managed_ort.environment.fields import NO_ENTRIES, Choice, StrPath, flag, option
+from managed_ort.environment.fields import NO_ENTRIES, Choice, Options, StrPath, flag, option
 from managed_ort.environment.logs import LogLevel
 from managed_ort.environment.threads import thread_count
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError
 from managed_ort.metadata.element_types import element_type_named
-from managed_ort.metadata.record import Record
 from managed_ort.options.providers import Provider, to_providers
 from managed_ort.options.selection import DeviceRequest, to_request
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
+from managed_ort.values.conversion.arrays import as_array
+from managed_ort.values.conversion.user_data import to_tensor
 
 
 class GraphOptimization(Choice):
@@ -52,10 +52,6 @@ def _optimization(value: object) -> GraphOptimization:
 
 
 def _shared_array(value: object) -> Array:
-    # Options are made before the runtime starts, and these are imported while it does.
-    from managed_ort.values.arrays import as_array
-    from managed_ort.values.conversion import to_tensor
-
     array = as_array(value)
     if array is None:
         raise TypeError(f"expected an array, got a {type(value).__name__}")
@@ -86,7 +82,8 @@ def _identities(arrays: Mapping[str, object]) -> frozenset[tuple[str, int]]:
 _sizes = fields.mapping_of(fields.integer(0, 2**63 - 1))
 
 
-class SessionOptions(Record, kw_only=True):
+@attrs.frozen(kw_only=True, repr=False, slots=False)
+class SessionOptions(Options):
     """Settings for a session, checked when they are made. `attrs.evolve` makes a changed copy."""
 
     providers: Sequence[str | Provider | tuple[str, Mapping[str, object]]] | None = option(
@@ -167,7 +164,7 @@ class SessionOptions(Record, kw_only=True):
     config: Mapping[str, object] = option(fields.mapping_of(fields.setting), NO_ENTRIES)
     """Raw session configuration entries. They win over those that other fields imply."""
 
-    def _check(self) -> None:
+    def __attrs_post_init__(self) -> None:
         if self.providers and self.device:
             raise InvalidArgumentError("give providers or device, not both")
         if self.external_data and self.external_data_dir:
@@ -177,7 +174,7 @@ class SessionOptions(Record, kw_only=True):
 
     def _without_buffers(self) -> Self:
         """For a session to keep."""
-        return self._replace(external_data={}) if self.external_data else self
+        return attrs.evolve(self, external_data={}) if self.external_data else self
 
     @classmethod
     def hardened(cls, **changes: UserData) -> Self:

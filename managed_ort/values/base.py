@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from numpy import ndarray
+from numpy.typing import DTypeLike, NDArray
 
 from managed_ort._untyped import Array, UserData
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError
-from managed_ort.values import dlpack
+from managed_ort.values.conversion import dlpack
+from managed_ort.values.kinds.payload import NativeValue, Payload, summary, to_numpy, to_python
+from managed_ort.values.kinds.strings import StringTensor
 from managed_ort.values.owner import MOVED, Owner
-from managed_ort.values.payload import NativeValue, Payload, summary, to_numpy, to_python
-from managed_ort.values.strings import StringTensor
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike, NDArray
 
 
 class ValueOwner(Owner[Payload]):

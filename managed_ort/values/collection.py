@@ -6,9 +6,9 @@ from typing import Protocol
 from managed_ort.environment.logs import logger
 from managed_ort.errors import InvalidTypeError
 from managed_ort.values.base import ValueOwner
-from managed_ort.values.containers import MapValue, SequenceValue
+from managed_ort.values.kinds.containers import MapValue, SequenceValue
+from managed_ort.values.kinds.payload import NativeValue, require
 from managed_ort.values.ort_value import OrtValue, offered_by
-from managed_ort.values.payload import NativeValue, require
 
 
 class Closable(Protocol):

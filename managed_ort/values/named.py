@@ -4,27 +4,26 @@ import functools
 from collections.abc import Sequence
 from typing import overload
 
+import attrs
 import numpy as np
 
 from managed_ort._untyped import Array, DType, UserData
-from managed_ort.metadata.record import Record
 from managed_ort.values.base import ReadableValue
 from managed_ort.values.collection import NativeOrtValueCollectionOwner
-from managed_ort.values.containers import MapValue, SequenceValue
+from managed_ort.values.kinds.containers import MapValue, SequenceValue
+from managed_ort.values.kinds.payload import Payload, element_type_in, require, shape_of
 from managed_ort.values.ort_value import OrtValue
-from managed_ort.values.payload import Payload, element_type_in, require, shape_of
 from managed_ort.values.tensor import OrtValueTensor, Scalar, typed_array
 
 
-class NamedOnnxValue(Record):
+@attrs.frozen(eq=False)
+class NamedOnnxValue:
     """An input's name and data. It owns nothing, and has nothing to close."""
 
     name: str
     """The name of the model's input."""
     value: UserData
     """Anything that `run` accepts for that input."""
-
-    __eq__, __hash__ = object.__eq__, object.__hash__  # arrays have no single truth value
 
 
 class DisposableNamedOnnxValue(ReadableValue):

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numbers
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy import ndarray
+from numpy.typing import ArrayLike, DTypeLike
 
 from managed_ort._native import memory, tensors
 from managed_ort._untyped import UserData
@@ -18,13 +18,12 @@ from managed_ort.environment.env import OrtEnv
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError
 from managed_ort.metadata.element_types import TensorElementType, element_type_named, shareable_type
 from managed_ort.metadata.node import OnnxValueType
-from managed_ort.values import arrays, conversion, device_memory, payload
 from managed_ort.values.base import ReadableValue
-from managed_ort.values.containers import SequenceValue
-from managed_ort.values.device_memory import DeviceLike
+from managed_ort.values.conversion import arrays, user_data
+from managed_ort.values.kinds import device_memory, payload
+from managed_ort.values.kinds.containers import SequenceValue
+from managed_ort.values.kinds.device_memory import DeviceLike
 
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, DTypeLike
 _MAX_BYTES = 2**56
 
 
@@ -58,7 +57,7 @@ class OrtValue(ReadableValue):
         if copy:
             element_type = element_type_named(source.dtype)
             if not element_type._viewable:
-                return cls._holding(conversion.to_tensor(source, element_type))
+                return cls._holding(user_data.to_tensor(source, element_type))
             source = np.array(source, element_type.dtype, order="C")
         element_type = element_type_named(source.dtype)
         if obstacle := arrays.obstacle_to_sharing(source):
@@ -69,7 +68,7 @@ class OrtValue(ReadableValue):
     @classmethod
     def from_strings(cls, strings: object) -> OrtValue:
         """A string tensor, copied from a string, nested lists or an array of `str` or `bytes`."""
-        return cls._holding(conversion.to_tensor(strings, TensorElementType.STRING))
+        return cls._holding(user_data.to_tensor(strings, TensorElementType.STRING))
 
     @classmethod
     def from_sparse(cls, matrix: object) -> OrtValue:
@@ -77,7 +76,7 @@ class OrtValue(ReadableValue):
 
         CSR stays CSR, and the rest becomes COO. Indices are sorted, and duplicates are summed.
         """
-        return cls._holding(conversion.to_sparse(matrix))
+        return cls._holding(user_data.to_sparse(matrix))
 
     @classmethod
     def from_dlpack(cls, producer: object, *, copy: bool = False) -> OrtValue:
@@ -129,7 +128,7 @@ class OrtValue(ReadableValue):
         keys = _type_like(list(mapping))
         if keys not in (TensorElementType.STRING, TensorElementType.INT64):
             raise InvalidTypeError("a map's keys must be all int or all str")
-        return cls._holding(conversion.to_map(mapping, keys, values))
+        return cls._holding(user_data.to_map(mapping, keys, values))
 
     @property
     def value_type(self) -> OnnxValueType:

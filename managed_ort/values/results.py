@@ -5,10 +5,10 @@ from typing import Self, overload
 
 from managed_ort._untyped import UserData
 from managed_ort.errors import unknown_name
+from managed_ort.values.kinds.payload import Payload
 from managed_ort.values.named import DisposableNamedOnnxValue
 from managed_ort.values.ort_value import OrtValue
 from managed_ort.values.owner import CLOSED, Owner
-from managed_ort.values.payload import Payload
 
 _new = object.__new__
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Generic, TypeVar, cast
+from typing import Generic, TypeVar, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from managed_ort._native.memory import address_of
 from managed_ort._untyped import Array, UserData
@@ -15,12 +16,10 @@ from managed_ort.metadata.element_types import (
     element_type_of,
 )
 from managed_ort.values.base import ReadableValue
+from managed_ort.values.kinds.payload import Payload, summary
 from managed_ort.values.ort_value import OrtValue, offered_by
 from managed_ort.values.owner import Owner
-from managed_ort.values.payload import Payload, summary
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 Scalar = TypeVar("Scalar", bound="np.generic[object]")
 
 

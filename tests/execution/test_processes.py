@@ -260,14 +260,14 @@ import os, signal, sys, threading, time, managed_ort
 importing = threading.Event()
 
 def slowly(event, arguments):
-    if event == "exec" and getattr(arguments[0], "co_filename", "").endswith("selection.py"):
+    if event == "exec" and getattr(arguments[0], "co_filename", "").endswith("model_info.py"):
         importing.set(), time.sleep(0.3)
 
 sys.addaudithook(slowly)
-threading.Thread(target=lambda: managed_ort.SessionOptions).start()
+threading.Thread(target=lambda: managed_ort.ModelInfo).start()
 importing.wait()
 if not (child := os.fork()):
-    signal.alarm(20), managed_ort.SessionOptions(), os._exit(0)
+    signal.alarm(20), managed_ort.ModelInfo, os._exit(0)
 print(os.waitpid(child, 0)[1])
 """
     assert python("-W", "ignore", "-c", script) == "0\n"

@@ -52,9 +52,9 @@ def test_the_weights_cannot_have_the_models_name(tmp_path):
 def test_a_model_that_is_too_large_for_one_file_gets_two(tmp_path, monkeypatch):
     source = models.save_external(models.linear(W), tmp_path / "model.onnx")
     assert not ModelInfo.read(compile_model(source, tmp_path / "small.onnx")).external_files
-    monkeypatch.setattr("managed_ort.loading.compiling._NEARLY_2_GIB", W.nbytes)
+    monkeypatch.setattr("managed_ort.tools.compiling._NEARLY_2_GIB", W.nbytes)
     assert ModelInfo.read(compile_model(source, tmp_path / "large.onnx")).external_files
-    monkeypatch.setattr("managed_ort.loading.compiling.MAX_BYTES", W.nbytes)
+    monkeypatch.setattr("managed_ort.tools.compiling.MAX_BYTES", W.nbytes)
     with pytest.raises(InvalidArgumentError, match="past the 2 GiB"):
         compile_model(source, tmp_path / "other.onnx", external_weights=False)
     with pytest.raises(InvalidArgumentError, match="external_weights: expected True or False"):

@@ -61,7 +61,7 @@ def test_no_operator_is_missed_or_crashes_when_it_is_tried():
     from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
     from managed_ort import SessionOptions
-    from managed_ort.loading import unsupported
+    from managed_ort.tools import unsupported
 
     options = SessionOptions(intra_op_threads=1, log_level="fatal")
     for schema in get_all_operator_schema():

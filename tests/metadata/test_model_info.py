@@ -215,17 +215,10 @@ def test_a_damaged_model_is_described_or_gets_our_error(at, new):
     assert repr(info).isprintable()
 
 
-def test_it_starts_no_runtime_and_no_session_imports_it():
+def test_it_starts_no_runtime():
     script = """if True:
         import sys, managed_ort
-        model = sys.stdin.buffer.read()
-        if sys.argv[1] == "info":
-            managed_ort.ModelInfo.read(model)
-        else:
-            managed_ort.InferenceSession(model).close()
-        print([name for name in ("loading.info", "model_file.writer")
-               if f"managed_ort.{name}" in sys.modules])
+        print(*managed_ort.ModelInfo.read(sys.stdin.buffer.read()).input_metadata)
     """
     no_runtime = {"MANAGED_ORT_LIBRARY": "absent.so"}
-    assert python("-c", script, "info", stdin=models.neg(), env=no_runtime) == "['loading.info']\n"
-    assert python("-c", script, "session", stdin=models.neg()) == "[]\n"
+    assert python("-c", script, stdin=models.neg(), env=no_runtime) == "x\n"

@@ -24,7 +24,7 @@ assert os.listdir("/proc/self/task") == threads
 assert "libonnxruntime" not in open("/proc/self/maps").read()
 managed_ort.OrtValue.empty(1, "float32")
 assert "libonnxruntime" in open("/proc/self/maps").read()
-print(sorted({"onnxruntime", "ml_dtypes", "asyncio", "attrs"} & set(sys.modules)))
+print(sorted({"onnxruntime", "ml_dtypes", "asyncio"} & set(sys.modules)))
 """
     assert python("-c", script) == "[]\n"
 
@@ -120,12 +120,29 @@ def test_an_arrays_address_and_shape_are_read_where_numpy_keeps_them():
             assert tensors.read(tensors.wrap(shaped, code)) == (code, shaped.shape, address(array))
 
 
-def test_most_of_the_package_is_imported_while_the_runtime_starts():
+def test_only_the_large_optional_parts_are_imported_late():
     script = """
 import sys, managed_ort
-managed_ort.SessionOptions(providers="cpu")
-print("managed_ort.execution.runner" in sys.modules, "OrtValue" in dir(managed_ort))
-managed_ort.OrtEnv.instance()
-print("managed_ort.execution.runner" in sys.modules)
+parts = "asyncio", "managed_ort.batching", "managed_ort.tools"
+print(any(name in sys.modules for name in parts), "Batcher" in dir(managed_ort))
+managed_ort.Batcher, managed_ort.ModelInfo
+print(all(name in sys.modules for name in parts[1:]))
 """
     assert python("-c", script).split() == ["False", "True", "True"]
+
+
+def test_the_first_session_opens_inside_an_import_finder():
+    script = """
+import sys, managed_ort
+model = sys.stdin.buffer.read()
+
+class Finder:
+    def find_spec(self, name, path, target=None):
+        if name == "colorsys":
+            with managed_ort.InferenceSession(model) as session:
+                print(session.run({"x": [1]})[0].numpy())
+
+sys.meta_path.insert(0, Finder())
+import colorsys
+"""
+    assert python("-c", script, stdin=models.neg(), timeout=30) == "[-1.]\n"

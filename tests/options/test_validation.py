@@ -103,5 +103,5 @@ def test_records_work_with_attrs_and_inspect():
     with pytest.raises(attrs.exceptions.FrozenInstanceError):
         del options.log_level
     for make in lambda: mo.SessionOptions(2), lambda: mo.NamedOnnxValue("x"), mo.NamedProvider:
-        with pytest.raises(mo.InvalidTypeError, match=r"position|needs a"):
+        with pytest.raises(TypeError, match="positional"):
             make()

@@ -41,7 +41,7 @@ def batching(model, lanes=1, options=None, **settings):
     """A session and its batcher. No run is brief enough to skip the queue."""
     with (
         mock.patch.dict(os.environ, MANAGED_ORT_NO_SHORTCUT="1"),
-        mock.patch("managed_ort.serving.batcher.core_count", return_value=lanes),
+        mock.patch("managed_ort.batching.batcher.core_count", return_value=lanes),
         InferenceSession(model, SessionOptions(intra_op_threads=1, **options or {})) as session,
         session.batcher(**settings) as batcher,
     ):

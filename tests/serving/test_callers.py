@@ -25,9 +25,9 @@ from managed_ort import (
     RunTimeoutError,
     live_handles,
 )
+from managed_ort.batching.batch_queue import BatchQueue
 from managed_ort.environment import process
-from managed_ort.serving.batch_queue import BatchQueue
-from managed_ort.serving.doorbell import Doorbell
+from managed_ort.execution.doorbell import Doorbell
 from tests import models
 from tests.serving.support import FOREVER, ROW_SUMS, SLOW_ROWS, batching, queued, rows
 from tests.support import isolated, linux_only, memory_in_use, wait_for_runs, wait_until

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from managed_ort import InvalidArgumentError, ObjectDisposedError, OnnxRuntimeError
-from managed_ort.serving import batch_map
+from managed_ort.batching import batch_map
 from tests import models
 from tests.serving.support import FOREVER, ROW_SUMS, SLOW_ROWS, TOKENS, assert_same, batching, text
 from tests.support import isolated, wait_until
@@ -16,11 +16,11 @@ from tests.support import isolated, wait_until
 @pytest.fixture(autouse=True)
 def slow_runs(monkeypatch):
     """Only the first feed runs on the caller's thread, however fast the machine is."""
-    monkeypatch.setattr("managed_ort.serving.batch_map.perf_counter", itertools.count().__next__)
+    monkeypatch.setattr("managed_ort.batching.batch_map.perf_counter", itertools.count().__next__)
 
 
 def test_quick_runs_skip_the_queue(monkeypatch, engine_calls):
-    monkeypatch.setattr("managed_ort.serving.batch_map.perf_counter", lambda: 0)
+    monkeypatch.setattr("managed_ort.batching.batch_map.perf_counter", lambda: 0)
     with batching(ROW_SUMS) as (_, batcher):
         feeds = ({"x": [[n] * 3]} for n in range(20))
         assert [each["total"].numpy().item() for each in batcher.map(feeds)] == [*range(0, 60, 3)]
@@ -91,7 +91,7 @@ def test_feeds_are_read_lazily_within_the_window_and_may_share_a_buffer():
 
 
 def test_large_results_shrink_the_window(monkeypatch):
-    monkeypatch.setattr("managed_ort.serving.batch_map._MOST_BYTES", 1 << 20)
+    monkeypatch.setattr("managed_ort.batching.batch_map._MOST_BYTES", 1 << 20)
     wide = models.linear(np.ones((1, 1 << 16), np.float32)).SerializeToString()
     read = []
     with batching(wide) as (_, batcher):

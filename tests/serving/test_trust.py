@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from managed_ort import OnnxRuntimeError
-from managed_ort.serving.trust import Trust
+from managed_ort.batching.trust import Trust
 from tests import models
 from tests.serving.support import (
     ROW_SUMS,

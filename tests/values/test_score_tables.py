@@ -16,7 +16,7 @@ from managed_ort import (
     live_handles,
 )
 from managed_ort.loading.source import read_source
-from managed_ort.values.score_table import ScoreTable
+from managed_ort.values.kinds.score_table import ScoreTable
 from tests import models
 from tests.models import node, tensor
 from tests.support import WARM, address, official

@@ -1,0 +1,1 @@
+"""`Batcher`: it queues the requests of many callers, merges them, and splits the results."""

@@ -1,0 +1,1 @@
+"""Functions that describe, compile and check a model without keeping a session open."""

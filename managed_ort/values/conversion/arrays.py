@@ -1,0 +1,100 @@
+"""Recognising arrays, however the user holds them."""
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from managed_ort._native.memory import Shape
+from managed_ort._untyped import Array, UserData
+from managed_ort.errors import InvalidArgumentError, InvalidTypeError, OnnxRuntimeError
+from managed_ort.metadata.element_types import TensorElementType, element_type_of
+from managed_ort.values.conversion import dlpack
+
+MASKED = "ONNX has no masked elements; give them a value with filled()"
+_ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
+
+
+def as_array(data: UserData, *, in_place: bool = False) -> Array | None:
+    """`data` as an array, or None if it is none. With `in_place`, never a copy."""
+    if type(data) is np.ndarray:
+        return data
+    if isinstance(data, list | tuple) or type(data) in (float, int, bool):
+        return None
+    if isinstance(data, np.ndarray):
+        if np.any(getattr(data, "_mask", False)):
+            raise InvalidArgumentError(MASKED)
+        return np.asarray(data)
+    exports = hasattr(data, "__dlpack__")
+    with _readable(data):
+        # PyTorch's `__array__` cannot promise not to copy, and knows no bfloat16.
+        if not (exports and in_place) and any(hasattr(data, name) for name in _ARRAY_PROTOCOLS):
+            try:
+                return np.asarray(data, copy=False if in_place else None)
+            except TypeError:
+                if not exports:
+                    raise
+        if exports:
+            return dlpack.to_array(data)
+        try:
+            buffer = memoryview(data)
+        except TypeError:
+            return None
+        return np.asarray(buffer)
+
+
+def from_lists(data: UserData, dtype: type | None = None) -> Array:
+    try:
+        return np.array(data, dtype)
+    except UserWarning:  # where warnings are errors, numpy's about masked elements
+        raise InvalidArgumentError(MASKED) from None
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise InvalidArgumentError(f"the lists do not form a tensor: {error}") from None
+
+
+def from_dlpack(producer: object) -> Array:
+    with _readable(producer):
+        return dlpack.to_array(producer)
+
+
+@contextlib.contextmanager
+def _readable(data: object) -> Iterator[None]:
+    try:
+        yield
+    except OnnxRuntimeError:
+        raise
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InvalidArgumentError(
+            f"cannot use this {type(data).__name__} as a host array: {error}"
+        ) from error
+
+
+def require_type(array: Array, expected: TensorElementType) -> None:
+    if element_type_of(array.dtype) is not expected:
+        if expected is TensorElementType.STRING:
+            remedy = "str"
+        else:
+            remedy = f"{'np' if expected < TensorElementType.BFLOAT16 else 'ml_dtypes'}.{expected}"
+        raise InvalidTypeError(
+            f"expected {expected} elements, got {array.dtype.name}. "
+            f"Nothing is cast silently: convert it with .astype({remedy})"
+        )
+
+
+def obstacle_to_sharing(array: Array) -> str | None:
+    """Why the runtime cannot use an array's memory as it is."""
+    if not element_type_of(array.dtype)._viewable:
+        return f"the runtime lays out {array.dtype.name} elements in another way"
+    flags = array.flags
+    if not flags.c_contiguous:
+        return "it is not C-contiguous"
+    if not flags.aligned:
+        return "it is not aligned"
+    if not array.dtype.isnative:
+        return "it is not in the machine's byte order"
+    return None
+
+
+def index_text(flat_index: int, shape: Shape) -> str:
+    """` at index [1, 2]`, or nothing for a scalar."""
+    return f" at index {[int(n) for n in np.unravel_index(flat_index, shape)]}" if shape else ""

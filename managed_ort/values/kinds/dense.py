@@ -1,0 +1,16 @@
+"""The payload for a native tensor in host memory, by its element type."""
+
+from managed_ort._native import memory, tensors
+from managed_ort._native.handles import Handle
+from managed_ort.metadata.element_types import TensorElementType
+from managed_ort.values.kinds.packed import PackedTensor
+from managed_ort.values.kinds.payload import Tensor
+from managed_ort.values.kinds.strings import StringTensor
+
+
+def adopt_tensor(handle: Handle) -> Tensor:
+    code, shape, address = tensors.read(handle)
+    element_type = TensorElementType(code)
+    if element_type._viewable:
+        return memory.view(address, shape, element_type.dtype, handle)
+    return (PackedTensor if element_type.bits else StringTensor)(handle, element_type, shape)

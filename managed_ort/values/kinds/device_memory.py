@@ -1,0 +1,108 @@
+"""Tensors in a device's memory, and copies between places. A place of None is the host."""
+
+import numpy as np
+
+from managed_ort._native import api, tensors
+from managed_ort._native.handles import Handle, Kind, holding
+from managed_ort._native.memory import Shape
+from managed_ort._untyped import Array
+from managed_ort.environment import device_lock, process
+from managed_ort.environment.devices import Device, DeviceType, best_device, short_name
+from managed_ort.environment.env import OrtEnv
+from managed_ort.errors import InvalidTypeError, ProviderUnavailableError
+from managed_ort.metadata.element_types import TensorElementType
+from managed_ort.values.kinds.dense import adopt_tensor
+from managed_ort.values.kinds.payload import (
+    NativeTensor,
+    Payload,
+    Tensor,
+    device_of,
+    element_type_in,
+    handle_of,
+    summary,
+)
+
+DeviceLike = Device | str | None
+
+
+class DeviceTensor(NativeTensor):
+    def __init__(self, handle: Handle, place: Device) -> None:
+        handle.guard_with(device_lock.for_devices([place]))
+        code, shape, _ = tensors.read(handle)
+        super().__init__(handle, TensorElementType(code), shape)
+        self.device = place
+
+    def to_numpy(self) -> Array:
+        raise InvalidTypeError(f"{summary(self)} is not host memory; copy it with .to('cpu')")
+
+
+def place_named(wanted: DeviceLike) -> Device | None:
+    """The place that a `Device`, `"cpu"`, `"gpu"`, `"npu"`, `"webgpu"` or `"cuda:1"` means."""
+    if not isinstance(wanted, DeviceLike):
+        raise InvalidTypeError(f"expected a Device or a device's name, got {wanted!r}")
+    if wanted is None or (isinstance(wanted, str) and wanted.lower() in ("cpu", "cpu:0")):
+        return None
+    env = OrtEnv.instance()
+    if wanted == env._registry.host:
+        return None
+    devices = [device for device in env.devices if memory_info(device)]
+    if isinstance(wanted, Device):
+        found = wanted if wanted in devices else None
+    elif wanted.upper() in DeviceType.__members__:
+        found = best_device(devices, DeviceType(wanted))
+    else:
+        name, _, index = wanted.partition(":")
+        label = (short_name(name), index or "0")
+        found = next((d for d in devices if (short_name(d.provider), str(d.index)) == label), None)
+    if found is None:
+        there = ", ".join(["cpu", *map(str, devices)])
+        raise ProviderUnavailableError(f"no memory on device {wanted!s}. There is: {there}")
+    return found
+
+
+def memory_info(device: Device) -> int:
+    """The OrtMemoryInfo of a device's own memory, or 0 if it has none."""
+    with process.native_work():
+        return api.EpDevice_MemoryInfo(OrtEnv.instance()._registry.address_of(device), 0) or 0
+
+
+def allocate(
+    shape: Shape, element_type: TensorElementType, place: Device | None, kind: Kind = api.VALUE
+) -> Tensor:
+    """`kind` is that of a handle in host memory."""
+    if place is None:
+        return adopt_tensor(tensors.allocate(shape, element_type, kind))
+    if element_type is TensorElementType.STRING:
+        raise InvalidTypeError("strings live in host memory only")
+    process.use_accelerator()
+    with process.native_work():
+        allocator = api.GetSharedAllocator(OrtEnv.instance()._address, memory_info(place))
+        if not allocator:
+            raise ProviderUnavailableError(f"{place} has no allocator")
+        with holding(device_lock.for_devices([place])):
+            handle = tensors.allocate(shape, element_type, api.DEVICE_VALUE, allocator)
+            return DeviceTensor(handle, place)
+
+
+def copy_to(source: Payload, place: Device | None, kind: Kind = api.VALUE) -> Tensor:
+    element_type = element_type_in(source)
+    if not (isinstance(source, np.ndarray | NativeTensor) and element_type and element_type.bits):
+        raise InvalidTypeError(f"only numeric tensors can be copied, not {summary(source)}")
+    target = allocate(source.shape, element_type, place, kind)
+    copy_into(target, source)
+    return target
+
+
+def copy_into(target: Tensor, source: Tensor) -> None:
+    """Copy between tensors of one type and shape."""
+    here, there = device_of(source), device_of(target)
+    if isinstance(target, np.ndarray) and isinstance(source, np.ndarray):
+        target[...] = source
+    elif here and there and here.provider != there.provider:
+        copy_into(target, copy_to(source, None))
+    elif 0 not in source.shape:
+        if here or there:
+            process.use_accelerator()
+        with process.native_work(), holding(device_lock.for_devices([here, there])):
+            handles = [handle_of(source)], [handle_of(target)]
+            api.CopyTensors(OrtEnv.instance()._address, *handles, None, 1)
