@@ -18,7 +18,7 @@ from tests import real_models
 from tests.compat import programs
 
 TURNS = range(200)
-SIDES = "adapter", "official"
+SIDES = "compat", "official"
 
 
 def _race(name, model, program, threads=0, order=1, **settings):

@@ -33,25 +33,30 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name == "__version__":  # only on demand, since it starts the runtime
+        if name == "__version__":  # Reading it starts the runtime, so it is not a constant.
             return runtime.get_version_string()
         raise AttributeError(lacking.message(f"onnxruntime.{name}"))
 
 
 def install(options: managed_ort.SessionOptions | None = None) -> None:
-    """Make `import onnxruntime` give these names, from now on and in this process.
+    """Make `import onnxruntime` give compat's names, from now on and in this process.
 
     Args:
-        options: Defaults for every session, beneath what the program asks for. A later call
+        options: Defaults for every session. Whatever the program sets itself wins. A later call
             with options replaces them.
+
+    Raises:
+        OnnxRuntimeError: The official module has already been imported.
     """
     if not isinstance(options, managed_ort.SessionOptions | None):
         kind = f"{type(options).__module__}.{type(options).__name__}"
         raise managed_ort.InvalidTypeError(
             f"options: expected managed_ort.SessionOptions, got {kind}"
         )
-    installing.stand_in({name: globals()[name] for name in __all__}, globals()["__getattr__"])
-    Defaults.options = options or Defaults.options
+    names = {name: globals()[name] for name in __all__ if name != "capi"}
+    installing.replace_official_module(names, globals()["__getattr__"])
+    if options is not None:
+        Defaults.options = options
 
 
 __all__ = [

@@ -1,7 +1,8 @@
-"""`IOBinding`, over a managed one."""
+"""The official module's `IOBinding`, built on a managed `IoBinding`."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ import managed_ort
 from managed_ort._untyped import Array, UserData
 from managed_ort.compat import failures, lacking
 from managed_ort.compat.failures import as_runtime_error
-from managed_ort.compat.run_options import RunOptions, frozen_for_run
+from managed_ort.compat.run_options import RunOptions, managed_run_options
 from managed_ort.compat.values import OrtValue, at_address, device_named
 
 if TYPE_CHECKING:
@@ -17,31 +18,30 @@ if TYPE_CHECKING:
 
 
 class IOBinding:
-    """Inputs and outputs that stay bound from run to run. Get one from `session.io_binding()`.
-
-    Decoders make a new one for each token, and most only ask for new outputs on the host. A plain
-    run does that sooner, so a managed binding is made only for a buffer or a device.
-    """
+    """Inputs and outputs that stay bound from run to run. Get one from `session.io_binding()`."""
 
     get_outputs_as_ortvaluevector = lacking.Member()
 
     def __init__(self, session: InferenceSession) -> None:
-        self._session = managed = session.managed
-        self._binding: managed_ort.IoBinding | None = None
-        self._input_names = {*managed.input_metadata, *managed.overridable_initializer_metadata}
-        self._types = {output.name: output.type for output in session.get_outputs()}
-        self._inputs: dict[str, UserData] = {}  # until there is a managed binding
-        self._outputs: dict[str, OrtValue | None] = {}  # as bound, or as the program has seen them
-        self._results: managed_ort.RunResults | None = None  # those of the last run
-        self._handed_out: set[str] = set()  # the engine allocated these, and the program has them
+        self._session = session.managed
+        self._binding = self._session.create_io_binding()
+        self._output_types = {output.name: output.type for output in session.get_outputs()}
+        # Each bound output's value. It is None where the runtime allocates the output, until
+        # `get_outputs` takes it from the results.
+        self._outputs: dict[str, OrtValue | None] = {}
+        self._last_results: managed_ort.RunResults | None = None
+        # The outputs that `get_outputs` has taken since the last run.
+        self._taken: list[str] = []
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
         """Bind an array, which each run reads."""
-        self._bind_input(name, arr_on_cpu)
+        with as_runtime_error:
+            self._binding.bind_input(name, arr_on_cpu)
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         """Bind a value on any device."""
-        self._bind_input(name, ortvalue.managed)
+        with as_runtime_error:
+            self._binding.bind_input(name, ortvalue.managed)
 
     def bind_input(
         self,
@@ -66,25 +66,29 @@ class IOBinding:
     ) -> None:
         """Ask for an output on a device, or in host memory that the program keeps alive."""
         if buffer_ptr is None:
-            self._bind_output(name, None, device_named(device_type, device_id))
+            with as_runtime_error:
+                self._binding.bind_output(name, device=device_named(device_type, device_id))
+            self._outputs[name] = None
         elif element_type is None or shape is None:
             raise ValueError("with a buffer_ptr, give element_type and shape too")
         else:
-            self._bind_output(name, at_address(device_type, element_type, shape, buffer_ptr))
+            buffer = at_address(device_type, element_type, shape, buffer_ptr)
+            self.bind_ortvalue_output(name, buffer)
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         """Bind a value that each run fills."""
-        self._bind_output(name, ortvalue)
+        with as_runtime_error:
+            self._binding.bind_output(name, ortvalue.managed)
+        self._outputs[name] = ortvalue
 
     def get_outputs(self) -> list[OrtValue]:
         """The outputs in the order of binding. Later runs fill these same values."""
         values = []
         for name, value in self._outputs.items():
             if value is None:
-                value = self._outputs[name] = OrtValue(
-                    self._last(name).take(name), self._types[name]
-                )
-                self._handed_out.add(name)
+                value = OrtValue(self._results_with(name).take(name), self._output_types[name])
+                self._outputs[name] = value
+                self._taken.append(name)
             values.append(value)
         return values
 
@@ -92,88 +96,70 @@ class IOBinding:
         """The outputs as `run` gives them. Later runs do not change these."""
         copies = []
         for name, value in self._outputs.items():
-            held = value.managed if value else self._last(name)[name].value
-            numeric = held.element_type and held.element_type.bits
+            output = self._results_with(name)[name].value if value is None else value.managed
+            is_numeric = output.element_type is not None and output.element_type.bits > 0
             with as_runtime_error:
-                copies.append((held.to("cpu") if numeric else held).to_python())
+                copy = output.to("cpu") if is_numeric else output
+                copies.append(copy.to_python())
         return copies
 
     def clear_binding_inputs(self) -> None:
         """Unbind every input."""
-        self._inputs = {}
-        if self._binding:
-            with as_runtime_error:
-                self._binding.clear_inputs()
+        with as_runtime_error:
+            self._binding.clear_inputs()
 
     def clear_binding_outputs(self) -> None:
         """Unbind every output."""
-        self._outputs, self._results, self._handed_out = {}, None, set()
-        if self._binding:
-            with as_runtime_error:
-                self._binding.clear_outputs()
+        with as_runtime_error:
+            self._binding.clear_outputs()
+        self._outputs = {}
+        self._last_results = None
+        self._taken = []
 
     def synchronize_inputs(self) -> None:
         """Wait for the devices that hold bound values."""
-        if len(self._session.providers) > 1 or self._binding:
-            with as_runtime_error:
-                self._managed().synchronize()
+        with as_runtime_error:
+            self._binding.synchronize()
 
     synchronize_outputs = synchronize_inputs
 
-    def _managed(self) -> managed_ort.IoBinding:
-        if self._binding is None:
-            binding = self._session.create_io_binding()
-            for name, data in self._inputs.items():
-                binding.bind_input(name, data)
-            for name in self._outputs:
-                binding.bind_output(name)
-            self._binding, self._inputs = binding, {}
-        return self._binding
-
-    def _bind_input(self, name: str, data: object) -> None:
-        if self._binding or name not in self._input_names:  # the core words the refusal
-            with as_runtime_error:
-                self._managed().bind_input(name, data)
-        else:
-            self._inputs[name] = data
-
-    def _bind_output(self, name: str, value: OrtValue | None, device: str | None = None) -> None:
-        if self._binding or value or device or name not in self._types:
-            with as_runtime_error:
-                self._managed().bind_output(name, value and value.managed, device=device)
-        self._outputs[name] = value
-        self._handed_out.discard(name)
-
-    def _run(self, options: RunOptions | None) -> None:
-        if not self._outputs:
-            raise RuntimeError("Error in execution: At least one output should be requested.")
-        if self._handed_out:
-            self._keep_handed_out()
-        frozen = None if options is None else frozen_for_run(options)
-        self._results = None  # so that their memory is free for this run
-        try:
-            if self._binding:
-                self._results = self._binding.run(options=frozen)
-            else:
-                self._results = self._session.run(self._inputs, [*self._outputs], options=frozen)
-        except managed_ort.OnnxRuntimeError as error:
-            raise RuntimeError(f"Error in execution: {failures.text_of(error)}") from error
-
-    def _last(self, name: str) -> managed_ort.RunResults:
-        """The results of the last run, if they still have this output."""
-        try:
-            if self._results is not None and not self._results[name].closed:
-                return self._results
-        except KeyError:
-            pass
+    def _results_with(self, name: str) -> managed_ort.RunResults:
+        """The results of the last run, which must still hold this output."""
+        results = self._last_results
+        with contextlib.suppress(KeyError):
+            if results is not None and not results[name].closed:
+                return results
         raise RuntimeError(f"output {name!r} has no value until run_with_iobinding is called")
 
-    def _keep_handed_out(self) -> None:
-        """The official module goes on writing into the outputs that it allocated for a first run.
+    def _bind_taken_outputs(self) -> None:
+        """Make the values that `get_outputs` returned the buffers of later runs.
 
+        The official module goes on writing into the outputs that it allocated for the first run.
         A program may therefore call `get_outputs` once, and read those values after every run.
         """
-        for name in [*self._handed_out]:
+        while self._taken:
+            name = self._taken.pop()
             value = self._outputs[name]
-            kind = value and value.managed.element_type
-            self._bind_output(name, value if kind and kind.bits >= 8 else None)
+            if value is None:  # The program has asked for a new value since.
+                continue
+            element_type = value.managed.element_type
+            if element_type is not None and element_type.bits >= 8:
+                self.bind_ortvalue_output(name, value)
+            else:  # Strings, packed types and containers cannot be buffers.
+                self._outputs[name] = None
+
+
+def run_binding(
+    binding: IOBinding, session: managed_ort.InferenceSession, options: RunOptions | None
+) -> None:
+    """Run a session on what is bound, and keep the results in the binding."""
+    if binding._session is not session:
+        raise ValueError("IOBinding must be used with the session that created it.")
+    if not binding._outputs:
+        raise RuntimeError("Error in execution: At least one output should be requested.")
+    binding._bind_taken_outputs()
+    binding._last_results = None  # This run can then reuse their memory.
+    try:
+        binding._last_results = binding._binding.run(options=managed_run_options(options))
+    except managed_ort.OnnxRuntimeError as error:
+        raise RuntimeError(f"Error in execution: {failures.official_text(error)}") from error

@@ -1,11 +1,17 @@
-"""From a managed error to the exception that the official module raises in its place."""
+"""Turns a managed error into the exception that the official module raises in its place."""
 
 import managed_ort
 from managed_ort import OnnxRuntimeError
 from managed_ort.compat.capi import onnxruntime_pybind11_state as official
 
-_FAIL, _INVALID_ARGUMENT, _NO_SUCH_FILE, _INVALID_PROTOBUF = 1, 2, 3, 7
-_BY_CODE: dict[int, tuple[type[Exception], str]] = {  # by OrtErrorCode
+# Values of the C API's OrtErrorCode.
+_FAIL = 1
+_INVALID_ARGUMENT = 2
+_NO_SUCH_FILE = 3
+_INVALID_PROTOBUF = 7
+
+# For each code, the official exception class and the label that its message starts with.
+_BY_CODE: dict[int, tuple[type[Exception], str]] = {
     _FAIL: (official.Fail, "FAIL"),
     _INVALID_ARGUMENT: (official.InvalidArgument, "INVALID_ARGUMENT"),
     _NO_SUCH_FILE: (official.NoSuchFile, "NO_SUCHFILE"),
@@ -22,30 +28,44 @@ _BY_CODE: dict[int, tuple[type[Exception], str]] = {  # by OrtErrorCode
     14: (official.NotFound, "NOT_FOUND"),
     15: (official.DeviceReset, "DEVICE_RESET"),
 }
-# For what the core refuses by itself, the code that the runtime would have given.
-_CODES = {
+# An error that managed_ort raises before it calls the runtime has no code. These are the codes
+# that the runtime gives for the same mistakes.
+_CODE_BY_CLASS = {
     managed_ort.InvalidArgumentError: _INVALID_ARGUMENT,
     managed_ort.ModelNotFoundError: _NO_SUCH_FILE,
     managed_ort.InvalidModelError: _INVALID_PROTOBUF,
 }
 
 
-def of(error: OnnxRuntimeError) -> Exception:
-    implied = (code for kind, code in _CODES.items() if isinstance(error, kind))
-    code = error.code or next(implied, _FAIL)
-    kind, label = _BY_CODE.get(code, _BY_CODE[_FAIL])
-    return kind(f"[ONNXRuntimeError] : {code} : {label} : {text_of(error)}")
+def official_error(error: OnnxRuntimeError) -> Exception:
+    """The exception that the official module raises when opening or running a model fails."""
+    code = _code_of(error)
+    exception_class, label = _BY_CODE.get(code, _BY_CODE[_FAIL])
+    return exception_class(f"[ONNXRuntimeError] : {code} : {label} : {official_text(error)}")
 
 
-def text_of(error: OnnxRuntimeError) -> str:
-    """The runtime's own words where there are any, since programs search them."""
+def _code_of(error: OnnxRuntimeError) -> int:
+    if error.code:
+        return error.code
+    for error_class, code in _CODE_BY_CLASS.items():
+        if isinstance(error, error_class):
+            return code
+    return _FAIL
+
+
+def official_text(error: OnnxRuntimeError) -> str:
+    """The runtime's own message where there is one, because programs search it for phrases."""
     if isinstance(error, managed_ort.RunCancelledError):
         return "Exiting due to terminate flag being set to true."
     return error.runtime_message or str(error)
 
 
 class _AsRuntimeError:
-    """Values and bindings raise a plain `RuntimeError` for everything."""
+    """A context that turns a managed error into a plain `RuntimeError`.
+
+    The official values, bindings and options raise that class for every failure. This is not a
+    `contextlib` generator because a decoder enters it over a hundred times for each token.
+    """
 
     def __enter__(self) -> None:
         pass

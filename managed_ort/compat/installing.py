@@ -1,8 +1,8 @@
-"""Standing in for the `onnxruntime` package.
+"""Makes `import onnxruntime` give compat.
 
-Only the modules that would load the official extension are replaced. The stand-in keeps the
-wheel's folder as its own, so the core finds the library there, and `onnxruntime.quantization` and
-the wheel's other tools import as usual and run on the adapter.
+Only the modules that would load the official extension are replaced. The replacement package keeps
+the wheel's folder as its path. So managed_ort still finds the runtime's library there, and the
+wheel's Python tools, such as `onnxruntime.quantization`, import as usual and run on compat.
 """
 
 import importlib
@@ -17,71 +17,94 @@ from managed_ort import OnnxRuntimeError
 from managed_ort.compat import lacking
 from managed_ort.compat.capi import onnxruntime_pybind11_state
 
-_TOP, _CAPI = "onnxruntime", "onnxruntime.capi"
-_BINDINGS = [
-    f"{_CAPI}.{name}"
-    for name in ("onnxruntime_pybind11_state", "_pybind_state", "onnxruntime_inference_collection")
-]
-_EXCEPTIONS = {
+_PACKAGE = "onnxruntime"
+_CAPI = "onnxruntime.capi"
+# The official extension, and the two modules that import it directly.
+_EXTENSION_MODULES = (
+    "onnxruntime.capi.onnxruntime_pybind11_state",
+    "onnxruntime.capi._pybind_state",
+    "onnxruntime.capi.onnxruntime_inference_collection",
+)
+_EXCEPTION_CLASSES = {
     name: kind for name, kind in vars(onnxruntime_pybind11_state).items() if isinstance(kind, type)
 }
-_FUNCTIONS = ("copy_", "create_", "enable_", "get_", "has_", "print_", "register_", "set_", "unreg")
+# The official module's functions start with one of these, and none of its submodules does.
+_FUNCTION_PREFIXES = (
+    "copy_",
+    "create_",
+    "enable_",
+    "get_",
+    "has_",
+    "print_",
+    "register_",
+    "set_",
+    "unregister_",
+)
 
 
-class _StandIn:
-    """The finder and the loader of the replaced modules."""
+class _Importer:
+    """Finds and loads the replaced modules, as an entry of `sys.meta_path`."""
 
-    def __init__(self, names: Mapping[str, object], missing: Callable[[str], object]) -> None:
-        self._names = {name: each for name, each in names.items() if name != "capi"}
-        self._missing = missing
-        wheel = importlib.util.find_spec(_TOP)  # absent if the library comes from elsewhere
-        self._folder = Path(wheel.origin).parent if wheel and wheel.origin else None
+    def __init__(self, names: Mapping[str, object], fallback: Callable[[str], object]) -> None:
+        self._names = names
+        self._fallback = fallback
+        # There may be no wheel, if the runtime's library comes from somewhere else.
+        wheel = importlib.util.find_spec(_PACKAGE)
+        self._wheel_folder = Path(wheel.origin).parent if wheel and wheel.origin else None
 
     def find_spec(self, name: str, _path: object, _target: object = None) -> ModuleSpec | None:
-        if name in _BINDINGS:
+        if name in _EXTENSION_MODULES:
             return ModuleSpec(name, self, origin="managed_ort.compat")  # type: ignore[arg-type]
-        if name in (_TOP, _CAPI):
-            spec = ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
-            if self._folder:
-                folder = self._folder.joinpath(*name.split(".")[1:])
-                spec.origin, spec.has_location = str(folder / "__init__.py"), True
-                spec.submodule_search_locations = [str(folder)]
-            return spec
-        # `from onnxruntime import Name` drops the text of an AttributeError, but first tries the
-        # name as a submodule. No real one is spelled like a class or like these functions.
+        if name in (_PACKAGE, _CAPI):
+            return self._package_spec(name)
+        # When `from onnxruntime import Name` meets an AttributeError, Python discards its message
+        # and tries `Name` as a submodule. Raising here is the only way to explain what is lacking.
         parent, _, last = name.rpartition(".")
-        if parent == _TOP and (last[:1].isupper() or last.startswith(_FUNCTIONS)):
+        if parent == _PACKAGE and (last[:1].isupper() or last.startswith(_FUNCTION_PREFIXES)):
             raise ImportError(lacking.message(name), name=name)
         return None
 
+    def _package_spec(self, name: str) -> ModuleSpec:
+        spec = ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        if self._wheel_folder is not None:
+            folder = self._wheel_folder / "capi" if name == _CAPI else self._wheel_folder
+            spec.origin = str(folder / "__init__.py")
+            spec.has_location = True
+            spec.submodule_search_locations = [str(folder)]
+        return spec
+
     def get_resource_reader(self, name: str) -> object:
-        """For `importlib.resources`, which then finds the wheel's files."""
+        """Let `importlib.resources` find the wheel's files."""
         return SourceFileLoader(name, sys.modules[name].__file__ or "").get_resource_reader(name)
 
     def create_module(self, _spec: ModuleSpec) -> None:
-        """The usual kind."""
+        """Return None, which asks Python to create an ordinary module."""
 
     def exec_module(self, module: ModuleType) -> None:
         if module.__name__ == _CAPI:
-            for name in _BINDINGS:
+            for name in _EXTENSION_MODULES:
                 importlib.import_module(name)
             return
-        vars(module).update(self._names, __getattr__=self._missing)
-        if module.__name__ == _TOP:
+        vars(module).update(self._names, __getattr__=self._fallback)
+        if module.__name__ == _PACKAGE:
             importlib.import_module(_CAPI)
         else:
-            # With no file of its own, a failed `from ... import` would say "unknown location".
-            vars(module).update(_EXCEPTIONS, __file__=onnxruntime_pybind11_state.__file__)
+            vars(module).update(_EXCEPTION_CLASSES)
+            # Without a file, the error of a failed `from ... import` says "unknown location".
+            module.__file__ = onnxruntime_pybind11_state.__file__
 
 
-def stand_in(names: Mapping[str, object], missing: Callable[[str], object]) -> None:
-    """Serve `names` as the package's, with `missing` as its `__getattr__`. Twice is harmless."""
-    if any(isinstance(finder, _StandIn) for finder in sys.meta_path):
+def replace_official_module(names: Mapping[str, object], fallback: Callable[[str], object]) -> None:
+    """Serve `names` as the `onnxruntime` package, with `fallback` as its `__getattr__`.
+
+    A second call does nothing.
+    """
+    if any(isinstance(finder, _Importer) for finder in sys.meta_path):
         return
-    if _TOP in sys.modules:
+    if _PACKAGE in sys.modules:
         raise OnnxRuntimeError(
             "too late: onnxruntime has been imported. Call compat.install() before importing it "
             "or any package that uses it. `python -X importtime` shows which one did."
         )
-    sys.meta_path.insert(0, _StandIn(names, missing))
-    importlib.import_module(_TOP)
+    sys.meta_path.insert(0, _Importer(names, fallback))
+    importlib.import_module(_PACKAGE)

@@ -1,4 +1,4 @@
-"""Saying that the official module has a name which the adapter lacks."""
+"""The errors for names that the official module has and compat lacks."""
 
 from typing import NoReturn
 
@@ -11,7 +11,7 @@ def message(name: str) -> str:
 
 
 class Member:
-    """A method or property that is lacking. `hasattr` is false for it, so programs can tell."""
+    """Marks a method or property that compat lacks. `hasattr` is false for it."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = f"{owner.__name__}.{name}"

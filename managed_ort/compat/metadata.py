@@ -1,24 +1,21 @@
 """A model's description, in the official module's terms."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    import managed_ort
+import managed_ort
 
 
 class NodeArg:
     """An input, output or initializer, with its `name`, `type` and `shape`."""
 
     def __init__(self, node: managed_ort.NodeMetadata) -> None:
-        self.name, self.type = node.name, _type_text(node)
-        inner = node.contained if self.type.startswith("optional") else None
-        self._shape = (inner or node).shape or ()
+        self.name = node.name
+        self.type = _type_text(node)
+        if node.value_type is managed_ort.OnnxValueType.OPTIONAL and node.contained is not None:
+            node = node.contained
+        self._shape = node.shape or ()
 
     @property
     def shape(self) -> list[int | str | None]:
-        """A new list each time, since programs fill in the free dimensions of the one they get."""
+        """The dimensions, in a new list each time, because programs write sizes into it."""
         return list(self._shape)
 
     def __repr__(self) -> str:
@@ -29,9 +26,12 @@ class ModelMetadata:
     """What a model says about itself."""
 
     def __init__(self, model: managed_ort.ModelMetadata) -> None:
-        self.producer_name, self.graph_name = model.producer_name, model.graph_name
-        self.description, self.graph_description = model.description, model.graph_description
-        self.domain, self.version = model.domain, model.version
+        self.producer_name = model.producer_name
+        self.graph_name = model.graph_name
+        self.description = model.description
+        self.graph_description = model.graph_description
+        self.domain = model.domain
+        self.version = model.version
         self._custom = model.custom_metadata
 
     @property
@@ -41,8 +41,13 @@ class ModelMetadata:
 
 
 def _type_text(node: managed_ort.NodeMetadata) -> str:
-    """As ONNX spells it: `seq(map(int64,tensor(float)))`."""
-    parts = [kind.name.lower() for kind in (node.key_type, node.element_type) if kind is not None]
-    if node.contained:
+    """A type as ONNX spells it, such as `seq(map(int64,tensor(float)))`."""
+    parts = []
+    if node.key_type is not None:
+        parts.append(node.key_type.name.lower())
+    if node.element_type is not None:
+        parts.append(node.element_type.name.lower())
+    if node.contained is not None:
         parts.append(_type_text(node.contained))
-    return f"{str(node.value_type).replace('sequence', 'seq')}({','.join(parts)})"
+    kind = str(node.value_type).replace("sequence", "seq")
+    return f"{kind}({','.join(parts)})"

@@ -1,35 +1,32 @@
-"""`SessionOptions` and its enums. It makes frozen options of what the program has set."""
+"""The official module's `SessionOptions` and its enums."""
 
 from __future__ import annotations
 
 import enum
 import operator
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import attrs
 
-from managed_ort._untyped import Reflected
-from managed_ort.compat import lacking
+import managed_ort
+from managed_ort.compat import failures, lacking
 from managed_ort.compat.settings import (
     Defaults,
     Options,
+    SessionFlag,
     Setting,
-    Switch,
     as_flag,
     as_text,
-    count_for,
-    name_for,
+    count_setting,
+    text_setting,
 )
+from managed_ort.compat.values import OrtValue
 
-if TYPE_CHECKING:
-    from managed_ort.compat.values import OrtValue
-
-_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+_DATA_FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
 
 
 class _Enum(enum.IntEnum):
-    """The official ones print their names, and are true even when they are 0."""
+    """Like the official enums, a member prints as its name, and is true even if its value is 0."""
 
     __str__ = enum.Enum.__str__
 
@@ -67,21 +64,21 @@ class SessionOptions(Options):
 
     __slots__ = ("_libraries", "_mappings")
 
-    intra_op_num_threads = count_for("intra_op_threads")
-    inter_op_num_threads = count_for("inter_op_threads")
+    intra_op_num_threads = count_setting("intra_op_threads")
+    inter_op_num_threads = count_setting("inter_op_threads")
     execution_mode = Setting(ExecutionMode.ORT_SEQUENTIAL, ExecutionMode, "execution_mode", int)
     graph_optimization_level = Setting(
         GraphOptimizationLevel.ORT_ENABLE_ALL, GraphOptimizationLevel, "graph_optimization", int
     )
-    optimized_model_filepath = name_for("optimized_model_path")
-    use_deterministic_compute = Switch("deterministic_compute")
-    enable_cpu_mem_arena = Switch("cpu_arena")
-    enable_mem_pattern = Switch("memory_pattern")
-    logid = name_for("log_id")
+    optimized_model_filepath = text_setting("optimized_model_path")
+    use_deterministic_compute = SessionFlag("deterministic_compute")
+    enable_cpu_mem_arena = SessionFlag("cpu_arena")
+    enable_mem_pattern = SessionFlag("memory_pattern")
+    logid = text_setting("log_id")
     enable_profiling = Setting(False, as_flag)
     profile_file_prefix = Setting("onnxruntime_profile_", as_text)
 
-    # These change no result, and have no effect here.
+    # The C API cannot set these, so they have no effect. None of them changes a result.
     enable_mem_reuse = Setting(True, as_flag)
     execution_order = Setting(ExecutionOrder.DEFAULT, ExecutionOrder)
     use_per_session_threads = Setting(True, as_flag)
@@ -99,7 +96,8 @@ class SessionOptions(Options):
 
     def __init__(self) -> None:
         super().__init__()
-        self._mappings: dict[str, dict[str, object]] = {}  # by managed field
+        # The entries to add to each field of the managed options that is a mapping.
+        self._mappings: dict[str, dict[str, object]] = {}
         self._libraries: tuple[str, ...] = ()
 
     def add_session_config_entry(self, key: str, value: str, /) -> None:
@@ -107,40 +105,47 @@ class SessionOptions(Options):
         self._add_entry(key, value)
 
     def get_session_config_entry(self, key: str, /) -> str:
-        """An entry that was added. Any other is a `RuntimeError`."""
+        """The value of an entry that was added. Any other key raises `RuntimeError`."""
         return self._entry(key)
 
     def add_free_dimension_override_by_name(self, name: str, size: int, /) -> None:
         """Fix the size of a named dimension."""
-        self._add("free_dimensions", name, operator.index(size))
+        self._add_to_mapping("free_dimensions", name, operator.index(size))
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int, /) -> None:
         """Fix the size of the dimensions with a denotation, such as `DATA_BATCH`."""
-        self._add("free_dimensions_by_denotation", denotation, operator.index(size))
+        self._add_to_mapping("free_dimensions_by_denotation", denotation, operator.index(size))
 
     def add_initializer(self, name: str, value: OrtValue, /) -> None:
-        """Use a value, uncopied, for one of the model's initializers."""
-        self._add("shared_initializers", name, value.numpy())
+        """Use a value in place of one of the model's initializers, without copying it."""
+        self._add_to_mapping("shared_initializers", name, value.numpy())
 
     def register_custom_ops_library(self, path: str, /) -> None:
         """Add a library of custom operators, which is loaded when a session opens."""
         self._libraries += (as_text(path),)
 
-    def _add(self, field: str, name: str, value: object) -> None:
+    def _add_to_mapping(self, field: str, name: str, value: object) -> None:
         entries = self._mappings.get(field, {}) | {as_text(name): value}
         self._mappings = self._mappings | {field: entries}
 
-    def _frozen(self, *, from_bytes: bool) -> dict[str, Reflected]:
-        """Every field of the managed options: the program's choices over the defaults."""
-        fields = attrs.asdict(Defaults.options, recurse=False)
-        fields["log_level"] = Defaults.log_level or fields["log_level"]
-        fields |= self._fields()
-        added: Mapping[str, Mapping[str, object]] = {**self._mappings, "config": self._config}
-        for field, entries in added.items():
-            fields[field] = {**fields[field], **entries}
-        fields["custom_op_libraries"] = [*fields["custom_op_libraries"], *self._libraries]
-        if "enable_profiling" in self._given:
-            fields["profile_prefix"] = self.profile_file_prefix if self.enable_profiling else None
-        folder = fields["config"].pop(_DATA_FOLDER, fields["external_data_dir"])
-        fields["external_data_dir"] = folder if from_bytes else None
-        return fields
+
+def managed_session_options(
+    options: SessionOptions, *, from_bytes: bool, disabled_optimizers: Sequence[str]
+) -> managed_ort.SessionOptions:
+    """Start from the defaults given to `install`, and apply what the program has set."""
+    fields = attrs.asdict(Defaults.options, recurse=False)
+    if Defaults.log_level is not None:
+        fields["log_level"] = Defaults.log_level
+    fields |= options._managed_fields()
+    for field, entries in options._mappings.items():
+        fields[field] = {**fields[field], **entries}
+    fields["config"] = {**fields["config"], **options._config}
+    fields["custom_op_libraries"] = [*fields["custom_op_libraries"], *options._libraries]
+    fields["disabled_optimizers"] = [*fields["disabled_optimizers"], *disabled_optimizers]
+    if "enable_profiling" in options._assigned:
+        fields["profile_prefix"] = options.profile_file_prefix if options.enable_profiling else None
+    # A model that is given as a path finds its external data beside that path.
+    data_folder = fields["config"].pop(_DATA_FOLDER_ENTRY, fields["external_data_dir"])
+    fields["external_data_dir"] = data_folder if from_bytes else None
+    with failures.as_runtime_error:
+        return managed_ort.SessionOptions(**fields)

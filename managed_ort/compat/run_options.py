@@ -1,16 +1,13 @@
-"""`RunOptions` and `LoraAdapter`."""
+"""The official module's `RunOptions` and `LoraAdapter`."""
 
 from __future__ import annotations
+
+import attrs
 
 import managed_ort
 from managed_ort import CancellationToken
 from managed_ort.compat import failures
-from managed_ort.compat.settings import (
-    Options,
-    Setting,
-    as_flag,
-    name_for,
-)
+from managed_ort.compat.settings import Options, Setting, as_flag, text_setting
 
 
 class LoraAdapter:
@@ -24,18 +21,31 @@ class LoraAdapter:
             self.managed = managed_ort.LoraAdapter(path)
 
 
+@attrs.frozen
+class _Conversion:
+    """Managed options, and the two dicts that they were made from.
+
+    Every change to `Options` replaces a dict, so comparing identities shows whether these are
+    still current.
+    """
+
+    assigned: object
+    config: object
+    managed: managed_ort.RunOptions
+
+
 class RunOptions(Options):
-    """Settings for runs. Any thread may set `terminate` to stop those that were given this."""
+    """Settings for runs. Any thread may set `terminate` to cancel the runs that were given this."""
 
-    __slots__ = ("_made", "_token")
+    __slots__ = ("_last_conversion", "_token")
 
-    logid = name_for("tag")
-    only_execute_path_to_fetches = Setting(False, as_flag)  # it has no effect here
+    logid = text_setting("tag")
+    only_execute_path_to_fetches = Setting(False, as_flag)  # The C API cannot set it.
 
     def __init__(self) -> None:
         super().__init__()
         self._token = CancellationToken()
-        self._made: tuple[object, object, managed_ort.RunOptions] | None = None
+        self._last_conversion: _Conversion | None = None
 
     @property
     def terminate(self) -> bool:
@@ -53,34 +63,40 @@ class RunOptions(Options):
         """Run with a LoRA adapter, beside any that were added before."""
         if not isinstance(adapter, LoraAdapter) or adapter.managed is None:
             raise TypeError(f"expected a LoraAdapter that has loaded a file, got {adapter!r:.60}")
-        self._given = self._given | {
-            "adapters": [*self._given.get("adapters", ()), adapter.managed]
-        }
+        earlier = self._assigned.get("adapters", ())
+        self._assigned = self._assigned | {"adapters": [*earlier, adapter.managed]}
 
     def add_run_config_entry(self, key: str, value: str, /) -> None:
         """Set a raw configuration entry."""
         self._add_entry(key, value)
 
     def get_run_config_entry(self, key: str, /) -> str:
-        """An entry that was added. Any other is a `RuntimeError`."""
+        """The value of an entry that was added. Any other key raises `RuntimeError`."""
         return self._entry(key)
 
 
-def frozen_for_run(options: RunOptions | None) -> managed_ort.RunOptions | None:
-    """The managed form, which is made again only after a change."""
+def managed_run_options(options: RunOptions | None) -> managed_ort.RunOptions | None:
+    """Convert run options. The last conversion is reused until the program changes something."""
     if options is None:
         return None
     if not isinstance(options, RunOptions):
         raise TypeError(f"run_options: expected RunOptions, got {options!r:.60}")
-    given, config, token, made = options._given, options._config, options._token, options._made
-    if made and made[0] is given and made[1] is config and made[2].cancellation is token:
-        return made[2]
+    assigned = options._assigned
+    config = options._config
+    last = options._last_conversion
+    if (
+        last is not None
+        and last.assigned is assigned
+        and last.config is config
+        and last.managed.cancellation is options._token
+    ):
+        return last.managed
     with failures.as_runtime_error:
-        frozen = managed_ort.RunOptions(
-            **options._fields(),
-            adapters=given.get("adapters", ()),
+        managed = managed_ort.RunOptions(
+            **options._managed_fields(),
+            adapters=assigned.get("adapters", ()),
             config=config,
-            cancellation=token,
+            cancellation=options._token,
         )
-    options._made = given, config, frozen
-    return frozen
+    options._last_conversion = _Conversion(assigned, config, managed)
+    return managed

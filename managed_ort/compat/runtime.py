@@ -26,7 +26,7 @@ def get_version_string() -> str:
 
 
 def disable_telemetry_events() -> None:
-    """Turn telemetry off, as it is unless `OrtEnv.configure` has turned it on."""
+    """Turn telemetry off. It is already off unless `OrtEnv.configure` turned it on."""
     OrtEnv.disable_telemetry()
 
 
@@ -36,15 +36,20 @@ def set_default_logger_severity(severity: int, /) -> None:
         level = LogLevel(operator.index(severity))
     env = OrtEnv.instance()
     try:
-        env.log_level, Defaults.log_level = level, None
-    except InvalidArgumentError:  # too detailed for the whole runtime, but not for a session
-        env.log_level, Defaults.log_level = LogLevel.WARNING, level
+        env.log_level = level
+    except InvalidArgumentError:
+        # The environment accepts the info and verbose levels only before it starts, but a session
+        # accepts them at any time.
+        env.log_level = LogLevel.WARNING
+        Defaults.log_level = level
+    else:
+        Defaults.log_level = None
 
 
 def preload_dlls(
     cuda: bool = True, cudnn: bool = True, msvc: bool = True, directory: str | None = None
 ) -> None:
-    """Nothing is left to do: the core loads pip's CUDA libraries when a session needs them."""
+    """Do nothing, because managed_ort loads pip's CUDA libraries when a session needs them."""
     if directory:
         warnings.warn(
             f"preload_dlls does not read {directory!r}. CUDA's libraries are found in pip's "

@@ -1,4 +1,4 @@
-"""`InferenceSession`, over a managed one."""
+"""The official module's `InferenceSession`, built on a managed one."""
 
 from __future__ import annotations
 
@@ -8,38 +8,29 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import managed_ort
-from managed_ort import ForkError, InvalidArgumentError, OnnxRuntimeError
-from managed_ort._untyped import Reflected, UserData
-from managed_ort.compat import failures, feeds, lacking
-from managed_ort.compat import providers as choosing
-from managed_ort.compat.binding import IOBinding
+from managed_ort import InvalidArgumentError, OnnxRuntimeError
+from managed_ort._untyped import UserData
+from managed_ort.compat import failures, lacking, opening
+from managed_ort.compat.binding import IOBinding, run_binding
+from managed_ort.compat.feeds import Feed, FeedConverter
 from managed_ort.compat.metadata import ModelMetadata, NodeArg
-from managed_ort.compat.options import SessionOptions
-from managed_ort.compat.run_options import RunOptions, frozen_for_run
+from managed_ort.compat.options import SessionOptions, managed_session_options
+from managed_ort.compat.providers import CPU, options_in_use, parse_providers, warn
+from managed_ort.compat.run_options import RunOptions, managed_run_options
 from managed_ort.compat.values import OrtValue
 
 Names = Iterable[str] | None
-Feed = Mapping[str, UserData]
 Providers = Sequence[str | tuple[str, Mapping[str, object]]] | None
 ProviderOptions = Sequence[Mapping[str, object]] | None
-# These programs keep their results. A small one is copied, so that its tensor can serve again.
-_MOST_COPIED = 32 * 1024
-
-
-class _Managed(managed_ort.InferenceSession):
-    def __del__(self, _warn: object = None) -> None:
-        """These programs have no `close` to call, so they get no ResourceWarning."""
 
 
 class InferenceSession:
     """A loaded model. It is released with the last reference to it, or to `managed`."""
 
-    # Programs subclass this, so a private name is either the official class's or mangled.
+    # Programs subclass this class and add private names of their own. To avoid a clash, each of
+    # our private names either exists in the official class too, or starts with two underscores.
     _model_path: str | None
     _model_bytes: bytes | None
-    __managed: managed_ort.InferenceSession
-    __managed_options: managed_ort.SessionOptions
-    __process: int | None
 
     create_ortvalue_from_shape_and_type = lacking.Member()
     get_input_epdevices = lacking.Member()
@@ -69,58 +60,38 @@ class InferenceSession:
         if kwargs.get("read_config_from_model"):
             raise NotImplementedError(lacking.message("the argument read_config_from_model"))
         self.__disabled_optimizers = sorted(kwargs.get("disabled_optimizers") or ())
-        if isinstance(path_or_bytes, bytes):
-            self._model_path, self._model_bytes = None, path_or_bytes
-        else:
-            self._model_path, self._model_bytes = os.fsdecode(path_or_bytes), None
+        self.__model = (
+            path_or_bytes if isinstance(path_or_bytes, bytes) else os.fsdecode(path_or_bytes)
+        )
+        self._model_path = self.__model if isinstance(self.__model, str) else None
+        self._model_bytes = self.__model if isinstance(self.__model, bytes) else None
         self._sess_options = copy.copy(sess_options or SessionOptions())
         try:
             self.__open(providers, provider_options)
-        except (ValueError, RuntimeError) as error:  # as officially, not for a fault in the model
+        except (ValueError, RuntimeError) as error:
+            # The official module falls back to the CPU on these two classes, which a bad list of
+            # providers raises. A fault in the model raises another class.
             if not (providers and int(kwargs.get("enable_fallback", 1))):
                 raise
-            self.__open([choosing.CPU], None)
-            choosing.warn(f"Falling back to {choosing.CPU}: {error}")
+            self.__open([CPU], None)
+            warn(f"Falling back to {CPU}: {error}")
 
     @property
     def managed(self) -> managed_ort.InferenceSession:
-        """The session beneath this one, for a program that moves over a line at a time."""
-        # A session that has a path comes back by itself after a fork, and in a pickle.
-        if self._model_bytes is not None and self.__process != os.getpid():
-            self.__managed = _Managed(self._model_bytes, self.__managed_options)
-            self.__process = os.getpid()
-        return self.__managed
+        """The managed session behind this one, so that a program can be ported line by line."""
+        return self.__holder.session()
 
     def run(
         self, output_names: Names, input_feed: Feed, run_options: RunOptions | None = None
     ) -> list[UserData]:
-        """Run the model, and return the named outputs, or all for None or an empty list."""
-        # Most calls are ones that the core takes as they are, so that is tried first.
+        """Run the model and return the named outputs. None or an empty list asks for them all."""
+        names = self.__names_of(output_names)
+        results = self.__run(names, input_feed, run_options)
+        outputs = results if names is None else map(results.__getitem__, names)
         try:
-            if run_options is None and (not output_names or output_names == self.__output_names):
-                results = self.__managed.run(input_feed)
-            elif not output_names or type(output_names) in (list, tuple):
-                options = frozen_for_run(run_options)
-                results = self.__managed.run(input_feed, output_names or None, options=options)
-            else:
-                results = None
+            return [output.to_python() for output in outputs]
         except OnnxRuntimeError as error:
-            if error.code or not isinstance(error, InvalidArgumentError | ForkError):
-                raise failures.of(error) from error
-            results = None  # it was refused before the engine was called
-        try:
-            if results is None:
-                names, results = self.__run_adapted(output_names, input_feed, run_options)
-                return [results[name].to_python() for name in names]
-            outputs = []
-            if self.__only_tensors:  # a loop is faster than a comprehension
-                for output in results:
-                    array = output.numpy()
-                    outputs.append(array.copy() if array.nbytes <= _MOST_COPIED else array)
-                return outputs
-            return [output.to_python() for output in results]
-        except OnnxRuntimeError as error:
-            raise failures.of(error) from error
+            raise failures.official_error(error) from error
 
     def run_with_ort_values(
         self,
@@ -128,18 +99,18 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
-        """`run`, from values to values."""
-        names, results = self.__run_adapted(output_names, input_dict_ort_values, run_options)
-        values = {name: OrtValue(results.take(name), self.__types[name]) for name in results.names}
-        return [values[name] for name in names]
+        """Like `run`, but the inputs and the outputs are `OrtValue` objects."""
+        names = self.__names_of(output_names)
+        results = self.__run(names, input_dict_ort_values, run_options)
+        types = self.__output_types
+        values = {name: OrtValue(results.take(name), types[name]) for name in results.names}
+        return [values[name] for name in names or values]
 
     def run_with_iobinding(
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
         """Run on what is bound. The binding then has the outputs."""
-        if iobinding._session is not self.__managed:
-            raise ValueError("IOBinding must be used with the session that created it.")
-        iobinding._run(run_options)
+        run_binding(iobinding, self.__holder.session(), run_options)
 
     def run_async(
         self,
@@ -150,14 +121,16 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> None:
         """Run on a new thread, which then calls `callback(outputs, user_data, error_text)`."""
-        feed = feeds.adapted(input_feed, self.managed)
+        self.__feeds.require_inputs(input_feed)
+        feed = dict(input_feed)  # The program may reuse its dict as soon as this call returns.
 
         def work() -> None:
             try:
-                outputs, failure = InferenceSession.run(self, output_names, feed, run_options), ""
+                outputs = InferenceSession.run(self, output_names, feed, run_options)
             except Exception as error:
-                outputs, failure = [], str(error)
-            callback(outputs, user_data, failure)
+                callback([], user_data, str(error))
+            else:
+                callback(outputs, user_data, "")
 
         threading.Thread(target=work, name="managed_ort run_async").start()
 
@@ -200,7 +173,7 @@ class InferenceSession:
         self.__open(providers, provider_options)
 
     def disable_fallback(self) -> None:
-        """It has no effect: a run that fails is never repeated on the CPU here."""
+        """Do nothing, because compat never repeats a failed run on the CPU."""
 
     enable_fallback = disable_fallback
 
@@ -211,61 +184,48 @@ class InferenceSession:
         except InvalidArgumentError:
             return ""
 
-    def __getstate__(self) -> dict[str, Reflected]:
-        unopened = dict.fromkeys(["_InferenceSession__managed", "_InferenceSession__process"])
-        return vars(self) | (unopened if self._model_bytes else {})
-
-    def __setstate__(self, state: dict[str, Reflected]) -> None:
-        vars(self).update(state)
-        self.__managed = self.managed
-
     def __open(self, providers: Providers, provider_options: ProviderOptions) -> None:
-        chosen = choosing.wanted(providers, provider_options)
-        fields = self._sess_options._frozen(from_bytes=self._model_path is None)
-        fields["disabled_optimizers"] = [
-            *fields["disabled_optimizers"],
-            *self.__disabled_optimizers,
-        ]
-        model = self._model_bytes or b"" if self._model_path is None else self._model_path
-        used: list[managed_ort.SessionOptions] = []
-
-        def open_with(names: choosing.Wanted) -> managed_ort.InferenceSession:
-            if names:
-                fields.update(providers=list(names.items()), device=None)
-            with failures.as_runtime_error:
-                used.append(managed_ort.SessionOptions(**fields))
-            return _Managed(model, used[-1])
-
+        choice = parse_providers(providers, provider_options)
+        options = managed_session_options(
+            self._sess_options,
+            from_bytes=self._model_bytes is not None,
+            disabled_optimizers=self.__disabled_optimizers,
+        )
         try:
-            session = choosing.open_on(chosen, open_with)
+            self.__holder = opening.open_on(choice, self.__model, options)
         except OnnxRuntimeError as error:
-            raise failures.of(error) from error
-        self.__managed, self.__managed_options = session, used[-1]
-        self.__process = os.getpid()
-        self._provider_options = choosing.in_use(chosen, session)
+            raise failures.official_error(error) from error
+        session = self.__holder.session()
+        self._provider_options = options_in_use(choice, session)
         self._providers = list(self._provider_options)
-        self.__describe(session)
-
-    def __describe(self, session: managed_ort.InferenceSession) -> None:
-        self._inputs_meta = [*map(NodeArg, session.input_metadata.values())]
-        self._outputs_meta = [*map(NodeArg, session.output_metadata.values())]
+        self._inputs_meta = [NodeArg(node) for node in session.input_metadata.values()]
+        self._outputs_meta = [NodeArg(node) for node in session.output_metadata.values()]
         initializers = session.overridable_initializer_metadata
-        self._overridable_initializers = [*map(NodeArg, initializers.values())]
+        self._overridable_initializers = [NodeArg(node) for node in initializers.values()]
         self._model_meta = ModelMetadata(session.model_metadata)
-        self.__types = {output.name: output.type for output in self._outputs_meta}
-        self.__output_names = list(self.__types)
-        self.__only_tensors = all(kind.startswith("tensor") for kind in self.__types.values())
+        self.__output_types = {output.name: output.type for output in self._outputs_meta}
+        self.__output_names = list(session.output_names)
+        self.__feeds = FeedConverter(session)
 
-    def __run_adapted(
-        self, output_names: Names, input_feed: Feed, run_options: RunOptions | None
-    ) -> tuple[list[str], managed_ort.RunResults]:
-        """Serves any call that the official module takes, which may name an output twice."""
+    def __names_of(self, output_names: Names) -> list[str] | None:
+        """The names that were asked for, or None if that is every output in the model's order."""
+        if output_names is None:
+            return None
+        if isinstance(output_names, str):
+            raise TypeError(f"output_names: expected a list, such as [{output_names!r}]")
+        names = list(output_names)
+        if not names or names == self.__output_names:
+            return None
+        return [os.fsdecode(name) for name in names]
+
+    def __run(
+        self, names: list[str] | None, input_feed: Feed, run_options: RunOptions | None
+    ) -> managed_ort.RunResults:
+        feed = self.__feeds.convert(input_feed)
+        options = managed_run_options(run_options)
+        # The official module lets a program name an output twice, and a managed session does not.
+        distinct_names = None if names is None else tuple(dict.fromkeys(names))
         try:
-            session, options = self.managed, frozen_for_run(run_options)
-            feed = feeds.adapted(input_feed, session)
-            if isinstance(output_names, str):
-                raise TypeError(f"output_names: expected a list, such as [{output_names!r}]")
-            names = [*map(os.fsdecode, output_names or self.__output_names)]
-            return names, session.run(feed, list(dict.fromkeys(names)), options=options)
+            return self.__holder.session().run(feed, distinct_names, options=options)
         except OnnxRuntimeError as error:
-            raise feeds.refusal(error, input_feed) from error
+            raise self.__feeds.official_error(error, input_feed) from error

@@ -1,4 +1,8 @@
-"""How the mutable options remember what a program has set."""
+"""What `SessionOptions` and `RunOptions` share.
+
+The official options are mutable, and the managed ones are frozen. So compat records which
+attributes a program has assigned, and makes managed options from them when they are needed.
+"""
 
 from __future__ import annotations
 
@@ -15,16 +19,20 @@ T = TypeVar("T")
 
 
 class Defaults:
-    """What lies beneath a program's own options."""
+    """The defaults for every session in the process. Whatever a program sets itself wins."""
 
-    options: ClassVar = managed_ort.SessionOptions()  # from `install`
-    log_level: ClassVar[LogLevel | None] = None  # from `set_default_logger_severity`
+    options: ClassVar = managed_ort.SessionOptions()  # Set by `install`.
+    log_level: ClassVar[LogLevel | None] = None  # Set by `set_default_logger_severity`.
 
 
 class Setting(Generic[T]):
-    """An attribute of the official options, and the managed `field` that it sets, if any.
+    """One attribute of the official options.
 
-    `convert` gives the field's value, or None for "as the default has it", such as 0 threads.
+    Args:
+        default: What the attribute reads as until the program assigns it.
+        check: Returns the value to store, or raises if it has the wrong type.
+        field: The field of the managed options that the attribute sets, if any.
+        convert: Returns the field's value, or None to leave the field at its default.
     """
 
     def __init__(
@@ -34,24 +42,33 @@ class Setting(Generic[T]):
         field: str | None = None,
         convert: Callable[[T], object] = lambda value: value,
     ) -> None:
-        self.default, self.check, self.field, self.convert = default, check, field, convert
+        self._default = default
+        self._check = check
+        self.field = field
+        self.convert = convert
+
+    def default(self) -> T:
+        return self._default
 
     def __set_name__(self, _owner: type, name: str) -> None:
-        self.name = name
+        self._name = name
 
     def __get__(self, options: Options | None, _owner: object = None) -> T:
-        value: T = options._given.get(self.name, self.default) if options else self.default
+        if options is None:
+            return self.default()
+        value: T = options._assigned.get(self._name, self.default())
         return value
 
     def __set__(self, options: Options, value: T) -> None:
         try:
-            options._given = options._given | {self.name: self.check(value)}
+            checked = self._check(value)
         except (TypeError, ValueError) as error:
-            raise TypeError(f"{self.name}: {error}") from None
+            raise TypeError(f"{self._name}: {error}") from None
+        options._assigned = options._assigned | {self._name: checked}
 
 
 def as_flag(value: object) -> bool:
-    if not hasattr(value, "__bool__"):  # such as the text "False"
+    if not hasattr(value, "__bool__"):  # This refuses a str, since "False" would be true.
         raise TypeError(f"expected True or False, got {value!r}")
     return bool(value)
 
@@ -62,35 +79,42 @@ def as_text(value: object) -> str:
     return os.fsdecode(value)
 
 
-class Switch(Setting[bool]):
-    """A session's flag. Programs act on what they read, so it reads as `install` has it."""
+class SessionFlag(Setting[bool]):
+    """A flag that reads as the default given to `install`, so that programs see what applies."""
 
     def __init__(self, field: str) -> None:
-        self.check, self.field, self.convert = as_flag, field, bool
+        super().__init__(False, as_flag, field)
+        self._read_default = operator.attrgetter(field)
 
-    @property
-    def default(self) -> bool:  # type: ignore[override]
-        return bool(getattr(Defaults.options, self.field or ""))
+    def default(self) -> bool:
+        return bool(self._read_default(Defaults.options))
 
 
-def count_for(field: str) -> Setting[int]:
+def count_setting(field: str) -> Setting[int]:
+    """A number, for which 0 or less means the default."""
     return Setting(0, operator.index, field, lambda count: count if count > 0 else None)
 
 
-def name_for(field: str) -> Setting[str]:
+def text_setting(field: str) -> Setting[str]:
+    """A name or a path, for which the empty string means the default."""
     return Setting("", as_text, field, lambda text: text or None)
 
 
 class Options:
-    """What both kinds share. A change replaces a dict, so a shallow copy is independent."""
+    """The base of both kinds of options.
 
-    __slots__ = ("__weakref__", "_config", "_given")
+    A change replaces a dict and never edits it. So `copy.copy` gives independent options.
+    """
 
-    log_severity_level = Setting(-1, operator.index, "log_level", lambda n: None if n == -1 else n)
-    log_verbosity_level = count_for("log_verbosity")
+    __slots__ = ("__weakref__", "_assigned", "_config")
+
+    log_severity_level = Setting(
+        -1, operator.index, "log_level", lambda level: None if level == -1 else level
+    )
+    log_verbosity_level = count_setting("log_verbosity")
 
     def __init__(self) -> None:
-        self._given: dict[str, Reflected] = {}
+        self._assigned: dict[str, Reflected] = {}
         self._config: dict[str, str] = {}
 
     def _add_entry(self, key: str, value: str) -> None:
@@ -101,11 +125,11 @@ class Options:
             raise RuntimeError(f"{type(self).__name__} does not have configuration with key: {key}")
         return self._config[key]
 
-    def _fields(self) -> dict[str, Reflected]:
-        """The managed fields that the program has set."""
+    def _managed_fields(self) -> dict[str, Reflected]:
+        """The fields of the managed options that follow from the attributes assigned so far."""
         fields = {}
         for owner in type(self).__mro__:
             for name, setting in vars(owner).items():
-                if isinstance(setting, Setting) and setting.field and name in self._given:
-                    fields[setting.field] = setting.convert(self._given[name])
+                if isinstance(setting, Setting) and setting.field and name in self._assigned:
+                    fields[setting.field] = setting.convert(self._assigned[name])
         return {field: value for field, value in fields.items() if value is not None}

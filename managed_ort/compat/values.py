@@ -1,4 +1,4 @@
-"""`OrtValue`, over a managed one."""
+"""The official module's `OrtValue`, built on a managed one."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from managed_ort._untyped import Array, UserData
 from managed_ort.compat import lacking
 from managed_ort.compat.failures import as_runtime_error
 
-# The official module numbers element types as ONNX files do. The C API does too, but for these.
+# The official module numbers element types as ONNX files do. The C API uses the same numbers,
+# except for these three types.
 _RENUMBERED = {
     24: TensorElementType.FLOAT8E8M0,
     25: TensorElementType.UINT2,
@@ -26,16 +27,21 @@ class OrtValue:
     """A tensor, or any output of `run_with_ort_values` or of a binding."""
 
     managed: managed_ort.OrtValue
-    """The value beneath this one."""
+    """The managed value behind this one."""
 
     as_sparse_tensor = lacking.Member()
     ort_value_from_sparse_tensor = lacking.Member()
 
-    def __init__(self, ortvalue: managed_ort.OrtValue, declared: str = "") -> None:
-        """`declared` is the type of the output that it came from, which a container needs."""
+    def __init__(self, ortvalue: managed_ort.OrtValue, declared_type: str = "") -> None:
+        """Wrap a managed value.
+
+        A sequence or a map cannot tell its own type, so `declared_type` gives the type of the
+        output that it came from.
+        """
         if not isinstance(ortvalue, managed_ort.OrtValue):
             raise ValueError("make an OrtValue with a class method, such as ortvalue_from_numpy")
-        self.managed, self._declared = ortvalue, declared
+        self.managed = ortvalue
+        self._declared_type = declared_type
 
     @classmethod
     def ortvalue_from_numpy(
@@ -46,7 +52,7 @@ class OrtValue:
         device_id: int = 0,
         vendor_id: int = -1,
     ) -> OrtValue:
-        """On the host it shares a contiguous array's memory. Anything else is a copy."""
+        """A tensor that shares a contiguous array's memory. Other layouts and devices copy it."""
         with as_runtime_error:
             try:
                 value = managed_ort.OrtValue.from_numpy(numpy_obj)
@@ -59,7 +65,7 @@ class OrtValue:
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> OrtValue:
         """Read an array's bits as another type of the same width, such as uint16 as bfloat16."""
         with as_runtime_error:
-            kind = _numbered(onnx_element_type)
+            kind = _element_type_numbered(onnx_element_type)
             if kind.bits != data.itemsize * 8:
                 raise RuntimeError(f"{data.dtype} elements cannot be read as {kind}")
             return cls.ortvalue_from_numpy(data.view(kind.dtype))
@@ -78,7 +84,11 @@ class OrtValue:
         if memory_info is not None:
             raise NotImplementedError(lacking.message("the argument memory_info"))
         with as_runtime_error:
-            kind = _numbered(element_type) if isinstance(element_type, int) else element_type
+            kind = (
+                _element_type_numbered(element_type)
+                if isinstance(element_type, int)
+                else element_type
+            )
             return cls(
                 managed_ort.OrtValue.empty(shape, kind, device_named(device_type, device_id))
             )
@@ -94,15 +104,15 @@ class OrtValue:
         try:
             return self.managed.numpy()
         except managed_ort.InvalidTypeError:
-            self._tensor()
+            self._type_and_shape()  # This raises unless the value is a tensor.
             with as_runtime_error:
                 return self.managed.to("cpu").numpy()
 
     def update_inplace(self, data: Array | OrtValue) -> None:
-        """Overwrite a host tensor with as many elements of its own type."""
+        """Overwrite a host tensor. `data` must have the same element type and count."""
         if not isinstance(data, np.ndarray | OrtValue):
             raise TypeError(f"data: expected an array or an OrtValue, got a {type(data).__name__}")
-        target = self._memory("update_inplace")
+        target = self._host_memory("update_inplace")
         source = data.numpy() if isinstance(data, OrtValue) else data
         try:
             np.copyto(target, source.reshape(target.shape), casting="equiv")
@@ -111,7 +121,7 @@ class OrtValue:
 
     def data_ptr(self) -> int:
         """The address of a host tensor's first element."""
-        address: int = self._memory("data_ptr").__array_interface__["data"][0]
+        address: int = self._host_memory("data_ptr").__array_interface__["data"][0]
         return address
 
     def device_name(self) -> str:
@@ -120,23 +130,30 @@ class OrtValue:
 
     def shape(self) -> list[int]:
         """A tensor's shape."""
-        return list(self._tensor()[1])
+        _, shape = self._type_and_shape()
+        return list(shape)
 
     def data_type(self) -> str:
         """The type as ONNX spells it, such as `tensor(float)`."""
-        if (kind := self.managed.element_type) is not None:
-            return f"tensor({kind.name.lower()})"
-        return self._declared[9:-1] if self._declared.startswith("optional(") else self._declared
+        element_type = self.managed.element_type
+        if element_type is not None:
+            return f"tensor({element_type.name.lower()})"
+        if self._declared_type.startswith("optional("):
+            return self._declared_type.removeprefix("optional(").removesuffix(")")
+        return self._declared_type
 
     def element_type(self) -> int:
         """The number that ONNX files give to a tensor's element type."""
-        kind = self._tensor()[0]
-        return next((number for number, each in _RENUMBERED.items() if each is kind), int(kind))
+        element_type, _ = self._type_and_shape()
+        for number, renumbered in _RENUMBERED.items():
+            if renumbered is element_type:
+                return number
+        return int(element_type)
 
     def tensor_size_in_bytes(self) -> int:
-        """The size of a numeric tensor's elements."""
-        kind, shape = self._tensor()
-        return kind.bytes_for(math.prod(shape))
+        """How many bytes a numeric tensor's elements take in all."""
+        element_type, shape = self._type_and_shape()
+        return element_type.bytes_for(math.prod(shape))
 
     def has_value(self) -> bool:
         """False for an empty optional."""
@@ -163,44 +180,52 @@ class OrtValue:
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.managed.__dlpack_device__()
 
-    def _tensor(self) -> tuple[TensorElementType, tuple[int, ...]]:
-        kind, shape = self.managed.element_type, self.managed.shape
-        if kind is None or shape is None:
+    def _type_and_shape(self) -> tuple[TensorElementType, tuple[int, ...]]:
+        element_type = self.managed.element_type
+        shape = self.managed.shape
+        if element_type is None or shape is None:
             raise RuntimeError(f"{self.managed!r} is not a tensor")
-        return kind, shape
+        return element_type, shape
 
-    def _memory(self, purpose: str) -> Array:
-        if self._tensor()[0].bits < 8 or self.device_name() != "cpu":
-            raise NotImplementedError(lacking.message(f"{purpose} for {self.managed!r}"))
+    def _host_memory(self, method: str) -> Array:
+        """A view of the tensor. Strings, packed types and device memory have none."""
+        element_type, _ = self._type_and_shape()
+        if element_type.bits < 8 or self.device_name() != "cpu":
+            raise NotImplementedError(lacking.message(f"{method} for {self.managed!r}"))
         return self.managed.numpy()
 
 
 def device_named(device_type: str, device_id: int) -> str | None:
-    """The core's name for a device, or None for the host."""
-    if (kind := device_type.lower()) == "cpu":
+    """The name that managed_ort has for a device, or None for the host."""
+    name = device_type.lower()
+    if name == "cpu":
         return None
-    return kind if kind in ("gpu", "npu") and not device_id else f"{kind}:{device_id}"
+    if name in ("gpu", "npu") and device_id == 0:
+        return name
+    return f"{name}:{device_id}"
 
 
 def at_address(
     device_type: str, element_type: UserData, shape: Sequence[int], address: int
 ) -> OrtValue:
-    """A tensor over host memory that the program vouches for, as in the official module."""
+    """A tensor over host memory at an address. As in the official module, nothing checks it."""
     if device_named(device_type, 0):
         wanted = f"binding {device_type} memory by its address (bind an OrtValue)"
         raise NotImplementedError(lacking.message(wanted))
     with as_runtime_error:
-        numbered = isinstance(element_type, int)
-        dtype = _numbered(element_type).dtype if numbered else np.dtype(element_type)
-        if 0 in shape:  # which may have no memory at all
+        if isinstance(element_type, int):
+            dtype = _element_type_numbered(element_type).dtype
+        else:
+            dtype = np.dtype(element_type)
+        if 0 in shape:  # An empty tensor may have no memory, and so the address 0.
             return OrtValue(managed_ort.OrtValue.empty(shape, dtype))
         if dtype.hasobject or not address:
             raise RuntimeError(f"cannot bind {dtype} elements at address {address}")
-        # As plain bytes, since this protocol has no name for bfloat16.
+        # The array interface has no name for bfloat16, so the elements are described as raw bytes.
         layout = {"data": (address, False), "shape": (*shape,), "typestr": f"|V{dtype.itemsize}"}
         memory = np.asarray(types.SimpleNamespace(__array_interface__=layout))
         return OrtValue(managed_ort.OrtValue.from_numpy(memory.view(dtype)))
 
 
-def _numbered(number: int) -> TensorElementType:
+def _element_type_numbered(number: int) -> TensorElementType:
     return _RENUMBERED.get(number) or TensorElementType(number)

@@ -1,4 +1,4 @@
-"""Making the same calls on the official module and on the adapter, which must end the same way."""
+"""Making the same calls on the official module and on compat, which must end the same way."""
 
 import warnings
 
@@ -60,7 +60,7 @@ def outcome(program, ort):
 def agree(program, raises=None):
     """`raises` keeps a mistake in a case itself from passing as agreement."""
     theirs, ours = outcome(program, onnxruntime), outcome(program, compat)
-    assert ours == theirs, f"the adapter gave\n{ours}\nand the official module\n{theirs}"
+    assert ours == theirs, f"compat gave\n{ours}\nand the official module\n{theirs}"
     assert (theirs[0][1] if theirs[0][0] == "raises" else None) == raises, theirs
 
 

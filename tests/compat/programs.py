@@ -1,4 +1,4 @@
-"""Other people's packages, run unedited on the official binding and on the adapter.
+"""Other people's packages, run unedited on the official binding and on compat.
 
 `python -m tests.compat.programs [NAME ...]` fetches and compares them all, or those named. Each
 gets local model files, and downloads nothing itself.
@@ -188,22 +188,22 @@ def launch(*arguments):
 
 
 def compare(name, cache=""):
-    official, adapted = launch(name, "official"), launch(name, "adapter", cache)
+    official, ours = launch(name, "official"), launch(name, "compat", cache)
     assert official["has_extension"]
-    assert not adapted["has_extension"]
-    assert adapted["outputs"] == official["outputs"] != []
-    assert official["printed"] or not adapted["printed"]  # both warn of a provider that is absent
-    assert "ResourceWarning" not in adapted["printed"]
+    assert not ours["has_extension"]
+    assert ours["outputs"] == official["outputs"] != []
+    assert official["printed"] or not ours["printed"]  # both warn of a provider that is absent
+    assert "ResourceWarning" not in ours["printed"]
 
 
 def _serve(name, side, cache, *files):
     """Print a report. Then, for each line of input, work again and print the seconds."""
-    if side == "adapter":
+    if side == "compat":
         from managed_ort import SessionOptions, compat
 
         compat.install(SessionOptions(cache_dir=cache or None))
     load = PROGRAMS[name].function(*files)
-    started = time.perf_counter()  # the adapter has yet to load the library
+    started = time.perf_counter()  # compat has yet to load the library
     work = load()
     opened = time.perf_counter()
     outputs = [np.asarray(output) for output in work()]

@@ -1,4 +1,4 @@
-"""The adapter under the official module's name. Each test needs a process that has not got it."""
+"""compat under the official module's name. Each test needs a process that has not got it."""
 
 import importlib.metadata
 import importlib.resources
@@ -24,7 +24,7 @@ def extension_is_loaded():
 
 
 @isolated
-def test_every_way_to_import_gives_the_adapter_and_the_wheel_is_still_found():
+def test_every_way_to_import_gives_compat_and_the_wheel_is_still_found():
     os.environ.pop("MANAGED_ORT_LIBRARY", None)
     wheel = importlib.util.find_spec("onnxruntime").origin
     compat.install()
@@ -77,7 +77,7 @@ def test_the_defaults_are_managed_options():
 
 
 @isolated
-def test_the_wheels_tools_run_on_the_adapter(tmp_path):
+def test_the_wheels_tools_run_on_compat(tmp_path):
     compat.install()
     import logging
 

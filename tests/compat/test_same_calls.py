@@ -34,6 +34,7 @@ AB = {"a": X, "b": floats(5, 7)}
     keys=lambda s, _: s.run({"sum": 0}.keys(), AB),
     generator=lambda s, _: s.run((name for name in ["sum"]), AB | {"a": [np.float64(1), "2"]}),
     bytes_names=lambda s, _: s.run([b"sum"], AB),
+    array_of_one_name=lambda s, _: s.run(np.array(["sum"]), AB),
     keywords=lambda s, _: s.run(output_names=None, input_feed=AB, run_options=None),
     other_mappings=lambda s, _: [
         s.run(None, kind(AB)) for kind in (types.MappingProxyType, collections.UserDict)

@@ -58,6 +58,7 @@ def test_tensors_in_every_layout_and_as_lists(dtype):
     mixed_list=(echo(STRING), ["a", 2.5]),
     padded_bytes=(echo(STRING), np.array([b"ab", b"c"], "S4")),
     void=(echo(STRING), np.array([b"ab", b"cd"], np.void)),
+    void_ending_in_nuls=(echo(STRING), np.array([b"a\0\0", b"b\0c"], np.void)),
     no_strings=(echo(STRING), np.array([], object)),
     sequence=(SEQUENCE, [X, floats(3), floats()]),
     empty_sequence=(SEQUENCE, []),

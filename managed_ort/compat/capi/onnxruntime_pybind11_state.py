@@ -18,7 +18,7 @@ class NoModel(Exception):
 
 
 class EngineError(Exception):
-    """The engine failed."""
+    """The runtime failed."""
 
 
 class RuntimeException(Exception):

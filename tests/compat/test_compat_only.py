@@ -1,4 +1,4 @@
-"""What the adapter does that the official module has no counterpart of."""
+"""What compat does that the official module has no counterpart of."""
 
 import logging
 import pickle
@@ -75,7 +75,7 @@ def test_an_error_pickles_and_has_the_managed_one_as_its_cause():
     assert type(pickle.loads(pickle.dumps(caught.value))) is official_errors.InvalidArgument
 
 
-def test_a_run_that_the_engine_refuses_is_not_repeated(engine_calls):
+def test_a_run_that_the_runtime_refuses_is_not_repeated(engine_calls):
     gather = models.parse("(float[n] x, int64[m] i) => (float[m] y) {y = Gather(x, i)}")
     session = compat.InferenceSession(gather)
     for index in [5], ["5"]:
@@ -83,6 +83,20 @@ def test_a_run_that_the_engine_refuses_is_not_repeated(engine_calls):
         with pytest.raises(official_errors.InvalidArgument, match="out of data bounds"):
             session.run(None, {"x": X, "i": index})
         assert len(engine_calls) == 1
+
+
+def test_a_classifier_with_the_wrong_width_runs_once(engine_calls):
+    negated = [models.node("Neg", ["x"], ["scores"])]
+    session = compat.InferenceSession(models.zip_map([1, 2, 3], ["n", "m"], negated))
+    engine_calls.clear()
+    with pytest.raises(official_errors.InvalidArgument):
+        session.run(None, {"x": X[None]})
+    assert len(engine_calls) == 1
+
+
+def test_a_small_result_is_the_memory_that_the_runtime_wrote():
+    (y,) = compat.InferenceSession(models.neg()).run(None, {"x": X})
+    assert not y.flags.owndata
 
 
 def test_a_failed_change_of_providers_leaves_the_session_as_it_was():
