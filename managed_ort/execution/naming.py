@@ -46,6 +46,8 @@ def feed_of(
     if hasattr(type(inputs), "to_frame"):
         raise InvalidTypeError("a Series is no table; take one row as a table, as in df.iloc[[0]]")
     feed = {}
+    if isinstance(inputs, DisposableNamedOnnxValue):  # iterating over it would give its rows
+        inputs = [inputs]
     for item in inputs if isinstance(inputs, Iterable) else [inputs]:
         if not isinstance(item, NamedOnnxValue | DisposableNamedOnnxValue):
             raise InvalidTypeError(

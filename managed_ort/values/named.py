@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from managed_ort._untyped import Array, DType, UserData
-from managed_ort.values.base import ReadableValue
+from managed_ort.values.as_array import ActsAsArray
 from managed_ort.values.collection import NativeOrtValueCollectionOwner
 from managed_ort.values.kinds.containers import MapValue, SequenceValue
 from managed_ort.values.kinds.payload import Payload, element_type_in, require, shape_of
@@ -26,7 +26,7 @@ class NamedOnnxValue:
     """Anything that `run` accepts for that input."""
 
 
-class DisposableNamedOnnxValue(ReadableValue):
+class DisposableNamedOnnxValue(ActsAsArray):
     """One result of a run. It owns its value, and what its methods return is borrowed from it."""
 
     __slots__ = ("_name",)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Self, overload
 
 from managed_ort._untyped import UserData
-from managed_ort.errors import unknown_name
+from managed_ort.errors import InvalidArgumentError, unknown_name
 from managed_ort.values.kinds.payload import Payload
 from managed_ort.values.named import DisposableNamedOnnxValue
 from managed_ort.values.ort_value import OrtValue
@@ -37,7 +37,20 @@ class RunResults(Owner[list[DisposableNamedOnnxValue]], Sequence[DisposableNamed
 
     def to_dict(self) -> dict[str, UserData]:
         """Each output's `to_python()`, by name. The arrays stay valid after `close`."""
-        return {output.name: output.to_python() for output in self}
+        return {output.name: output.to_python() for output in self if not output.closed}
+
+    def index(self, value: object, start: int = 0, stop: int | None = None) -> int:
+        """The position of an output, given as its name or as the output itself."""
+        position = self._position_of(value)
+        if position is None and isinstance(value, str):
+            raise InvalidArgumentError(unknown_name("output", value, self._positions))
+        if position is None or position not in range(len(self))[start:stop]:
+            raise InvalidArgumentError(f"{value!r:.60} is not among these outputs")
+        return position
+
+    def count(self, value: object) -> int:
+        """1 if `value` is one of the outputs or the name of one, and otherwise 0."""
+        return int(value in self)
 
     def close(self) -> None:
         """Close every output that was not taken. Views of them stay valid."""
@@ -63,7 +76,13 @@ class RunResults(Owner[list[DisposableNamedOnnxValue]], Sequence[DisposableNamed
         return iter(self._held or self._use())
 
     def __contains__(self, item: object) -> bool:
-        return item in (self._positions if isinstance(item, str) else self._use())
+        return self._position_of(item) is not None
+
+    def _position_of(self, item: object) -> int | None:
+        """Find a name, or an output by its identity, since `==` compares a tensor's elements."""
+        if isinstance(item, str):
+            return self._positions.get(item)
+        return next((position for position, output in enumerate(self) if output is item), None)
 
     def __enter__(self) -> Self:
         if not self._held:

@@ -9,6 +9,7 @@ from typing import ClassVar, TypeVar
 
 import numpy as np
 
+from managed_ort._cached import cached_property
 from managed_ort._native import api, tensors
 from managed_ort._native.handles import Handle, Kind
 from managed_ort._native.memory import Shape
@@ -44,6 +45,11 @@ class NativeTensor(NativeValue):
 
     def __init__(self, handle: Handle, element_type: TensorElementType, shape: Shape) -> None:
         self.handle, self.element_type, self.shape = handle, element_type, shape
+
+    @cached_property
+    def unpacked(self) -> Array:
+        """The array of `to_numpy`, kept so that indexing in a loop does not copy every time."""
+        return self.to_numpy()
 
 
 Present = Array | NativeValue
