@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterable, Mapping
 
 from managed_ort._native import api, library
-from managed_ort._native.functions import CHARS, I64, PTR, U32, check, decode
+from managed_ort._native.functions import CHARS, I64, PTR, U32, check, decode, text_array
 from managed_ort._native.handles import Handle
 
 
@@ -67,6 +67,15 @@ def read_dimensions(tensor_info: int | Handle) -> list[tuple[int, str]]:
     api.GetDimensions(tensor_info, sizes, rank)
     api.GetSymbolicDimensions(tensor_info, names, rank)
     return [(size, decode(name or b"")) for size, name in zip(sizes[:], names[:], strict=True)]
+
+
+def run_once(session: Handle, inputs: Mapping[str, Handle], output_name: str) -> Handle:
+    """Run one of the library's own tiny models, and return one output."""
+    output = api.VALUE.new()
+    values = (PTR * len(inputs))(*inputs.values())
+    names = text_array([output_name])
+    api.Run(session, None, text_array(inputs), values, len(inputs), names, 1, ctypes.byref(output))
+    return output
 
 
 def append_nnapi(session_options: Handle, flags: int) -> None:

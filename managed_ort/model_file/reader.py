@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from typing import IO, NamedTuple, Self
 
 from managed_ort._native.functions import decode
+from managed_ort._protobuf import LENGTH
 from managed_ort.errors import InvalidModelError
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.model_file import tags
-from managed_ort.model_file.wire import DAMAGED, LENGTH, Blob, Extent, fields, parts, text, varints
+from managed_ort.model_file.wire import DAMAGED, Blob, Extent, fields, parts, text, varints
 
 DEEPEST_SUBGRAPH = 64  # the runtime's own parser stops at about half of this
 MOST_LIST_ITEMS = 16

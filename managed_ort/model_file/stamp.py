@@ -8,9 +8,10 @@ import os
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from managed_ort._protobuf import tag
 from managed_ort.errors import InvalidModelError
 from managed_ort.model_file import writer
-from managed_ort.model_file.wire import Extent, tag, text
+from managed_ort.model_file.wire import Extent, text
 
 _FIELD = tag(28_000)
 

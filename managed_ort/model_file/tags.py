@@ -1,6 +1,6 @@
 """The fields of onnx.proto that are read or written, as the tags that stand before them."""
 
-from managed_ort.model_file.wire import FIXED32, FIXED64, VARINT, tag
+from managed_ort._protobuf import FIXED32, FIXED64, VARINT, tag
 
 MODEL_IR_VERSION = tag(1, VARINT)
 MODEL_PRODUCER = tag(2)

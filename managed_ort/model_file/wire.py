@@ -8,10 +8,10 @@ the process.
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
+from managed_ort._protobuf import FIXED32, FIXED64, LENGTH, VARINT
 from managed_ort.errors import InvalidModelError
 
 DAMAGED = "it is truncated, damaged or not an ONNX model"
-VARINT, FIXED64, LENGTH, FIXED32 = 0, 1, 2, 5  # wire types: the low three bits of a tag
 _CHUNK = 16 * 1024
 _LONGEST_HEADER = 20  # a tag, and a number or a length
 
@@ -34,10 +34,6 @@ class Extent(NamedTuple):
 
 
 Blob = bytes | Extent
-
-
-def tag(number: int, wire_type: int = LENGTH) -> int:
-    return number << 3 | wire_type
 
 
 def fields(message: Blob) -> Iterator[tuple[int, int, Blob]]:

@@ -6,25 +6,21 @@ from typing import cast
 
 import numpy as np
 
+from managed_ort._protobuf import LENGTH, VARINT, varint
+from managed_ort._protobuf import field as field
 from managed_ort._untyped import Array
 from managed_ort.errors import InvalidModelError
 from managed_ort.model_file import tags
-from managed_ort.model_file.wire import DAMAGED, LENGTH, VARINT, Blob, Extent, fields, size_of
+from managed_ort.model_file.wire import DAMAGED, Blob, Extent, fields, size_of
 
 Pieces = list[Blob]  # a message, or some of its fields, when they are put end to end
 # From a field's tag and contents to the whole fields that take its place, or None to keep it.
 Change = Callable[[int, Blob], Pieces | None]
 
 
-def field(tag: int, value: int | bytes) -> bytes:
-    if isinstance(value, int):
-        return _varint(tag) + _varint(value % 2**64)
-    return _varint(tag) + _varint(len(value)) + value
-
-
 def around(tag: int, pieces: Pieces) -> Pieces:
     """A field that holds these pieces."""
-    return [_varint(tag) + _varint(sum(map(size_of, pieces))), *pieces]
+    return [varint(tag) + varint(sum(map(size_of, pieces))), *pieces]
 
 
 def changed(message: Blob, change: Change) -> Pieces:
@@ -34,7 +30,7 @@ def changed(message: Blob, change: Change) -> Pieces:
         if tag & 7 == VARINT:
             pieces.append(field(tag, number))
         elif tag & 7 != LENGTH:
-            pieces += _varint(tag), contents
+            pieces += varint(tag), contents
         else:
             new = change(tag, contents)
             pieces += around(tag, [contents]) if new is None else new
@@ -82,12 +78,3 @@ def tensor_value(name: bytes, element_type: int, shape: Sequence[int] | None = N
         sizes = (field(tags.SHAPE_DIMENSION, field(tags.DIMENSION_SIZE, size)) for size in shape)
         tensor += field(tags.SHAPE, b"".join(sizes))
     return field(tags.VALUE_NAME, name) + field(tags.VALUE_TYPE, field(tags.TYPE_TENSOR, tensor))
-
-
-def _varint(value: int) -> bytes:
-    encoded = bytearray()
-    while value > 127:
-        encoded.append(value & 127 | 128)
-        value >>= 7
-    encoded.append(value)
-    return bytes(encoded)
