@@ -8,7 +8,7 @@ from managed_ort.batching.axes import axes_of
 from managed_ort.batching.batch_map import Window
 from managed_ort.batching.batch_queue import BatcherStatistics, BatchQueue
 from managed_ort.environment import fields
-from managed_ort.environment.env import OrtEnv
+from managed_ort.environment.native_env import settings
 from managed_ort.environment.threads import core_count, default_thread_count
 from managed_ort.errors import InvalidTypeError, clear_our_frames
 from managed_ort.execution import naming
@@ -139,7 +139,7 @@ class Batcher(Runnable):
 
 def _lanes_for(model: NativeSession) -> int:
     """As many runs at once as it takes to use every core. A device gets one at a time."""
-    shared = OrtEnv._thread_pool
+    shared = settings.thread_pool
     threads = model.options.intra_op_threads or (shared and shared.intra_op_threads)
     cores = core_count()
     return max(1, cores // (threads or default_thread_count() or cores)) if model.is_cpu_only else 1

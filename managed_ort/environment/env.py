@@ -1,51 +1,31 @@
-"""The one environment."""
+"""OrtEnv: the public face of the runtime that all sessions share."""
 
-from __future__ import annotations
-
-import atexit
 import os
-import sys
-import threading
 from pathlib import Path
-from typing import ClassVar, NoReturn
+from typing import NoReturn
 
-from managed_ort._native import api, library, wheels
-from managed_ort._native.logs import callback
-from managed_ort.environment import fields, process, shared_arena
+from managed_ort._native import library, wheels
+from managed_ort.environment import fields
 from managed_ort.environment.devices import Device
 from managed_ort.environment.logs import LogLevel
-from managed_ort.environment.os_threads import safely_entered
-from managed_ort.environment.registry import Registry
-from managed_ort.environment.threads import (
-    ThreadPoolOptions,
-    count_in_variable,
-    default_thread_count,
-)
-from managed_ort.errors import (
-    InvalidArgumentError,
-    InvalidTypeError,
-    OnnxRuntimeError,
-)
+from managed_ort.environment.native_env import disable_telemetry, native_env, settings
+from managed_ort.environment.threads import ThreadPoolOptions
+from managed_ort.errors import InvalidArgumentError, InvalidTypeError, OnnxRuntimeError
 
 _arena_bytes = fields.integer(1 << 20, 2**63 - 1)
 
 
 class OrtEnv:
-    """The runtime that every session in the process shares. It lives until the process ends.
+    """The runtime that every session in the process shares.
 
-    Get it from `OrtEnv.instance()`. It is created on first use.
+    Get it from `OrtEnv.instance()`. It starts on first use and lives until the process ends, so
+    there is nothing to close.
+
+    Example:
+        >>> env = OrtEnv.instance()
+        >>> "CPUExecutionProvider" in env.providers
+        True
     """
-
-    _instance: ClassVar[OrtEnv | None] = None
-    _log_level: ClassVar[LogLevel] = LogLevel.WARNING
-    _thread_pool: ClassVar[ThreadPoolOptions | None] = None
-    _arena_limit: ClassVar[int | None] = None
-    # Taken inside `native_work`, so never across a fork.
-    _lock: ClassVar = safely_entered(threading.RLock())
-
-    _address: int
-    _registry: Registry
-    _silenced = False
 
     def __init__(self) -> None:
         raise InvalidTypeError("there is one environment: call OrtEnv.instance()")
@@ -54,7 +34,7 @@ class OrtEnv:
     def configure(
         cls,
         *,
-        library_path: fields.StrPath | None = None,
+        library_path: str | os.PathLike[str] | None = None,
         log_level: LogLevel | str = LogLevel.WARNING,
         telemetry: bool = False,
         thread_pool: ThreadPoolOptions | None = None,
@@ -64,12 +44,20 @@ class OrtEnv:
 
         Args:
             library_path: The runtime's shared library, or a name for the system's loader to find.
-                It wins over `MANAGED_ORT_LIBRARY`, which wins over the `onnxruntime` wheel's.
+                The default is the variable `MANAGED_ORT_LIBRARY`, or else the library in the
+                `onnxruntime` wheel.
             log_level: The least severity passed to `logging.getLogger("managed_ort")`.
             telemetry: Whether the runtime may upload usage events to its maker.
             thread_pool: One pool for all sessions that ask for no thread count of their own.
-            arena_limit: One arena of host memory for all sessions, of at most this many bytes. A
-                run or a model that needs more raises `MemoryLimitError`.
+            arena_limit: Makes all sessions share one arena of host memory, of at most this many
+                bytes. A run or a model that needs more raises `MemoryLimitError`.
+
+        Raises:
+            InvalidArgumentError: An argument has the wrong type or is out of range.
+            OnnxRuntimeError: The runtime has already started.
+
+        Example:
+            >>> OrtEnv.configure(log_level="error", arena_limit=2 << 30)  # doctest: +SKIP
         """
         if arena_limit is not None:
             arena_limit = fields.checked("arena_limit", _arena_bytes, arena_limit)
@@ -85,25 +73,34 @@ class OrtEnv:
                 "too late: the runtime has started. Call OrtEnv.configure() before making any "
                 "session or value."
             )
-        library.Settings.path, library.Settings.telemetry = library_path, telemetry
-        library.Settings.always_release_gil = _is_chatty(level)
-        cls._log_level, cls._thread_pool, cls._arena_limit = level, thread_pool, arena_limit
+        library.Settings.path = library_path
+        library.Settings.telemetry = telemetry
+        library.Settings.always_release_gil = _logs_while_holding_locks(level)
+        settings.log_level = level
+        settings.thread_pool = thread_pool
+        settings.arena_limit = arena_limit
 
     @classmethod
-    def instance(cls) -> OrtEnv:
-        """The environment, started if need be."""
-        if cls._instance is None:
-            with process.native_work(), cls._lock:
-                cls._instance = cls._instance or cls._start()
-        return cls._instance
+    def instance(cls) -> "OrtEnv":
+        """Get the environment, and start the runtime if it has not started.
+
+        Returns:
+            The same object on every call. The process owns it.
+
+        Raises:
+            LibraryError: The runtime's library is missing, cannot be loaded or is too old.
+
+        Example:
+            >>> OrtEnv.instance() is OrtEnv.instance()
+            True
+        """
+        native_env()
+        return _INSTANCE
 
     @classmethod
     def disable_telemetry(cls) -> None:
         """Undo `configure(telemetry=True)`, before or after the runtime has started."""
-        with process.native_work(), cls._lock:
-            library.Settings.telemetry = False
-            if cls._instance:
-                api.DisableTelemetryEvents(cls._instance._address)
+        disable_telemetry()
 
     @property
     def log_level(self) -> LogLevel:
@@ -112,22 +109,20 @@ class OrtEnv:
         It can be set at any time, but to `"info"` or `"verbose"` only if `configure` chose one of
         those two. `SessionOptions(log_level=...)` has no such limit.
         """
-        return self._log_level
+        return settings.log_level
 
     @log_level.setter
     def log_level(self, value: LogLevel | str) -> None:
         level = fields.checked("log_level", LogLevel, value)
-        # The functions and sessions that keep the GIL are already in use, and cannot be recalled.
-        if _is_chatty(level) and not library.Settings.always_release_gil:
+        # At these levels every C call must release the GIL. That is decided when a function is
+        # first looked up, so it cannot be changed once the runtime has started.
+        if _logs_while_holding_locks(level) and not library.Settings.always_release_gil:
             raise InvalidArgumentError(
                 f"log_level: the runtime has started without the care that {level} needs, and "
                 f"could deadlock. Call OrtEnv.configure(log_level='{level}') first, or give "
                 f"SessionOptions(log_level='{level}') to the sessions that you want to hear."
             )
-        with process.native_work(), self._lock:
-            OrtEnv._log_level = level
-            if not self._silenced:
-                api.UpdateEnvWithCustomLogLevel(self._address, level.value)
+        native_env().set_log_level(level)
 
     @property
     def version(self) -> str:
@@ -141,40 +136,62 @@ class OrtEnv:
 
     @property
     def install_problem(self) -> str | None:
-        """Which builds of the runtime have overwritten each other, if any, and the remedy."""
+        """A message with the remedy, if two wheels of the runtime have overwritten each other."""
         return wheels.clash(self.library_path)
 
     @property
     def built_in_providers(self) -> tuple[str, ...]:
-        """Those of `providers` that need no plugin, best first. Reading it registers nothing."""
-        return tuple(self._registry.built_in)
+        """The providers that need no plugin, best first. Unlike `providers`, it loads no plugin."""
+        return tuple(native_env().registry.built_in)
 
     @property
     def providers(self) -> tuple[str, ...]:
-        """The full names of built-in and plugin providers. A listed one may yet fail to load."""
-        return self._registry.providers()
+        """The full names of built-in and plugin providers. A listed one may still fail to load."""
+        return native_env().registry.providers()
 
     @property
     def devices(self) -> tuple[Device, ...]:
         """The devices that providers offer. Installed provider libraries are registered first."""
-        return self._registry.devices()
+        return native_env().registry.devices()
 
-    def register_provider_library(self, path: fields.StrPath, name: str | None = None) -> None:
-        """Load a plugin provider's shared library, which adds its devices. Twice is harmless.
+    def register_provider_library(
+        self, path: str | os.PathLike[str], name: str | None = None
+    ) -> None:
+        """Load a plugin provider's shared library, which adds its devices to `devices`.
 
-        Some plugins take `name` for their provider's. The default is the name that the library's
-        installed package gives, or else the file's.
+        Registering the same library again does nothing.
+
+        Args:
+            path: The shared library.
+            name: The name to register it under, which some plugins use as their provider's name.
+                The default is the one that the library's installed package gives, or else the
+                name of the file.
+
+        Raises:
+            ProviderUnavailableError: The library cannot be loaded, or is no plugin.
+
+        Example:
+            >>> OrtEnv.instance().register_provider_library("libmy_ep.so")  # doctest: +SKIP
         """
         file = fields.checked("path", fields.path, path).resolve()
-        self._registry.register(file, fields.checked("name", fields.text, name) if name else None)
+        checked_name = fields.checked("name", fields.text, name) if name else None
+        native_env().registry.register(file, checked_name)
 
-    def unregister_provider_library(self, plugin: fields.StrPath) -> None:
-        """Unload a plugin, which takes its devices away. Name its path, or its provider.
+    def unregister_provider_library(self, plugin: str | os.PathLike[str]) -> None:
+        """Unload a plugin, which removes its devices from `devices`.
 
-        It is refused while a session of that provider, or any value on a device, is alive.
+        Args:
+            plugin: The path of its library, or the name of its provider.
+
+        Raises:
+            InvalidArgumentError: No such library is registered.
+            OnnxRuntimeError: A session of that provider, or a value on any device, is still alive.
+
+        Example:
+            >>> OrtEnv.instance().unregister_provider_library("webgpu")  # doctest: +SKIP
         """
         path = fields.checked("plugin", fields.path, plugin).resolve()
-        self._registry.unregister(os.fsdecode(plugin), path)
+        native_env().registry.unregister(os.fsdecode(plugin), path)
 
     def __repr__(self) -> str:
         return f"<OrtEnv {self.version} from {self.library_path}>"
@@ -182,42 +199,10 @@ class OrtEnv:
     def __reduce__(self) -> NoReturn:
         raise InvalidTypeError("each process has its own OrtEnv: call OrtEnv.instance() there")
 
-    def _silence(self) -> None:
-        """The library's own destructors run after the interpreter has gone, and must not log."""
-        with process.native_work(), self._lock:
-            self._silenced = True
-            api.UpdateEnvWithCustomLogLevel(self._address, LogLevel.FATAL.value)
 
-    @classmethod
-    def _start(cls) -> OrtEnv:
-        if sys.is_finalizing():
-            raise OnnxRuntimeError("the runtime cannot start while Python shuts down")
-        env = object.__new__(cls)
-        logging = (callback(), None, cls._log_level.value, "onnxruntime")
-        if pool := cls._thread_pool:
-            threads = api.CreateThreadingOptions()
-            api.SetGlobalIntraOpNumThreads(threads, pool.intra_op_threads or default_thread_count())
-            inter_op = pool.inter_op_threads or count_in_variable("INTER") or 1
-            api.SetGlobalInterOpNumThreads(threads, inter_op)
-            api.SetGlobalSpinControl(threads, pool.spinning)
-            if pool.denormals_as_zero:
-                api.SetGlobalDenormalAsZero(threads)
-            env._address = api.CreateEnvWithCustomLoggerAndGlobalThreadPools(*logging, threads)
-            # A child has none of the pool's threads, so its sessions get pools of their own.
-            process.after_fork(lambda: setattr(cls, "_thread_pool", None))
-        else:
-            env._address = api.CreateEnvWithCustomLogger(*logging)
-        switch = (
-            api.EnableTelemetryEvents if library.Settings.telemetry else api.DisableTelemetryEvents
-        )
-        switch(env._address)
-        atexit.register(env._silence)
-        env._registry = Registry(env._address)
-        if cls._arena_limit:
-            shared_arena.register(env._address, cls._arena_limit)
-        return env
+_INSTANCE = object.__new__(OrtEnv)  # it has no state, and its constructor refuses users
 
 
-def _is_chatty(level: LogLevel) -> bool:
-    """Whether the runtime logs while it holds its locks; see `Settings.always_release_gil`."""
+def _logs_while_holding_locks(level: LogLevel) -> bool:
+    """Whether the runtime may call our log function, which needs the GIL, inside its own locks."""
     return level.value < LogLevel.WARNING.value

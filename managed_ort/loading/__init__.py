@@ -1,1 +1,16 @@
-"""From a model source to a native session."""
+"""Opening a model: from what the user gave to a `NativeSession`.
+
+Start reading at `loader.py`. It takes these steps, in this order:
+
+1. `source.py` turns a path, bytes or a file object into a `Source`.
+2. `checks.py` refuses a model that the options forbid, and options that would overwrite it.
+3. With a `cache_dir`, `cache/` opens an optimised copy that an earlier start saved. Otherwise,
+   and in order to fill the cache, `from_source.py` takes the remaining steps.
+4. `runtime_model.py` decides what the runtime is given. Every change to the graph is made there.
+5. `fallback.py` tries the providers in order, until one of them takes the model.
+6. `opening.py` makes the C call that creates the session, once for each such attempt.
+7. `describe.py` copies the session's inputs, outputs and metadata into Python objects.
+8. `fingerprints.py` confirms that no file of the model was replaced in the meantime.
+
+The result is the class in `native_session.py`. The other files each serve one of these steps.
+"""

@@ -1,17 +1,17 @@
-"""Giving back a released session's arena, although some results still lie in it.
+"""Giving a session's host memory back to the system, although some results still lie in it.
 
-The runtime frees an arena only as a whole, so one kept result would hold all of it. So just before
-the session goes, the runtime is asked to drop the regions that are wholly unused. In the others we
-then take each free part for a moment, and tell the system that it may have the pages.
+The runtime's arena takes memory from the system in large *regions*, and cuts them into blocks. It
+frees itself only as a whole, so one small result that the user keeps would hold all of it. We get
+the memory back in two ways:
+
+- The runtime can be asked to drop the regions in which no block is in use.
+- In the other regions we *sweep*. We allocate every free block, tell the system that it may have
+  the pages under those blocks, and free the blocks again.
 """
 
-import _thread
 import contextlib
-import itertools
 import mmap
-import os
-import sys
-from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from managed_ort._native import api, memory
 from managed_ort._native.call import Call
@@ -22,146 +22,185 @@ from managed_ort.environment import process
 from managed_ort.environment.logs import LogLevel
 from managed_ort.environment.os_threads import new_lock
 from managed_ort.errors import OnnxRuntimeError
+from managed_ort.loading import config_keys
+from managed_ort.loading.on_drop import on_drop
 
-SHRINK_SETTING = "memory.enable_memory_arena_shrinkage", "cpu:0"
-_STATISTICS = b"InUse", b"TotalAllocated", b"NumArenaExtensions"
-_USAGE = b"InUse", b"TotalAllocated", b"MaxInUse"
-_WORTH_SWEEPING = 2 << 20
+_WORTH_GIVING_BACK = 2 << 20  # bytes
+_STATISTICS = b"InUse", b"TotalAllocated", b"MaxInUse", b"NumArenaExtensions"
+
+
+class Usage(NamedTuple):
+    """The bytes of an arena, as in `MemoryUsage`."""
+
+    in_use: int
+    reserved: int
+    peak: int
+
+
+class _Statistics(NamedTuple):
+    """What the runtime counts. Every number is 0 if the session has no arena."""
+
+    in_use: int
+    reserved: int
+    most_in_use: int
+    regions: int
 
 
 class Arena:
-    """The host memory of one session. The handle of each result in it `keeps` this object."""
+    """The host memory of one session. The handle of each result in it `keeps` this object.
 
-    def __init__(self, session: Handle, limit: int | None) -> None:
-        # Only the shared arena has a limit. It is never swept: another session's run could fail
-        # while the free blocks are taken.
+    Args:
+        session: The OrtSession.
+        limit: The `arena_limit`, if the session uses the arena that all sessions share. That arena
+            is never swept, since another session's run could fail while we hold the free blocks.
+        uses_heap: Whether the session holds much memory outside its arena, such as large weights.
+    """
+
+    def __init__(self, session: Handle, *, limit: int | None, uses_heap: bool) -> None:
         self.limit = limit
-        self._allocator = api.CreateAllocator(session, host_memory())  # it outlives the session
+        self._allocator = api.CreateAllocator(session, host_memory())  # this outlives the session
+        # Trimming the heap takes tens of milliseconds in a large process, so a small model's
+        # release does without it.
+        self._trim_on_release = uses_heap
         self._sweeping = new_lock()
-        self._results = self._used_when_swept = self._peak = self._peak_of_sweeps = 0
-        session.keeps = [session.keeps, on_drop(self._session_released)]
-        # The first region is never dropped, and small results go to the smallest gap that fits.
-        # Starting with a small one keeps them out of the large regions.
+        self._result_count = 0
+        self._in_use_at_last_sweep = 0
+        self._peak = 0
+        self._peak_of_sweeps = 0
+        session.keeps = [session.keeps, on_drop(self._after_release)]
+
+        # The runtime never drops the first region, and puts a small result into the smallest gap
+        # that fits. So a small first region keeps small results out of the large regions.
         with contextlib.suppress(OnnxRuntimeError):  # the shared arena is full
             api.AllocatorFree(self._allocator, api.AllocatorAlloc(self._allocator, 1))
 
+    def usage(self) -> Usage:
+        statistics = self._statistics()
+        self._peak = max(self._peak, statistics.in_use)
+        # The runtime counts the blocks of a sweep as use, so its peak may be one that we caused.
+        if statistics.most_in_use > self._peak_of_sweeps:
+            self._peak = max(self._peak, statistics.most_in_use)
+        return Usage(statistics.in_use, statistics.reserved, self._peak)
+
     def drop_unused_regions(self, session: Handle, any_output: str) -> None:
-        """Only a run can do this. One that is stopped from the start computes nothing."""
+        """Have the runtime free each region in which no block is in use.
+
+        It does that only at the end of a run. So we start a run that is already cancelled, which
+        computes nothing, and ignore its error.
+        """
         options = api.CreateRunOptions()
         api.RunOptionsSetRunLogSeverityLevel(options, LogLevel.FATAL.value)
-        api.AddRunConfigEntry(options, *SHRINK_SETTING)
+        api.AddRunConfigEntry(options, config_keys.SHRINK_ARENAS, config_keys.CPU_ARENA)
         api.RunOptionsSetTerminate(options)
         ReleaseStatus(Call(session, [], [any_output], [0], options).invoke(options))
 
-    def before_release(self, session: Handle, any_output: str) -> None:
-        if self._statistics()[1] > _WORTH_SWEEPING and (self.limit or self._handles()):
-            self.drop_unused_regions(session, any_output)
-
     def discard_free_pages(self) -> None:
-        """In an open session, for the regions that a result keeps.
+        """Sweep the arena of an open session, unless another thread is inside the runtime.
 
-        A run beside the sweep would find no free block, and make the arena grow.
+        A run during the sweep would find no free block, and would make the arena grow.
         """
-        if self._statistics()[1] > _WORTH_SWEEPING and not (self.limit or process.others()):
-            self._results = len(self._handles())
+        if self._free_bytes() > _WORTH_GIVING_BACK and not (self.limit or process.others()):
+            self._result_count = len(self._results())
             self._sweep()
         memory.trim_heap()
 
-    def usage(self) -> tuple[int, int, int]:
-        """The bytes in use, those reserved, and the most that were in use."""
-        used, total, most = allocator_statistics(self._allocator, _USAGE)
-        # A sweep takes every free block, which the runtime counts as use.
-        self._peak = max(self._peak, used, most if most > self._peak_of_sweeps else 0)
-        return used, total, self._peak
+    def before_release(self, session: Handle, any_output: str) -> None:
+        """Drop the unused regions of an arena that will outlive its session, while we still can."""
+        if self._free_bytes() > _WORTH_GIVING_BACK and (self.limit or self._results()):
+            self.drop_unused_regions(session, any_output)
+            self._trim_on_release = True
 
-    def _handles(self) -> list[Handle]:
-        return [handle for handle in api.VALUE.live.members() if handle.keeps is self]
-
-    def _session_released(self) -> None:
-        used, free, _ = self._statistics()
-        if used and used + free > _WORTH_SWEEPING and not self.limit:
-            self._results = 0
+    def _after_release(self) -> None:
+        """The OrtSession has gone. Only results use the arena now, and the last one frees it."""
+        statistics = self._statistics()
+        if statistics.reserved > _WORTH_GIVING_BACK and not self.limit:
             self._allocator.keeps = on_drop(memory.trim_heap)
-            for handle in self._handles():
-                self._results += 1
-                handle.keeps = on_drop(self._result_released)
-            self._sweep()
+            if statistics.in_use:
+                self._follow_results()
+                self._sweep()
+                self._trim_on_release = True
+        if self._trim_on_release:
+            memory.trim_heap()
 
-    def _result_released(self) -> None:
-        """Sweep again each time that the results have shrunk by a third."""
-        self._results -= 1
-        used = self._statistics()[0]
-        if used and self._used_when_swept - used > max(_WORTH_SWEEPING, used // 2):
+    def _follow_results(self) -> None:
+        results = self._results()
+        self._result_count = len(results)
+        for handle in results:
+            handle.keeps = on_drop(self._after_result_released)
+
+    def _after_result_released(self) -> None:
+        """Sweep again each time that the remaining results have shrunk by a third."""
+        self._result_count -= 1
+        in_use = self._statistics().in_use
+        freed = self._in_use_at_last_sweep - in_use
+        if in_use and freed > max(_WORTH_GIVING_BACK, in_use // 2):
             self._sweep()
+            memory.trim_heap()  # the text of strings and the entries of maps lie on the heap
 
     def _sweep(self) -> None:
         if self._sweeping.locked():
             return
-        blocks: dict[int, int] = {}  # sizes, by address
+        sizes_by_address: dict[int, int] = {}
         with self._sweeping:
-            self._used_when_swept = self.usage()[0]
+            self._in_use_at_last_sweep = self.usage().in_use
             try:
-                self._take_free_blocks(blocks)
-                for address, size in _joined(blocks):
+                self._take_free_blocks(sizes_by_address)
+                for address, size in _merge_neighbours(sizes_by_address):
                     memory.discard_pages(address, size)
             finally:
-                for address in blocks:
+                for address in sizes_by_address:
                     api.AllocatorFree(self._allocator, address)
-                self._peak_of_sweeps = allocator_statistics(self._allocator, _USAGE)[2]
-        memory.trim_heap()  # for the text of strings, and the entries of maps
+                self._peak_of_sweeps = self._statistics().most_in_use
 
-    def _take_free_blocks(self, blocks: dict[int, int]) -> None:
-        """Asking for more than the largest gap would make the arena grow.
+    def _take_free_blocks(self, sizes_by_address: dict[int, int]) -> None:
+        """Allocate nearly all free memory, and enter each block into `sizes_by_address`.
 
-        Each result and each region bounds at most one gap, so an average share always fits.
+        A request that is larger than every gap would make the arena grow, and the runtime does not
+        list its gaps. But there is at most one gap for each result and each region, so the largest
+        gap is at least the free memory divided by their number.
         """
-        used, free, regions = self._statistics()
-        gaps = max(self._results, 0) + regions
-        while gaps and (size := free // gaps // 256 * 256) >= mmap.PAGESIZE:
-            blocks[address := api.AllocatorAlloc(self._allocator, size)] = size
-            earlier_used, earlier_regions = used, regions
-            used, free, regions = self._statistics()
-            if regions > earlier_regions:  # a sequence is one result in many pieces
-                gaps *= 16
-            elif used - earlier_used > size:  # the arena gave a whole gap: ask for all of it
-                del blocks[address]
+        before = self._statistics()
+        most_gaps = max(self._result_count, 0) + before.regions
+        while most_gaps:
+            average_gap = (before.reserved - before.in_use) // most_gaps
+            if average_gap < mmap.PAGESIZE:
+                return
+            # The arena sorts its gaps into bins by powers of two, and searches a bin from its
+            # smallest gap upwards. For a power of two the first gap fits. Any other size could
+            # pass over thousands of gaps in every call.
+            size = 1 << (average_gap.bit_length() - 1)
+            address = api.AllocatorAlloc(self._allocator, size)
+            sizes_by_address[address] = size
+            after = self._statistics()
+            granted = after.in_use - before.in_use
+            if after.regions > before.regions:
+                # We counted too few gaps, since a sequence is one result made of many blocks.
+                most_gaps *= 16
+            elif granted > size:
+                # The arena gave us a whole gap, since the rest was too small to split off. We may
+                # only discard what we asked for, so we ask again, for all of it.
+                del sizes_by_address[address]
                 api.AllocatorFree(self._allocator, address)
-                size = used - earlier_used
-                blocks[api.AllocatorAlloc(self._allocator, size)] = size
+                sizes_by_address[api.AllocatorAlloc(self._allocator, granted)] = granted
+            before = after
 
-    def _statistics(self) -> tuple[int, int, int]:
-        """The bytes in use, the free bytes and the number of regions. All 0 if it is no arena."""
-        used, total, regions = allocator_statistics(self._allocator, _STATISTICS)
-        return used, total - used, regions
+    def _results(self) -> list[Handle]:
+        return [handle for handle in api.VALUE.live.members() if handle.keeps is self]
 
+    def _free_bytes(self) -> int:
+        statistics = self._statistics()
+        return statistics.reserved - statistics.in_use
 
-def _joined(blocks: dict[int, int]) -> list[tuple[int, int]]:
-    """Blocks that touch, as one, so that the pages across their borders go too."""
-    ends = {address + size for address, size in blocks.items()}
-    pairs = zip(sorted(blocks.keys() - ends), sorted(ends - blocks.keys()), strict=True)
-    return [(start, end - start) for start, end in pairs]
+    def _statistics(self) -> _Statistics:
+        return _Statistics(*allocator_statistics(self._allocator, _STATISTICS))
 
 
-def on_drop(action: Callable[[], None]) -> object:
-    """An object that calls a function when dropped. A handle drops what it `keeps` once released.
+def _merge_neighbours(sizes_by_address: dict[int, int]) -> list[tuple[int, int]]:
+    """Join blocks that touch, so that a page across their border is discarded too.
 
-    It is a waiting generator, which resumes inside its `try`. A `__del__` would lose a Ctrl-C that
-    was pressed during the release, since Python handles signals before a function's first line.
+    Returns the address and the size of each joined block.
     """
-    next(waiting := _call_when_closed(action, os.getpid(), sys.is_finalizing))
-    return waiting
-
-
-def _call_when_closed(
-    action: Callable[[], None], pid: int, is_finalizing: Callable[[], bool]
-) -> Iterator[None]:
-    try:
-        try:
-            yield
-        except GeneratorExit:
-            if not is_finalizing() and pid == os.getpid():
-                action()
-    except KeyboardInterrupt:
-        # Python would drop it here. Press Ctrl-C again, with no call after it that would handle
-        # the signal before this generator has ended.
-        (_,) = itertools.starmap(_thread.interrupt_main, [()])
+    starts = set(sizes_by_address)
+    ends = {address + size for address, size in sizes_by_address.items()}
+    outer_edges = zip(sorted(starts - ends), sorted(ends - starts), strict=True)
+    return [(start, end - start) for start, end in outer_edges]

@@ -1,6 +1,7 @@
-"""Copying what a native session says of its model into plain data."""
+"""Copying what a native session says of its model into plain Python objects."""
 
 from managed_ort._native import api
+from managed_ort._native.functions import Function
 from managed_ort._native.handles import Handle
 from managed_ort._native.pointers import allocator, read_dimensions, take_pointers, take_text
 from managed_ort.metadata.element_types import TensorElementType
@@ -10,62 +11,78 @@ from managed_ort.metadata.node import NodeMetadata, OnnxValueType
 
 
 def describe(session: Handle) -> Description:
-    return Description(
-        _nodes(session, "Input"),
-        _nodes(session, "Output"),
-        _nodes(session, "OverridableInitializer"),
-        _model(api.SessionGetModelMetadata(session)),
+    """Read a session's inputs, outputs, overridable initializers and metadata."""
+    inputs = _read_group(
+        session, api.SessionGetInputCount, api.SessionGetInputName, api.SessionGetInputTypeInfo
     )
-
-
-def _nodes(session: Handle, group: str) -> FrozenMap[NodeMetadata]:
-    count, name_at, type_at = (
-        getattr(api, f"SessionGet{group}{what}") for what in ("Count", "Name", "TypeInfo")
+    outputs = _read_group(
+        session, api.SessionGetOutputCount, api.SessionGetOutputName, api.SessionGetOutputTypeInfo
     )
-    nodes = (
-        _node(type_at(session, index), take_text(name_at(session, index, allocator())))
-        for index in range(count(session))
+    initializers = _read_group(
+        session,
+        api.SessionGetOverridableInitializerCount,
+        api.SessionGetOverridableInitializerName,
+        api.SessionGetOverridableInitializerTypeInfo,
     )
-    return FrozenMap((node.name, node) for node in nodes)
+    metadata = _read_model_metadata(api.SessionGetModelMetadata(session))
+    return Description(inputs, outputs, initializers, metadata)
 
 
-def _node(info: Handle, name: str = "") -> NodeMetadata:
-    kind = OnnxValueType(api.GetOnnxTypeFromTypeInfo(info))
+def _read_group(
+    session: Handle, get_count: Function[int], get_name: Function[int], get_type: Function[Handle]
+) -> FrozenMap[NodeMetadata]:
+    nodes = {}
+    for index in range(get_count(session)):
+        name = take_text(get_name(session, index, allocator()))
+        nodes[name] = _read_type(get_type(session, index), name)
+    return FrozenMap(nodes)
+
+
+def _read_type(type_info: Handle, name: str = "") -> NodeMetadata:
+    kind = OnnxValueType(api.GetOnnxTypeFromTypeInfo(type_info))
     key_type = None
     match kind:
         case OnnxValueType.TENSOR | OnnxValueType.SPARSE_TENSOR:
-            tensor = api.CastTypeInfoToTensorInfo(info)
-            sizes = [n if n >= 0 else label or None for n, label in read_dimensions(tensor)]
-            shape = tuple(sizes) if sizes or api.TensorTypeAndShape_HasShape(tensor) else None
-            return NodeMetadata(
-                name, kind, TensorElementType(api.GetTensorElementType(tensor)), shape
-            )
+            tensor_info = api.CastTypeInfoToTensorInfo(type_info)
+            element_type = TensorElementType(api.GetTensorElementType(tensor_info))
+            return NodeMetadata(name, kind, element_type, _read_shape(tensor_info))
         case OnnxValueType.SEQUENCE:
-            inner = api.GetSequenceElementType(api.CastTypeInfoToSequenceTypeInfo(info))
+            contained = api.GetSequenceElementType(api.CastTypeInfoToSequenceTypeInfo(type_info))
         case OnnxValueType.OPTIONAL:
-            inner = api.GetOptionalContainedTypeInfo(api.CastTypeInfoToOptionalTypeInfo(info))
+            optional_info = api.CastTypeInfoToOptionalTypeInfo(type_info)
+            contained = api.GetOptionalContainedTypeInfo(optional_info)
         case OnnxValueType.MAP:
-            map_info = api.CastTypeInfoToMapTypeInfo(info)
+            map_info = api.CastTypeInfoToMapTypeInfo(type_info)
             key_type = TensorElementType(api.GetMapKeyType(map_info))
-            inner = api.GetMapValueType(map_info)
+            contained = api.GetMapValueType(map_info)
         case _:
             return NodeMetadata(name, kind)
-    return NodeMetadata(name, kind, key_type=key_type, contained=_node(inner))
+    return NodeMetadata(name, kind, key_type=key_type, contained=_read_type(contained))
 
 
-def _model(metadata: Handle) -> ModelMetadata:
-    def text(function: str, *key: str) -> str:
-        return take_text(getattr(api, f"ModelMetadata{function}")(metadata, allocator(), *key))
+def _read_shape(tensor_info: int) -> tuple[int | str | None, ...] | None:
+    """Each dimension's size, or else its name, or else None. It is None if the rank is unknown."""
+    shape = tuple(
+        size if size >= 0 else name or None for size, name in read_dimensions(tensor_info)
+    )
+    # The runtime reports no dimensions both for a scalar and for an unknown rank.
+    return shape if shape or api.TensorTypeAndShape_HasShape(tensor_info) else None
 
-    keys = take_pointers(*api.ModelMetadataGetCustomMetadataMapKeys(metadata, allocator()))
+
+def _read_model_metadata(metadata: Handle) -> ModelMetadata:
+    def text(function: Function[int], *arguments: str) -> str:
+        return take_text(function(metadata, allocator(), *arguments))
+
+    key_pointers = take_pointers(*api.ModelMetadataGetCustomMetadataMapKeys(metadata, allocator()))
+    keys = sorted(map(take_text, key_pointers))
     return ModelMetadata(
-        producer_name=text("GetProducerName"),
-        graph_name=text("GetGraphName"),
-        domain=text("GetDomain"),
-        description=text("GetDescription"),
-        graph_description=text("GetGraphDescription"),
+        producer_name=text(api.ModelMetadataGetProducerName),
+        graph_name=text(api.ModelMetadataGetGraphName),
+        domain=text(api.ModelMetadataGetDomain),
+        description=text(api.ModelMetadataGetDescription),
+        graph_description=text(api.ModelMetadataGetGraphDescription),
         version=api.ModelMetadataGetVersion(metadata),
         custom_metadata=FrozenMap(
-            (key, text("LookupCustomMetadataMap", key)) for key in sorted(map(take_text, keys))
+            (key, text(api.ModelMetadataLookupCustomMetadataMap, key)) for key in keys
         ),
     )

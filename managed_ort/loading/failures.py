@@ -7,15 +7,16 @@ from pathlib import Path
 
 from managed_ort._native import library
 from managed_ort.errors import InvalidModelError, OnnxRuntimeError, listing
-from managed_ort.loading.files import data_files
+from managed_ort.loading import config_keys
+from managed_ort.loading.checks import external_data_files
 from managed_ort.loading.source import Source
 from managed_ort.model_file.wire import DAMAGED
 from managed_ort.options.session import SessionOptions
 
-INVALID_PROTOBUF = 7
+INVALID_PROTOBUF = 7  # an OrtErrorCode
 _UPGRADE = "Upgrade onnxruntime, or export the model"
 _UNKNOWN = "{runtime} has no operator {operator}"
-# What the runtime says, and what we say instead.
+# A pattern for the runtime's message, and our wording, which is filled in from its groups.
 _CAUSES = {
     r"Opset (?P<given>\d+) is under.* domain (?P<domain>\S+) is till opset (?P<most>\d+)": (
         "it needs opset {given} of {domain}, and {runtime} has up to {most}. "
@@ -47,18 +48,21 @@ _CAUSES = {
 _FAILED_TO_SAVE = r"[Ss]erialization failed|Failed to (?:save|write)|open file .* failed"
 
 
-def explain(error: OnnxRuntimeError, source: Source, options: SessionOptions) -> OnnxRuntimeError:
-    saved = options.optimized_model_path or options.config.get("ep.context_file_path")
-    if (
-        saved
-        and re.search(_FAILED_TO_SAVE, str(error))
-        and (fault := _write_fault(Path(str(saved))))
-    ):
-        return WriteError.of(Path(str(saved)), fault)._in_place_of(error)
+def explain_load_error(
+    error: OnnxRuntimeError, source: Source, options: SessionOptions
+) -> OnnxRuntimeError:
+    """The error to raise in place of the one that the runtime gave for a load."""
+    saved_to = options.optimized_model_path or options.config.get(config_keys.COMPILED_MODEL_FILE)
+    if saved_to and re.search(_FAILED_TO_SAVE, str(error)):
+        file = Path(str(saved_to))
+        if fault := _why_not_writable(file):
+            return WriteError.of(file, fault)._in_place_of(error)
     return InvalidModelError(f"cannot load {source}: {_cause(error, source)}")._in_place_of(error)
 
 
 class WriteError(OnnxRuntimeError, OSError):
+    """An optimised or compiled model could not be saved."""
+
     @classmethod
     def of(cls, file: Path, fault: OSError) -> "WriteError":
         cause = os.strerror(fault.errno) if fault.errno else fault
@@ -67,13 +71,13 @@ class WriteError(OnnxRuntimeError, OSError):
         return error
 
 
-def _write_fault(file: Path) -> OSError | None:
-    """The runtime does not say why it could not write a file, so try to go on where it stopped."""
+def _why_not_writable(file: Path) -> OSError | None:
+    """The runtime does not say why it could not write a file, so append to it and see."""
     try:
         with file.open("ab", buffering=0) as stream:
             size = stream.tell()
             try:
-                for _ in range(2):  # the first may fit in part
+                for _ in range(2):  # on a nearly full disk, the first write succeeds in part
                     stream.write(bytes(1 << 16))
             finally:
                 stream.truncate(size)
@@ -87,13 +91,13 @@ def _cause(error: OnnxRuntimeError, source: Source) -> str:
     if error.code == INVALID_PROTOBUF and not re.search(_FAILED_TO_SAVE, text):
         return DAMAGED
     with contextlib.suppress(InvalidModelError, OSError):
-        if not (source.data_dir or source.buffers) and source.external_files:
+        if not (source.data_dir or source.buffers) and source.analysis.external_files:
             return (
-                f"its weights are in {listing(source.external_files)}. A model given as bytes "
-                "reads no files unless SessionOptions(external_data_dir=...) says where they are. "
-                "Or give their bytes as external_data"
+                f"its weights are in {listing(source.analysis.external_files)}. A model given as "
+                "bytes reads no files unless SessionOptions(external_data_dir=...) says where they "
+                "are. Or give their bytes as external_data"
             )
-        if missing := [str(file) for file in data_files(source) if not file.exists()]:
+        if missing := [str(file) for file in external_data_files(source) if not file.exists()]:
             return f"its external data is missing: {listing(missing)}"
     for pattern, wording in _CAUSES.items():
         if found := re.search(pattern, text):

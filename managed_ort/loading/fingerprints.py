@@ -1,4 +1,9 @@
-"""What "the same model" means, for the cache and for a fork: each of its files is unchanged."""
+"""Telling whether a file still has the contents that it had earlier.
+
+That is how a load, the cache and a forked child each know that they have "the same model".
+Comparing what `stat` reports is quick, but can miss a change, chiefly because a file's times move
+only once in each *tick* of the file system's clock. Where it could, the contents are hashed.
+"""
 
 import contextlib
 import hashlib
@@ -7,85 +12,106 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-_TICK = 20_000_000  # nanoseconds, on a file system that keeps fractions of a second
-_HASHED_IN_A_TICK = 8 << 20  # bytes, which are read before and after the load
+_SECOND = 10**9  # all times here are in nanoseconds
+_TICK = _SECOND // 50  # on a file system that keeps fractions of a second
+_COARSE_TICK = 2 * _SECOND  # on one that does not, such as FAT
+_BYTES_HASHED_IN_A_TICK = 8 << 20
 
 
 class Fingerprint(NamedTuple):
-    """At least one of the two. With only a stamp, any touch counts as a change."""
+    """What identifies a file's contents. At least one of the two fields is set."""
 
-    digest: str | None
-    stamp: list[int] | None  # what `stat` says for as long as the contents stay, if it can tell
+    digest: str | None  # the SHA-256. Without it, even touching the file counts as a change
+    stat: list[int] | None  # set only if a change of the contents is sure to change it
 
 
 Fingerprints = dict[str, Fingerprint]  # by path
 
 
-class ChangedError(ValueError):
-    """A file is no longer what its fingerprint says."""
+class FileChangedError(ValueError):
+    """A file no longer matches its fingerprint."""
 
 
-def glance(path: Path) -> Fingerprint:
-    """A fingerprint for the life of a process. It reads the file only if that was just written."""
+def quick_fingerprint(path: Path) -> Fingerprint:
+    """A fingerprint for use within this process. It hashes only a file that was just written."""
     status = path.stat()
-    changed = status.st_ctime_ns
-    # A large file cannot be rewritten, and its time restored, within a tick. So a move does not
-    # count, and it is quicker to wait for the tick to pass than to read it.
-    if status.st_size > _HASHED_IN_A_TICK:
-        if 0 <= (age := time.time_ns() - status.st_mtime_ns) < _TICK:
-            time.sleep((_TICK - age) / 1e9)
+    last_change = status.st_ctime_ns
+    if status.st_size > _BYTES_HASHED_IN_A_TICK:
+        # Waiting for the tick to pass is quicker than hashing a file of this size. The time of its
+        # last write is enough here, as nobody can rewrite it and restore that time within a tick.
+        age = time.time_ns() - status.st_mtime_ns
+        if 0 <= age < _TICK:
+            time.sleep((_TICK - age) / _SECOND)
             status = path.stat()
-        changed = status.st_mtime_ns
-    return take(path) if _is_fresh(changed, time.time_ns()) else Fingerprint(None, _stamp(status))
+        last_change = status.st_mtime_ns
+    if _within_one_tick(last_change, time.time_ns()):
+        return full_fingerprint(path)
+    return Fingerprint(None, _stat_fields(status))
 
 
-def take(path: Path) -> Fingerprint:
-    """A fingerprint that can be stored, and that outlasts a change which keeps the contents."""
+def full_fingerprint(path: Path) -> Fingerprint:
+    """A fingerprint with a hash. It can be stored, and still matches after a touch or a copy."""
     with path.open("rb") as file:
-        started, before = time.time_ns(), os.fstat(file.fileno())
-        reliable = _stamp_is_reliable(file.fileno(), before, started)
+        now = time.time_ns()
+        status = os.fstat(file.fileno())
+        reliable = _stat_is_reliable(file.fileno(), status, now)
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-    return Fingerprint(digest, _stamp(before) if reliable else None)
+    return Fingerprint(digest, _stat_fields(status) if reliable else None)
 
 
-def confirm(earlier: Fingerprints, folder: Path = Path()) -> Fingerprints:
-    """The same fingerprints with their present stamps. Relative paths start at `folder`."""
+def confirm_unchanged(earlier: Fingerprints, folder: Path = Path()) -> Fingerprints:
+    """Raise `FileChangedError` unless every file matches. Relative paths start at `folder`.
+
+    Returns the fingerprints with an up-to-date `stat`, so that the next check need not hash.
+    """
     present = {}
     for name, old in earlier.items():
         try:
-            same_stamp = old.stamp == _stamp((folder / name).stat())
-            new = old if same_stamp else old.digest and take(folder / name)
+            new = _matching_fingerprint(folder / name, old)
         except FileNotFoundError:
-            raise ChangedError(f"{name!r} has gone") from None
-        if not new or new.digest != old.digest:
-            raise ChangedError(f"{name!r} has changed")
+            raise FileChangedError(f"{name!r} has gone") from None
+        if new is None:
+            raise FileChangedError(f"{name!r} has changed")
         present[name] = new
     return present
 
 
-def _stamp(status: os.stat_result) -> list[int]:
-    """Programs can restore a size and a modification time, but not the change time."""
+def _matching_fingerprint(path: Path, old: Fingerprint) -> Fingerprint | None:
+    """The file's present fingerprint, or None if its contents may differ from the old ones."""
+    if old.stat == _stat_fields(path.stat()):
+        return old
+    if old.digest is None:
+        return None
+    new = full_fingerprint(path)
+    return new if new.digest == old.digest else None
+
+
+def _stat_fields(status: os.stat_result) -> list[int]:
+    # A program can restore a file's size and modification time, but not its change time.
     return [status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
-def _is_fresh(changed: int, now: int) -> bool:
-    """A second write within one tick of the file system's clock leaves the time as it is."""
-    tick = _TICK if changed % 10**9 else 2 * 10**9
-    return abs(now - changed) < tick
+def _within_one_tick(last_change: int, now: int) -> bool:
+    """Whether another write at this moment could leave the file's times as they are."""
+    tick = _TICK if last_change % _SECOND else _COARSE_TICK
+    return abs(now - last_change) < tick
 
 
-def _stamp_is_reliable(descriptor: int, status: os.stat_result, now: int) -> bool:
-    # Windows reports the creation time in place of the change time.
-    if os.name != "posix" or _is_fresh(status.st_ctime_ns, now) or _in_memory(status.st_dev):
+def _stat_is_reliable(descriptor: int, status: os.stat_result, now: int) -> bool:
+    """Whether every later write to this file will show in its `stat`."""
+    if os.name != "posix":  # Windows reports the creation time in place of the change time
         return False
-    # A write through a memory map moves the time only if its page was clean.
+    if _within_one_tick(status.st_ctime_ns, now) or _is_tmpfs(status.st_dev):
+        return False
+    # A write through a memory map updates the times only if its page had been saved to disk.
+    # Flushing the file now makes that true of every page.
     with contextlib.suppress(OSError):  # a read-only file system has nothing to flush
         os.fsync(descriptor)
     return True
 
 
-def _in_memory(device: int) -> bool:
-    """Whether this is tmpfs, which does not notice writes through a memory map at all."""
+def _is_tmpfs(device: int) -> bool:
+    """On tmpfs, a write through a memory map never updates the file's times."""
     mounts = Path("/proc/self/mountinfo")
     lines = mounts.read_bytes().splitlines() if mounts.exists() else []
     number = f"{os.major(device)}:{os.minor(device)}".encode()

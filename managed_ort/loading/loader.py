@@ -1,4 +1,4 @@
-"""The whole way from a source to a session that is ready to run."""
+"""The entry to this package. Its `__init__.py` lists the steps of opening a model."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import attrs
 
 from managed_ort._native import memory
-from managed_ort.environment import fields
+from managed_ort.environment import fields, process
 from managed_ort.errors import (
     ForkError,
     InvalidModelError,
@@ -14,92 +14,92 @@ from managed_ort.errors import (
     clear_our_frames,
     listing,
 )
-from managed_ort.loading import cache, fingerprints, plain, shared_weights
-from managed_ort.loading.arena import Arena, on_drop
-from managed_ort.loading.files import check_writers
-from managed_ort.loading.fingerprints import ChangedError, Fingerprints
+from managed_ort.loading.checks import check_options
+from managed_ort.loading.fingerprints import FileChangedError, Fingerprints, confirm_unchanged
+from managed_ort.loading.from_source import open_from_source
 from managed_ort.loading.model_input import ModelLike
-from managed_ort.loading.native_options import arena_limit
 from managed_ort.loading.native_session import NativeSession
 from managed_ort.loading.source import Source, read_source
 from managed_ort.options.session import SessionOptions
 
-_WORTH_TRIMMING = 1 << 20
+_RETRIES = 2
 
 
 class Origin(NamedTuple):
-    """Where a model came from."""
+    """Where a model came from. The paths are None if it cannot be opened a second time."""
 
-    path: Path | None  # as it was given, but absolute
-    real_path: Path | None  # in the folder that any links led to at the time
-    files: Fingerprints
+    path: Path | None  # as the user gave it, but absolute
+    real_path: Path | None  # with the symbolic links to its folder resolved
+    files: Fingerprints  # of every file that was read
 
 
 def load(model: ModelLike, options: SessionOptions) -> tuple[NativeSession, Origin]:
-    """A model whose files are replaced while it opens is opened again, if it has a path."""
-    for attempts_left in 2, 1, 0:
+    """Open a model. If a deployment replaces its files meanwhile, open the new ones instead."""
+    retries_left = _RETRIES
+    while True:
         source = read_source(model, options)
         try:
-            loaded, files = _load(source, options)
+            session = _check_and_open(source, options)
             break
-        except ChangedError as error:
-            clear_our_frames(error)
-            if not (attempts_left and source.path):
+        except FileChangedError as error:
+            clear_our_frames(error)  # releases the session that read the old files
+            if not (retries_left and source.path):
                 raise InvalidModelError(f"cannot load {source}: {error} meanwhile") from None
-    if options.external_data:  # which is not kept, so it cannot be opened again
-        return loaded, Origin(None, None, files)
-    return loaded, Origin(source.path and fields.path(model), source.path, files)
+            retries_left -= 1
+    # A session keeps neither the model's bytes nor the buffers of `external_data`.
+    if source.path is None or options.external_data:
+        return session, Origin(None, None, session.files)
+    return session, Origin(fields.path(model), source.path, session.files)
 
 
 def load_again(origin: Origin, options: SessionOptions) -> NativeSession:
-    """For a forked child, which must run the very model that its parent opened."""
+    """Open a model in a forked child, provided that its files are still those the parent read."""
     if origin.real_path is None:
         raise ForkError(
             "this session was opened from bytes before a fork. Open it from a path, which a "
             "child reopens by itself, or open it in the child."
         )
-    options = attrs.evolve(options, optimized_model_path=None)  # the parent's file
+    options = attrs.evolve(options, optimized_model_path=None)  # the parent has written that file
     try:
-        files = fingerprints.confirm(origin.files)
-        loaded, present = _load(read_source(origin.real_path, options), options)
-        fingerprints.confirm(files)
-        if others := present.keys() - files.keys():
-            raise ChangedError(f"its files have changed to {listing(others)}")
-    except (ChangedError, OSError) as error:
+        parents_files = confirm_unchanged(origin.files)
+        session = _check_and_open(read_source(origin.real_path, options), options)
+        confirm_unchanged(parents_files)
+        if other_files := session.files.keys() - parents_files.keys():
+            raise FileChangedError(f"its files have changed to {listing(other_files)}")
+    except (FileChangedError, OSError) as error:
         raise ForkError(f"{error} since the parent opened the model; open it again") from None
-    return loaded
+    return session
 
 
-def _load(source: Source, options: SessionOptions) -> tuple[NativeSession, Fingerprints]:
-    options = vetted(options, source)
+def _check_and_open(source: Source, options: SessionOptions) -> NativeSession:
+    options = check_options(source, options)
     if options.cache_dir:
-        opened, description, facts, files = cache.load(source, options)
+        # The cache is large and optional, so it is imported on first use. A fork waits for
+        # native work, so a child never inherits it half imported.
+        with process.native_work():
+            from managed_ort.loading.cache.lookup import open_from_cache
+        session = open_from_cache(source, options)
     else:
-        opened, description, facts, files = plain.load(source, options)
-    if source.size > _WORTH_TRIMMING:
-        memory.trim_heap()  # the parsed file, which has been freed
-    arena = Arena(opened.session, arena_limit(options))
-    model = NativeSession(*opened, description, facts, options._without_buffers(), arena)
-    if model.is_cpu_only and (output := next(iter(description.outputs), "")):
-        shrinking = on_drop(lambda: arena.before_release(opened.session, output))
-        model = model._replace(before_release=shrinking)
-    # The runtime lets weights pass the limit, and from then on would keep to none.
-    if arena.limit and arena.usage()[1] > arena.limit:
-        model.trim()
-        if (needed := arena.usage()[1]) > arena.limit:
-            raise MemoryLimitError(
-                f"cannot load {source}: with its weights the shared arena would hold "
-                f"{needed:,} bytes, and arena_limit is {arena.limit:,}"
-            )
-    return model, files
+        session = open_from_source(source, options)
+    if source.is_large:
+        memory.trim_heap()  # the runtime has just freed its parsed copy of the file
+    _enforce_arena_limit(session, source)
+    return session
 
 
-def vetted(options: SessionOptions, source: Source) -> SessionOptions:
-    """Refuse what the options forbid or would destroy, before the runtime sees the model."""
-    check_writers(source, options)
-    if not (options.allow_external_data or options.external_data) and source.external_files:
-        raise InvalidModelError(
-            f"cannot load {source}: it refers to {listing(source.external_files)}, "
-            "and allow_external_data is off"
+def _enforce_arena_limit(session: NativeSession, source: Source) -> None:
+    """Refuse a model whose weights have taken the shared arena past `arena_limit`.
+
+    The runtime does not apply the limit to weights. Once the arena is past its limit, the runtime
+    stops applying the limit to runs as well.
+    """
+    limit = session.arena.limit
+    if not limit or session.arena.usage().reserved <= limit:
+        return
+    session.trim()
+    needed = session.arena.usage().reserved
+    if needed > limit:
+        raise MemoryLimitError(
+            f"cannot load {source}: with its weights the shared arena would hold "
+            f"{needed:,} bytes, and arena_limit is {limit:,}"
         )
-    return shared_weights.reconcile(options, source) if options.shared_initializers else options

@@ -24,9 +24,10 @@ class ModelProto(Protocol):
 
 ModelLike = fields.StrPath | bytes | bytearray | memoryview | IO[bytes] | ModelProto
 MAX_BYTES = 2**31 - 1  # protobuf's limit, and that of the runtime's `int` for the length
-HEAD = 64
+HEAD_BYTES = 64  # enough to tell what kind of file it is
 TOO_LARGE = "larger than ONNX's limit of 2 GiB. Save its weights as external data"
-_IMPOSTORS = {
+# What people mistake for a model, by its first bytes in lower case.
+_OTHER_KINDS_OF_FILE = {
     b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`, or download the real file",
     b"<!doctype": "a web page. Download the raw file instead",
     b"<html": "a web page. Download the raw file instead",
@@ -39,22 +40,19 @@ def open_file(path: Path) -> IO[bytes]:
     try:
         return path.open("rb")
     except OSError as error:
-        folder = os.path.isdir(path)  # noqa: PTH112 (this one never raises)
-        denied = isinstance(error, PermissionError) and not folder
-        cause = "it is a folder; name the .onnx file" if folder else error.strerror
-        raise (OnnxRuntimeError if denied else ModelNotFoundError)(
-            f"cannot open the model {str(path)!r}: {cause}"
-        ) from None
+        failure = f"cannot open the model {str(path)!r}"
+        if os.path.isdir(path):  # noqa: PTH112 (`Path.is_dir` may raise)
+            raise ModelNotFoundError(f"{failure}: it is a folder; name the .onnx file") from None
+        if isinstance(error, PermissionError):
+            raise OnnxRuntimeError(f"{failure}: {error.strerror}") from None
+        raise ModelNotFoundError(f"{failure}: {error.strerror}") from None
 
 
 def bytes_of(model: UserData) -> bytes:
+    """The bytes of a model that was given in any form but a path."""
     if isinstance(model, bytes):
         return model
-    if (
-        hasattr(model, "SerializeToString")
-        and hasattr(model, "opset_import")
-        and hasattr(model, "graph")
-    ):
+    if all(hasattr(model, name) for name in ("SerializeToString", "opset_import", "graph")):
         return _serialised(model)
     with contextlib.suppress(TypeError), memoryview(model) as buffer:
         return buffer.tobytes()
@@ -74,7 +72,7 @@ def _serialised(model: ModelProto) -> bytes:
         data = model.SerializeToString()
     except MemoryError:
         raise
-    except Exception as error:  # each of protobuf's implementations has its own kind
+    except Exception as error:  # each implementation of protobuf raises another class
         raise InvalidModelError(
             f"cannot serialise the ModelProto ({error}); it may be {TOO_LARGE}"
         ) from None
@@ -87,9 +85,12 @@ def is_ort_format(head: bytes) -> bool:
     return head[4:8] == b"ORTM"
 
 
-def problem_in(head: bytes) -> str | None:
-    """What a file that starts like this is, if it is plainly no model."""
+def why_not_a_model(head: bytes) -> str | None:
+    """Say what a file is and what to do about it, if its first bytes show that it is no model."""
     if not head:
         return "empty. Download it again, or rewind a file object that was already read"
-    start = head[:HEAD].lstrip().lower()
-    return next((what for magic, what in _IMPOSTORS.items() if start.startswith(magic)), None)
+    start = head[:HEAD_BYTES].lstrip().lower()
+    for magic, explanation in _OTHER_KINDS_OF_FILE.items():
+        if start.startswith(magic):
+            return explanation
+    return None

@@ -1,4 +1,4 @@
-"""Turning `SessionOptions` and `RunOptions` into the runtime's own."""
+"""Turning `SessionOptions` and `RunOptions` into the runtime's own objects."""
 
 import enum
 import os
@@ -6,55 +6,54 @@ from pathlib import Path
 
 from managed_ort._native import api, library
 from managed_ort._native.handles import Handle
-from managed_ort.environment.env import OrtEnv
+from managed_ort.environment.native_env import settings
 from managed_ort.environment.threads import count_in_variable, default_thread_count
 from managed_ort.errors import InvalidArgumentError, OnnxRuntimeError
-from managed_ort.loading.arena import SHRINK_SETTING
-from managed_ort.loading.files import require_folder
-from managed_ort.loading.source import Content
+from managed_ort.loading import config_keys
+from managed_ort.loading.checks import require_folder
+from managed_ort.loading.runtime_model import RuntimeModel
 from managed_ort.options.run import RunOptions
 from managed_ort.options.session import ExecutionMode, SessionOptions, Spinning
 
-_SPIN_MICROSECONDS = "200"
-_FIRST_WITH_SPIN_DURATION = (1, 26)
+_BRIEF_SPIN_MICROSECONDS = "200"
+_FIRST_RELEASE_WITH_SPIN_DURATION = (1, 26)
+_NULL_DEVICE = r"\\.\NUL" if os.name == "nt" else os.devnull
 
-_SETTERS = {  # called with the field's value, unless that is None
-    "execution_mode": "SetSessionExecutionMode",
-    "graph_optimization": "SetSessionGraphOptimizationLevel",
-    "deterministic_compute": "SetDeterministicCompute",
-    "optimized_model_path": "SetOptimizedModelFilePath",
-    "profile_prefix": "EnableProfiling",
-    "log_id": "SetSessionLogId",
-    "log_level": "SetSessionLogSeverityLevel",
-    "log_verbosity": "SetSessionLogVerbosityLevel",
+# Each function is called with the value of its field, unless that is None.
+_SESSION_SETTERS = {
+    "execution_mode": api.SetSessionExecutionMode,
+    "graph_optimization": api.SetSessionGraphOptimizationLevel,
+    "deterministic_compute": api.SetDeterministicCompute,
+    "optimized_model_path": api.SetOptimizedModelFilePath,
+    "profile_prefix": api.EnableProfiling,
+    "log_id": api.SetSessionLogId,
+    "log_level": api.SetSessionLogSeverityLevel,
+    "log_verbosity": api.SetSessionLogVerbosityLevel,
 }
-_DISABLERS = {"cpu_arena": "DisableCpuMemArena", "memory_pattern": "DisableMemPattern"}
-_OVERRIDES = {
-    "free_dimensions": "AddFreeDimensionOverrideByName",
-    "free_dimensions_by_denotation": "AddFreeDimensionOverride",
-}
-_SWITCHES = {  # an entry that is set to 1 when a field has this value
-    "session.strict_shape_type_inference": ("strict_shape_inference", True),
-    "optimization.enable_cast_chain_elimination": ("cast_chain_elimination", True),
-    "session.disable_model_compile": ("allow_compilation", False),
-    "session.disable_cpu_ep_fallback": ("cpu_fallback", False),
+_RUN_SETTERS = {
+    "tag": api.RunOptionsSetRunTag,
+    "log_level": api.RunOptionsSetRunLogSeverityLevel,
+    "log_verbosity": api.RunOptionsSetRunLogVerbosityLevel,
+    "profile_prefix": api.RunOptionsEnableProfiling,
 }
 
 
-def build(options: SessionOptions, content: Content) -> Handle:
-    """Everything but the providers and the shared initializers."""
-    native: Handle = api.CreateSessionOptions()
-    for field, setter in _SETTERS.items():
+def for_session(options: SessionOptions, model: RuntimeModel) -> Handle:
+    """Make an OrtSessionOptions. The caller adds the providers and any weights from memory."""
+    native = api.CreateSessionOptions()
+    for field, setter in _SESSION_SETTERS.items():
         if (value := getattr(options, field)) is not None:
-            getattr(api, setter)(native, value.value if isinstance(value, enum.Enum) else value)
-    for field, disabler in _DISABLERS.items():
-        if not getattr(options, field):
-            getattr(api, disabler)(native)
-    for field, override in _OVERRIDES.items():
-        for name, size in getattr(options, field).items():
-            getattr(api, override)(native, name, size)
+            setter(native, _as_c_value(value))
+    if not options.cpu_arena:
+        api.DisableCpuMemArena(native)
+    if not options.memory_pattern:
+        api.DisableMemPattern(native)
+    for name, size in options.free_dimensions.items():
+        api.AddFreeDimensionOverrideByName(native, name, size)
+    for denotation, size in options.free_dimensions_by_denotation.items():
+        api.AddFreeDimensionOverride(native, denotation, size)
     _set_threads(native, options)
-    for key, value in _entries(options, content).items():
+    for key, value in _config_entries(options, model).items():
         api.AddSessionConfigEntry(native, key, value)
     for file in options.custom_op_libraries:
         try:
@@ -64,60 +63,76 @@ def build(options: SessionOptions, content: Content) -> Handle:
     return native
 
 
-def arena_limit(options: SessionOptions) -> int | None:
-    """That of the shared arena, if a session with these options uses it."""
-    return OrtEnv._arena_limit if options.cpu_arena else None
+def for_run(options: RunOptions | None, has_arena: bool) -> Handle:
+    """Make an OrtRunOptions. The caller adds the LoRA adapters."""
+    native = api.CreateRunOptions()
+    if options is None:
+        return native
+    if options.profile_prefix:
+        require_folder("profile_prefix", Path(options.profile_prefix))
+    for field, setter in _RUN_SETTERS.items():
+        if (value := getattr(options, field)) is not None:
+            setter(native, _as_c_value(value))
+    entries = dict(options.config)
+    if options.shrink_arena and has_arena:  # the runtime fails a run that names an absent arena
+        entries.setdefault(config_keys.SHRINK_ARENAS, config_keys.CPU_ARENA)
+    for key, value in entries.items():
+        api.AddRunConfigEntry(native, key, value)
+    return native
+
+
+def shared_arena_limit(options: SessionOptions) -> int | None:
+    """The `arena_limit` of `OrtEnv.configure`, if it applies to a session with these options."""
+    return settings.arena_limit if options.cpu_arena else None
+
+
+def _as_c_value(value: object) -> object:
+    return value.value if isinstance(value, enum.Enum) else value
 
 
 def _set_threads(native: Handle, options: SessionOptions) -> None:
-    if OrtEnv._thread_pool and not (options.intra_op_threads or options.inter_op_threads):
-        api.DisablePerSessionThreads(native)
+    if settings.thread_pool and not (options.intra_op_threads or options.inter_op_threads):
+        api.DisablePerSessionThreads(native)  # so that it uses the environment's pool
         return
-    # Left at 0, the runtime counts the machine's cores and pins a worker to each.
+    # By default the runtime would pin a worker to each core of the machine, even to those that
+    # this process may not use.
     api.SetIntraOpNumThreads(native, options.intra_op_threads or default_thread_count())
     if options.execution_mode is ExecutionMode.PARALLEL:
-        asked = options.inter_op_threads or count_in_variable("INTER")
-        api.SetInterOpNumThreads(native, asked or default_thread_count())
+        count = options.inter_op_threads or count_in_variable("INTER") or default_thread_count()
+        api.SetInterOpNumThreads(native, count)
 
 
-def _entries(options: SessionOptions, content: Content) -> dict[str, object]:
-    entries: dict[str, object] = {
-        key: "1" for key, (field, value) in _SWITCHES.items() if getattr(options, field) is value
+def _config_entries(options: SessionOptions, model: RuntimeModel) -> dict[str, object]:
+    """The settings that the C API takes as text. The user's own `config` wins over ours."""
+    switches = {
+        "session.strict_shape_type_inference": options.strict_shape_inference,
+        "optimization.enable_cast_chain_elimination": options.cast_chain_elimination,
+        "session.disable_model_compile": not options.allow_compilation,
+        "session.disable_cpu_ep_fallback": not options.cpu_fallback,
+        "session.use_env_allocators": shared_arena_limit(options) is not None,
     }
-    entries["session.load_model_format"] = "ORT" if content.ort_format else "ONNX"
-    if arena_limit(options):
-        entries["session.use_env_allocators"] = "1"
+    entries: dict[str, object] = {key: "1" for key, is_on in switches.items() if is_on}
+    entries["session.load_model_format"] = "ORT" if model.source.ort_format else "ONNX"
     if options.disabled_optimizers:
         entries["optimization.disable_specified_optimizers"] = ";".join(options.disabled_optimizers)
-    if content.data is not None:
-        # No file can lie under the null device. Unset, this would be the working directory.
-        folder = content.data_dir or (r"\\.\NUL" if os.name == "nt" else os.devnull)
+    if model.data is not None:
+        # Without this entry, a model given as bytes could read any file under the working
+        # directory as its weights. No file can lie under the null device.
+        folder = model.data_dir or _NULL_DEVICE
         entries["session.model_external_initializers_file_folder_path"] = str(folder)
-    for pool in ("session.intra_op", "session.inter_op"):
-        entries[f"{pool}.allow_spinning"] = "0" if options.spinning is Spinning.NEVER else "1"
-        if options.spinning is Spinning.BRIEF:
-            if library.load().release >= _FIRST_WITH_SPIN_DURATION:
-                entries[f"{pool}.spin_duration_us"] = _SPIN_MICROSECONDS
-            else:
-                entries["session.force_spinning_stop"] = "1"
-    return entries | dict(options.config)
+    return {**entries, **_spinning_entries(options), **options.config}
 
 
-def for_run(options: RunOptions | None, has_arena: bool) -> Handle:
-    handle = api.CreateRunOptions()
-    if options is None:
-        return handle
-    for setter, value in (
-        (api.RunOptionsSetRunTag, options.tag),
-        (api.RunOptionsSetRunLogSeverityLevel, getattr(options.log_level, "value", None)),
-        (api.RunOptionsSetRunLogVerbosityLevel, options.log_verbosity),
-    ):
-        if value is not None:
-            setter(handle, value)
-    if prefix := options.profile_prefix:
-        require_folder("profile_prefix", Path(prefix))
-        api.RunOptionsEnableProfiling(handle, prefix)
-    shrink = dict([SHRINK_SETTING] if options.shrink_arena and has_arena else [])
-    for key, setting in {**shrink, **options.config}.items():
-        api.AddRunConfigEntry(handle, key, setting)
-    return handle
+def _spinning_entries(options: SessionOptions) -> dict[str, str]:
+    allowed = "0" if options.spinning is Spinning.NEVER else "1"
+    entries = {
+        "session.intra_op.allow_spinning": allowed,
+        "session.inter_op.allow_spinning": allowed,
+    }
+    if options.spinning is Spinning.BRIEF:
+        if library.load().release >= _FIRST_RELEASE_WITH_SPIN_DURATION:
+            entries["session.intra_op.spin_duration_us"] = _BRIEF_SPIN_MICROSECONDS
+            entries["session.inter_op.spin_duration_us"] = _BRIEF_SPIN_MICROSECONDS
+        else:
+            entries["session.force_spinning_stop"] = "1"  # workers spin only during a run
+    return entries

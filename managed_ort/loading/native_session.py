@@ -1,8 +1,8 @@
-"""What loading produces: the runtime's session, and what is known about it."""
+"""What loading produces: the runtime's session, and what we know about it."""
 
+import functools
 import os
 from pathlib import Path
-from typing import NamedTuple
 
 from managed_ort._native import api, library
 from managed_ort._native.handles import Handle
@@ -10,35 +10,74 @@ from managed_ort._native.pointers import allocator, take_text
 from managed_ort.environment import process
 from managed_ort.environment.devices import CPU_PROVIDER, Device
 from managed_ort.environment.logs import LogLevel
-from managed_ort.errors import (
-    InvalidArgumentError,
-)
+from managed_ort.errors import InvalidArgumentError
 from managed_ort.loading.arena import Arena
+from managed_ort.loading.fingerprints import Fingerprints
+from managed_ort.loading.native_options import shared_arena_limit
+from managed_ort.loading.on_drop import on_drop
+from managed_ort.loading.source import Source
 from managed_ort.metadata.model import Description
 from managed_ort.model_file.facts import Facts
 from managed_ort.options.session import ExecutionMode, SessionOptions
 
-_NO_SHORTCUT_VARIABLE = "MANAGED_ORT_NO_SHORTCUT"
+_NO_FAST_PATH_VARIABLE = "MANAGED_ORT_NO_SHORTCUT"
 
 
-class NativeSession(NamedTuple):
-    """A native session, and what is known about it."""
+class NativeSession:
+    """An OrtSession, and what we know about it. It is released when its last reference goes.
 
-    handle: Handle
-    providers: tuple[str, ...]
-    description: Description
-    facts: Facts
-    options: SessionOptions
-    arena: Arena
-    before_release: object = None  # acts when it is dropped
+    Attributes:
+        handle: The OrtSession.
+        providers: The full names of the providers in use, in priority order.
+        description: The model's inputs, outputs and metadata.
+        facts: What the graph proves about its runs.
+        files: The fingerprint of each file that the session was read from.
+        options: The options that it was opened with.
+        arena: The host memory that its runs and their results use.
+        is_cpu_only: Whether no device has any part in its runs.
+    """
 
-    @property
-    def is_cpu_only(self) -> bool:
-        return self.providers == (CPU_PROVIDER,) and not self.handle.lock
+    def __init__(
+        self,
+        *,
+        handle: Handle,
+        providers: tuple[str, ...],
+        description: Description,
+        facts: Facts,
+        files: Fingerprints,
+        source: Source,
+        options: SessionOptions,
+    ) -> None:
+        self.handle = handle
+        self.providers = providers
+        self.description = description
+        self.facts = facts
+        self.files = files
+        self.options = options._without_buffers()
+        self.is_cpu_only = providers == (CPU_PROVIDER,) and not handle.lock
+
+        has_external_data = bool(source.buffers or files.keys() - source.fingerprints.keys())
+        self.arena = Arena(
+            handle,
+            limit=shared_arena_limit(options),
+            uses_heap=source.is_large or has_external_data or not options.cpu_arena,
+        )
+        # Shrinking the arena takes a run that is cancelled from the start, and a run must name an
+        # output. We do not start such runs on a device.
+        self._output_for_shrinking = next(iter(description.outputs), "") if self.is_cpu_only else ""
+        if self._output_for_shrinking:
+            # This refers to the handle, so the call comes before the OrtSession is released.
+            self._before_release = on_drop(
+                functools.partial(self.arena.before_release, handle, self._output_for_shrinking)
+            )
 
     @property
     def allows_shortcuts(self) -> bool:
-        """Whether the graph's cost is fixed, and no other thread needs the GIL to finish a run."""
+        """Whether runs may take the fast path, which calls the runtime while it holds the GIL.
+
+        The graph must prove that the input shapes decide its cost. And no other thread may need
+        the GIL to finish the run, as one would that logs or calls a custom operator.
+        """
         options = self.options
         return (
             self.facts.steered_by is not None
@@ -47,10 +86,25 @@ class NativeSession(NamedTuple):
             and not options.custom_op_libraries
             and options.log_level not in (LogLevel.VERBOSE, LogLevel.INFO)
             and not library.Settings.always_release_gil
-            and not os.environ.get(_NO_SHORTCUT_VARIABLE)
+            and not os.environ.get(_NO_FAST_PATH_VARIABLE)
         )
 
+    def reaches(self, device: Device | None) -> bool:
+        """Whether this session can use tensors on `device`, where None means host memory.
+
+        Without that device's provider, the runtime would read a device pointer as a CPU pointer.
+        """
+        return device is None or device.provider in self.providers
+
+    def trim(self) -> None:
+        """Give the arena's unused memory back to the system."""
+        with process.native_work():
+            if self._output_for_shrinking:
+                self.arena.drop_unused_regions(self.handle, self._output_for_shrinking)
+            self.arena.discard_free_pages()
+
     def end_profiling(self) -> Path:
+        """Stop profiling, and return the path of the trace."""
         with process.native_work():
             trace = take_text(api.SessionEndProfiling(self.handle, allocator()))
         if not trace:
@@ -58,13 +112,3 @@ class NativeSession(NamedTuple):
                 "nothing is being profiled; see SessionOptions.profile_prefix"
             )
         return Path(trace)
-
-    def trim(self) -> None:
-        with process.native_work():
-            if self.is_cpu_only and (output := next(iter(self.description.outputs), "")):
-                self.arena.drop_unused_regions(self.handle, output)
-            self.arena.discard_free_pages()
-
-    def reaches(self, device: Device | None) -> bool:
-        """A session would take the memory of a provider that it lacks for host memory."""
-        return device is None or device.provider in self.providers

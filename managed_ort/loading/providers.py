@@ -1,4 +1,4 @@
-"""What the options ask to run on, and how each provider is added to a session."""
+"""Which providers the options ask for, and how each is added to a session."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -18,142 +18,199 @@ from managed_ort.environment.devices import (
     short_name,
 )
 from managed_ort.environment.env import OrtEnv
+from managed_ort.environment.native_env import native_env
 from managed_ort.errors import ProviderUnavailableError
-from managed_ort.options import providers
-from managed_ort.options.selection import DevicePolicy, select_devices, to_wishes
+from managed_ort.options.providers import (
+    CudaProvider,
+    DirectMLProvider,
+    NnapiProvider,
+    Provider,
+    TensorRTProvider,
+    default_settings,
+    settings_of,
+    to_providers,
+)
+from managed_ort.options.selection import DevicePolicy, DeviceRequest, select_devices, to_wishes
 from managed_ort.options.session import ExecutionMode, SessionOptions
 
-_OPTION_STRUCTS = {providers.CudaProvider.name: "CUDA", providers.TensorRTProvider.name: "TensorRT"}
+# These providers take their settings in a C struct of their own. Each row has the functions that
+# create that struct, fill it, and add it to an OrtSessionOptions.
+_STRUCT_FUNCTIONS = {
+    CudaProvider.name: (
+        api.CreateCUDAProviderOptions,
+        api.UpdateCUDAProviderOptions,
+        api.SessionOptionsAppendExecutionProvider_CUDA_V2,
+    ),
+    TensorRTProvider.name: (
+        api.CreateTensorRTProviderOptions,
+        api.UpdateTensorRTProviderOptions,
+        api.SessionOptionsAppendExecutionProvider_TensorRT_V2,
+    ),
+}
 
 
 class Candidate(NamedTuple):
-    """A provider to try: built in, or through its devices, or one that a policy will choose."""
+    """A provider to try. With neither `devices` nor a `policy`, it is built into the runtime."""
 
     name: str
-    options: Mapping[str, str] = fields.NO_ENTRIES
-    devices: Sequence[Device] = ()
-    policy: DevicePolicy | None = None
+    settings: Mapping[str, str] = fields.NO_ENTRIES  # under the runtime's own keys
+    devices: Sequence[Device] = ()  # for a provider that is added through its devices
+    policy: DevicePolicy | None = None  # by which the runtime itself will choose the providers
 
 
 CPU = Candidate(CPU_PROVIDER)
 
 
-def candidates(options: SessionOptions) -> tuple[list[Candidate], list[str]]:
-    """The providers to try, in order, and why each other one that was asked for is absent."""
+def find_candidates(options: SessionOptions) -> tuple[list[Candidate], list[str]]:
+    """Return the providers to try, in order, and a reason for each wanted one that is absent."""
     if options.providers:
-        return _by_name(providers.to_providers(options.providers))
-    if options.device is None:
-        return [CPU], []
-    devices = OrtEnv.instance().devices
-    if isinstance(options.device, DevicePolicy):
-        return [Candidate(f"the policy {options.device}", policy=options.device)], []
-    wanted = options.device(devices) if callable(options.device) else options.device
+        return _candidates_by_name(to_providers(options.providers))
+    if options.device is not None:
+        return _candidates_by_device(options.device, options.cpu_fallback)
+    return [CPU], []
+
+
+def _candidates_by_name(wanted: Sequence[Provider]) -> tuple[list[Candidate], list[str]]:
+    registry = native_env().registry
+    built_in = {short_name(name): name for name in registry.built_in}
+    found: list[Candidate] = []
+    absent: list[str] = []
+    for provider in wanted:
+        name = short_name(provider.name)
+        settings = settings_of(provider)
+        if name in built_in:
+            found.append(Candidate(built_in[name], settings))
+            continue
+        offered = [each for each in OrtEnv.instance().devices if short_name(each.provider) == name]
+        if not offered:
+            absent.append(registry.why_absent(provider.name))
+        elif device := _plugin_device(offered, settings.get("device_id", "")):
+            found.append(Candidate(device.provider, settings, [device]))
+        else:
+            there = ", ".join(map(str, offered))
+            absent.append(f"no device has device_id {settings['device_id']} (there is {there})")
+    return found, absent
+
+
+def _plugin_device(offered: Sequence[Device], device_id: str) -> Device | None:
+    """Choose a plugin's best device or, given a `device_id`, that one of the same kind.
+
+    A plugin ignores `device_id` among its settings, and runs on the device that we hand it.
+    """
+    best = (
+        best_device(offered, DeviceType.GPU) or best_device(offered, DeviceType.NPU) or offered[0]
+    )
+    if not re.fullmatch(r"-?\d+", device_id):
+        return best
+    same_kind = [device for device in offered if device.type is best.type]
+    index = int(device_id)
+    return same_kind[index] if 0 <= index < len(same_kind) else None
+
+
+def _candidates_by_device(
+    request: DeviceRequest, cpu_fallback: bool
+) -> tuple[list[Candidate], list[str]]:
+    devices = OrtEnv.instance().devices  # a policy needs this too, since it registers the plugins
+    if isinstance(request, DevicePolicy):
+        return [Candidate(f"the policy {request}", policy=request)], []
+
+    wanted = request(devices) if callable(request) else request
     wishes = fields.checked("device", to_wishes, wanted or ())
     chosen = select_devices(devices, wishes)
-    if not options.cpu_fallback:  # nor to another provider's CPU device, unless that was named
-        named = (*wishes, OrtEnv.instance()._registry.host)
-        chosen = [each for each in chosen if each.type is not DeviceType.CPU or each in named]
+    if not cpu_fallback:
+        # Another provider's CPU device would be a fallback too, unless the user named it.
+        allowed = (*wishes, native_env().registry.host)
+        chosen = [each for each in chosen if each.type is not DeviceType.CPU or each in allowed]
+
+    by_provider: dict[str, list[Device]] = {}
+    for device in chosen:
+        by_provider.setdefault(device.provider, []).append(device)
+    found = [Candidate(name, default_settings(name), group) for name, group in by_provider.items()]
+
     there = ", ".join(map(str, devices))
     absent = [
         f"no device matches {wish} (there is {there})"
         for wish in wishes or ["the selection function"]
         if not any(wish in (device, device.type) for device in chosen)
     ]
-    return [
-        Candidate(name, providers.defaults_of(name), [d for d in chosen if d.provider == name])
-        for name in dict.fromkeys(device.provider for device in chosen)
-    ], absent
-
-
-def _by_name(records: Sequence[providers.Provider]) -> tuple[list[Candidate], list[str]]:
-    env, found, absent = OrtEnv.instance(), [], []
-    built_in = {short_name(name): name for name in env._registry.built_in}
-    for record in records:
-        short, options = short_name(record.name), record._native_options()
-        if short in built_in:
-            found.append(Candidate(built_in[short], options))
-        elif offered := [d for d in env.devices if short_name(d.provider) == short]:
-            if device := _device_for(offered, options.get("device_id", "")):
-                found.append(Candidate(device.provider, options, [device]))
-            else:
-                there = ", ".join(map(str, offered))
-                absent.append(f"no device has device_id {options['device_id']} (there is {there})")
-        else:
-            absent.append(env._registry.why_absent(record.name))
     return found, absent
-
-
-def _device_for(offered: Sequence[Device], device_id: str) -> Device | None:
-    """A plugin's best device, or the one of that kind that a number names.
-
-    A plugin runs on the device that it is handed, whatever its options say.
-    """
-    best = best_device(offered, DeviceType.GPU) or best_device(offered, DeviceType.NPU)
-    best = best or offered[0]
-    if not re.fullmatch(r"-?\d+", device_id):
-        return best
-    return dict(enumerate(d for d in offered if d.type is best.type)).get(int(device_id))
-
-
-def adapt(options: SessionOptions, chosen: Sequence[Candidate]) -> SessionOptions:
-    """The options, changed to what these providers need."""
-    if any(candidate.name == providers.DirectMLProvider.name for candidate in chosen):
-        options = attrs.evolve(
-            options, memory_pattern=False, execution_mode=ExecutionMode.SEQUENTIAL
-        )
-    if not options.cpu_fallback and chosen[0].name == CPU_PROVIDER:
-        options = attrs.evolve(options, cpu_fallback=True)  # the CPU is no fallback here
-    return options
-
-
-def lock_for(chosen: Sequence[Candidate]) -> DeviceLock | None:
-    """The lock that a session on these providers needs, if any."""
-    if chosen[0].policy:
-        return device_lock.for_devices(OrtEnv.instance().devices)
-    built_in = device_lock.for_built_in(each.name for each in chosen if not each.devices)
-    return built_in or device_lock.for_devices(device for each in chosen for device in each.devices)
-
-
-def append(native: Handle, chosen: Sequence[Candidate]) -> None:
-    """Add providers to an OrtSessionOptions. The runtime adds the CPU last by itself."""
-    env = OrtEnv.instance()
-    for candidate in chosen[: -1 if chosen[-1].name == CPU_PROVIDER else None]:
-        process.use_accelerator()
-        name, options = candidate.name, pairs(candidate.options)
-        if not candidate.devices and (file := provider_files.find(short_name(name))):
-            provider_files.prepare(file)
-        if candidate.policy:
-            api.SessionOptionsSetEpSelectionPolicy(native, candidate.policy.value)
-        elif candidate.devices or name == CPU_PROVIDER:
-            devices = [
-                env._registry.address_of(device)
-                for device in candidate.devices or [env._registry.host]
-            ]
-            api.SessionOptionsAppendExecutionProvider_V2(
-                native, env._address, devices, len(devices), *options
-            )
-        elif kind := _OPTION_STRUCTS.get(name):
-            struct = getattr(api, f"Create{kind}ProviderOptions")()
-            getattr(api, f"Update{kind}ProviderOptions")(struct, *options)
-            getattr(api, f"SessionOptionsAppendExecutionProvider_{kind}_V2")(native, struct)
-        elif name == providers.NnapiProvider.name:
-            append_nnapi(native, int(candidate.options.get("flags", 0)))
-        else:
-            api.SessionOptionsAppendExecutionProvider(native, name, *options)
-    api.AddSessionConfigEntry(native, "session.record_ep_graph_assignment_info", "1")
-
-
-def in_use(
-    assigned: Sequence[str], chosen: Sequence[Candidate], cpu_fallback: bool
-) -> tuple[str, ...]:
-    """The session's providers. It refuses one that ended up wholly on a CPU it did not prefer."""
-    names = [candidate.name for candidate in chosen]
-    if chosen[0].policy:
-        names = sorted(dict.fromkeys(assigned), key=lambda name: name == CPU_PROVIDER)
-    elif set(assigned) == {CPU_PROVIDER} and names[0] != CPU_PROVIDER:
-        raise ProviderUnavailableError("it can run none of this model's nodes")
-    return tuple(dict.fromkeys(names + [CPU_PROVIDER] * cpu_fallback))
 
 
 def only_cpu(chosen: Sequence[Candidate]) -> bool:
     return all(candidate.name == CPU_PROVIDER for candidate in chosen)
+
+
+def adjust_options(options: SessionOptions, chosen: Sequence[Candidate]) -> SessionOptions:
+    """Change the options to what these providers require."""
+    if any(candidate.name == DirectMLProvider.name for candidate in chosen):
+        options = attrs.evolve(
+            options, memory_pattern=False, execution_mode=ExecutionMode.SEQUENTIAL
+        )
+    if not options.cpu_fallback and chosen[0].name == CPU_PROVIDER:
+        # The user asked for the CPU. The runtime would still take it for a fallback, and refuse.
+        options = attrs.evolve(options, cpu_fallback=True)
+    return options
+
+
+def device_lock_for(chosen: Sequence[Candidate]) -> DeviceLock | None:
+    """The lock to hold for every use of a session on these providers, if they need one."""
+    if chosen[0].policy:
+        return device_lock.for_devices(OrtEnv.instance().devices)
+    built_in = [candidate.name for candidate in chosen if not candidate.devices]
+    devices = [device for candidate in chosen for device in candidate.devices]
+    return device_lock.for_built_in(built_in) or device_lock.for_devices(devices)
+
+
+def add_to_options(native_options: Handle, chosen: Sequence[Candidate]) -> None:
+    """Add providers to an OrtSessionOptions, in priority order."""
+    if chosen[-1].name == CPU_PROVIDER:
+        chosen = chosen[:-1]  # the runtime puts the CPU last by itself
+    for candidate in chosen:
+        process.use_accelerator()
+        _add_provider(native_options, candidate)
+    # `session.placement` reads this record.
+    api.AddSessionConfigEntry(native_options, "session.record_ep_graph_assignment_info", "1")
+
+
+def _add_provider(native_options: Handle, candidate: Candidate) -> None:
+    name = candidate.name
+    settings = pairs(candidate.settings)
+    if not candidate.devices and (library := provider_files.find(short_name(name))):
+        provider_files.prepare(library)
+
+    if candidate.policy:
+        api.SessionOptionsSetEpSelectionPolicy(native_options, candidate.policy.value)
+    elif candidate.devices or name == CPU_PROVIDER:
+        env = native_env()
+        devices = candidate.devices or [env.registry.host]
+        addresses = [env.registry.address_of(device) for device in devices]
+        api.SessionOptionsAppendExecutionProvider_V2(
+            native_options, env.address, addresses, len(addresses), *settings
+        )
+    elif name in _STRUCT_FUNCTIONS:
+        create, fill, add = _STRUCT_FUNCTIONS[name]
+        struct = create()
+        fill(struct, *settings)
+        add(native_options, struct)
+    elif name == NnapiProvider.name:
+        append_nnapi(native_options, int(candidate.settings.get("flags", 0)))
+    else:
+        api.SessionOptionsAppendExecutionProvider(native_options, name, *settings)
+
+
+def names_in_use(
+    assigned: Sequence[str], chosen: Sequence[Candidate], cpu_fallback: bool
+) -> tuple[str, ...]:
+    """The names for `session.providers`, given the providers that were `assigned` nodes.
+
+    It raises if the user preferred another provider, and yet the CPU took every node.
+    """
+    if chosen[0].policy:
+        names = sorted(dict.fromkeys(assigned), key=lambda name: name == CPU_PROVIDER)  # CPU last
+    else:
+        names = [candidate.name for candidate in chosen]
+        if set(assigned) == {CPU_PROVIDER} and names[0] != CPU_PROVIDER:
+            raise ProviderUnavailableError("it can run none of this model's nodes")
+    if cpu_fallback and CPU_PROVIDER not in names:
+        names.append(CPU_PROVIDER)
+    return tuple(names)

@@ -1,4 +1,4 @@
-"""Where a model came from, and what the runtime is given for it."""
+"""A model as the user gave it: a file or bytes, and where its external data may come from."""
 
 import contextlib
 import os
@@ -10,137 +10,167 @@ from typing import NamedTuple
 from managed_ort._cached import cached_property
 from managed_ort._untyped import Array
 from managed_ort.environment import fields
-from managed_ort.errors import (
-    InvalidArgumentError,
-    InvalidModelError,
-)
-from managed_ort.loading import in_memory
-from managed_ort.loading.fingerprints import Fingerprints, glance
+from managed_ort.errors import InvalidArgumentError, InvalidModelError
+from managed_ort.loading import config_keys, external_data
+from managed_ort.loading.fingerprints import Fingerprints, quick_fingerprint
 from managed_ort.loading.model_input import (
-    HEAD,
+    HEAD_BYTES,
     MAX_BYTES,
     TOO_LARGE,
     ModelLike,
     bytes_of,
     is_ort_format,
     open_file,
-    problem_in,
+    why_not_a_model,
 )
-from managed_ort.loading.rewriting import Rewrite, past_links
+from managed_ort.loading.output_edits import OutputEdits, plan_output_edits
 from managed_ort.model_file.facts import Facts, facts_of
 from managed_ort.model_file.reader import ModelFile
 from managed_ort.options.session import SessionOptions
 
-
-class Content(NamedTuple):
-    """What the runtime is given for one load."""
-
-    data: bytes | Array | None  # None lets it read the source's path
-    data_dir: Path | None
-    ort_format: bool
+_LARGE_MODEL_BYTES = 1 << 20
 
 
-class _Survey(NamedTuple):
-    """What one reading of the structure finds."""
+class Analysis(NamedTuple):
+    """Everything that we learn from a model's graph, which is parsed once for all of it."""
 
     facts: Facts
-    external_files: list[str]
-    rewrite: "Rewrite | None"
+    external_files: list[str]  # the locations of external data, as the model spells them
+    output_edits: OutputEdits | None
 
 
 class Source:
-    """Where a model came from. What is loaded may differ from that: see `content`."""
+    """A model that is about to be opened. `read_source` makes one from what the user gave.
 
-    def __init__(self, path: Path | None, data: bytes | None, data_dir: Path | None) -> None:
-        self.path = path  # where it can be opened again
-        self.data = data  # the model's own bytes, or None if they stay in the file
-        self.data_dir = data_dir  # the only folder that external data may come from
-        self.ort_format = False
+    Attributes:
+        path: The model's file, or None if it came as bytes or through a pipe.
+        data: The model's bytes, or None if they were left in the file.
+        data_dir: The only folder that external data may come from, if there is any.
+        size: The number of bytes in the model, without its external data.
+        ort_format: Whether it is in the runtime's own `.ort` format, which we cannot parse.
+        fingerprints: That of the model's file, taken before anything was read from it.
+        buffers: The contents of each external file, if the user gave them in memory.
+        extra_outputs: The tensors that are to become outputs.
+        lift_zip_maps: Whether a final ZipMap may be taken out. See `output_edits.py`.
+    """
+
+    def __init__(
+        self, *, path: Path | None = None, data: bytes | None = None, data_dir: Path | None = None
+    ) -> None:
+        self.path = path
+        self.data = data
+        self.data_dir = data_dir
         self.size = len(data or b"")
-        self.files: Fingerprints = {}  # the path's, from before anything of it was read
-        self.buffers: dict[str, Array] = {}  # its external data, if the caller holds that
+        self.ort_format = False
+        self.fingerprints: Fingerprints = {}
+        self.buffers: dict[str, Array] = {}
         self.extra_outputs: Sequence[str] = ()
-        self.lifts_zip_maps = False
+        self.lift_zip_maps = False
 
     def __str__(self) -> str:
         return repr(str(self.path)) if self.path else "the model"
 
+    @property
+    def is_large(self) -> bool:
+        """Whether a freed copy of the model is worth giving back to the system."""
+        return self.size > _LARGE_MODEL_BYTES
+
     @contextlib.contextmanager
-    def reading(self) -> Iterator[ModelFile]:
-        """The model's structure, which must be in the ONNX format."""
+    def parsed(self) -> Iterator[ModelFile]:
+        """Parse a model in the ONNX format. Its weights are skipped, and stay where they are."""
         try:
-            by_path = self.path if self.data is None else None
-            with open_file(by_path) if by_path else BytesIO(self.data or b"") as file:
+            in_file = self.path if self.data is None else None
+            with open_file(in_file) if in_file else BytesIO(self.data or b"") as file:
                 yield ModelFile(file)
         except InvalidModelError as error:
             raise error._about(f"cannot load {self}") from None
 
-    @property
-    def facts(self) -> Facts:
-        return self._survey.facts
-
-    @property
-    def external_files(self) -> list[str]:
-        """The locations that the model names."""
-        return self._survey.external_files
-
-    @property
-    def rewrite(self) -> "Rewrite | None":
-        return self._survey.rewrite
-
     @cached_property
-    def _survey(self) -> _Survey:
+    def analysis(self) -> Analysis:
+        """What the graph shows. It is read on first use, since a warm cache does not need it."""
         if self.ort_format:
-            return _Survey(Facts(), [], None)
-        with self.reading() as model:
-            rewrite, lifts = None, self.lifts_zip_maps and _has_zip_map(model)
-            if lifts or self.extra_outputs:
-                rewrite = Rewrite.plan(model, self.extra_outputs, lifts)
-            return _Survey(facts_of(model), model.external_files(), rewrite)
-
-    def content(self) -> Content:
-        if not ((self.lifts_zip_maps or self.extra_outputs) and self.rewrite):
-            return Content(self.data, self.data_dir, self.ort_format)
-        folder, locations = self.data_dir, dict[str, str]()
-        if self.path and self.data is None:
-            folder, locations = past_links(self.path, self.external_files)
-        with self.reading() as model:
-            data = self.rewrite.apply(model, locations)
-        if len(data) > MAX_BYTES:
-            raise InvalidModelError(f"{self}, with its extra outputs, is {TOO_LARGE}")
-        return Content(data, folder, ort_format=False)
+            return Analysis(Facts(), [], None)
+        with self.parsed() as model:
+            output_edits = plan_output_edits(model, self.extra_outputs, self.lift_zip_maps)
+            return Analysis(facts_of(model), model.external_files(), output_edits)
 
 
-def _has_zip_map(model: ModelFile) -> bool:
-    return any(node.operator.endswith(b".ZipMap") for node in model.graph.nodes(b"ZipMap"))
+def read_source(model: ModelLike, options: SessionOptions, *, to_be_saved: bool = False) -> Source:
+    """Find out what the user gave, and refuse it early if it cannot be a usable model.
 
-
-def read_source(model: ModelLike, options: SessionOptions, *, for_a_file: bool = False) -> Source:
-    """A model that is loaded to be written to a user's file keeps its ZipMaps."""
-    data_dir = _real(Path(options.external_data_dir)) if options.external_data_dir else None
+    `to_be_saved` says that the loaded graph will be written to a file of the user's. Such a graph
+    keeps its ZipMaps, since other programs may open that file.
+    """
+    data_dir = _resolved(Path(options.external_data_dir)) if options.external_data_dir else None
     if isinstance(model, str | os.PathLike):
-        source, head = _from_path(fields.checked("model", fields.path, model), data_dir, options)
+        path = fields.checked("model", fields.path, model)
+        source, head = _read_file(path, data_dir, options)
     else:
-        source = Source(None, head := bytes_of(model), data_dir)
-    source.ort_format = is_ort_format(head)
-    if problem := TOO_LARGE if source.size > MAX_BYTES else problem_in(head):
+        head = bytes_of(model)
+        source = Source(data=head, data_dir=data_dir)
+
+    if source.size > MAX_BYTES:
+        raise InvalidModelError(f"{source} is {TOO_LARGE}")
+    if problem := why_not_a_model(head):
         raise InvalidModelError(f"{source} is {problem}")
-    if source.ort_format and not options.allow_ort_format:
-        raise InvalidModelError(f"{source} is in the ORT format, and allow_ort_format is off")
-    if source.ort_format and options.extra_outputs:
-        raise InvalidArgumentError("extra_outputs need a model in the ONNX format")
+    source.ort_format = is_ort_format(head)
+    if source.ort_format:
+        _check_options_for_ort_format(source, options)
     if options.external_data:
-        _take_buffers(source, options)
-    saves = for_a_file or options.optimized_model_path or "ep.context_enable" in options.config
-    source.extra_outputs, source.lifts_zip_maps = options.extra_outputs, not saves
+        _attach_external_data(source, options)
+
+    runtime_saves_it = (
+        options.optimized_model_path or config_keys.SAVE_COMPILED_MODEL in options.config
+    )
+    source.lift_zip_maps = not (to_be_saved or runtime_saves_it)
+    source.extra_outputs = options.extra_outputs
     return source
 
 
-def _take_buffers(source: Source, options: SessionOptions) -> None:
-    if source.ort_format:
+def _read_file(given: Path, data_dir: Path | None, options: SessionOptions) -> tuple[Source, bytes]:
+    """Return the source for a path, and at least the first bytes of its file."""
+    # A deployment may point a link to the folder at another release at any time, so that link is
+    # resolved once, here. A link to the file stays, because external data lies beside the link.
+    path = _resolved(given.parent) / given.name
+    fingerprints = {}
+    with contextlib.suppress(OSError):  # `open_file` reports the cause below
+        if path.is_file():
+            fingerprints[str(path)] = quick_fingerprint(path)
+    can_be_read_again = bool(fingerprints)  # which a pipe cannot
+
+    # Given a path, the runtime always takes external data from the same folder. If the options
+    # want it from elsewhere or from nowhere, we read the file and pass its bytes instead.
+    data_is_beside_it = (
+        options.allow_external_data
+        and not options.external_data
+        and data_dir in (None, path.parent)
+    )
+    stays_in_file = can_be_read_again and data_is_beside_it
+    with open_file(path) as file:
+        size = os.fstat(file.fileno()).st_size
+        content = file.read(HEAD_BYTES if stays_in_file or size > MAX_BYTES else -1)
+
+    if stays_in_file:
+        source = Source(path=path, data_dir=path.parent)
+    else:
+        source = Source(path=path if can_be_read_again else None, data=content, data_dir=data_dir)
+    source.size = max(size, len(content))
+    source.fingerprints = fingerprints
+    return source, content
+
+
+def _check_options_for_ort_format(source: Source, options: SessionOptions) -> None:
+    if not options.allow_ort_format:
+        raise InvalidModelError(f"{source} is in the ORT format, and allow_ort_format is off")
+    if options.extra_outputs:
+        raise InvalidArgumentError("extra_outputs need a model in the ONNX format")
+    if options.external_data:
         raise InvalidArgumentError("external_data needs a model in the ONNX format")
+
+
+def _attach_external_data(source: Source, options: SessionOptions) -> None:
     try:
-        source.data, source.buffers = in_memory.with_nested_weights(
+        source.data, source.buffers = external_data.match_to_model(
             source.data or b"", options.external_data
         )
     except InvalidModelError as error:
@@ -149,28 +179,5 @@ def _take_buffers(source: Source, options: SessionOptions) -> None:
         raise InvalidModelError(f"{source}, with the weights of its subgraphs, is {TOO_LARGE}")
 
 
-def _from_path(given: Path, data_dir: Path | None, options: SessionOptions) -> tuple[Source, bytes]:
-    # A link to the folder may move to another release at any time. The file itself may be a link,
-    # as in a hub's cache, whose external data lies beside the link.
-    path = _real(given.parent) / given.name
-    files = {}
-    with contextlib.suppress(OSError):  # opening it will say why
-        if path.is_file():  # a pipe can be read only once
-            files[str(path)] = glance(path)
-    # The runtime takes external data from beside a path, whatever it is told.
-    beside = options.allow_external_data and not options.external_data
-    by_path = bool(files) and beside and data_dir in (None, path.parent)
-    with open_file(path) as file:
-        size = os.fstat(file.fileno()).st_size
-        head = file.read(HEAD if by_path or size > MAX_BYTES else -1)
-    source = (
-        Source(path, None, path.parent)
-        if by_path
-        else Source(path if files else None, head, data_dir)
-    )
-    source.size, source.files = max(size, len(head)), files
-    return source, head
-
-
-def _real(folder: Path) -> Path:
-    return Path(os.path.realpath(folder))  # unlike `resolve`, it never raises
+def _resolved(folder: Path) -> Path:
+    return Path(os.path.realpath(folder))  # `Path.resolve` would raise on a loop of links

@@ -213,7 +213,11 @@ _RECORDS: dict[str, type[Provider]] = {
 } | {"trt": TensorRTProvider, "directml": DirectMLProvider}
 
 
-def defaults_of(name: str) -> dict[str, str]:
+def settings_of(provider: Provider) -> dict[str, str]:
+    return provider._native_options()
+
+
+def default_settings(name: str) -> dict[str, str]:
     """The options of a provider that was chosen through a device, which brings its own id."""
     record = _RECORDS.get(short_name(name))
     options = record()._native_options() if record else {}

@@ -17,11 +17,17 @@ from managed_ort.errors import (
     OnnxRuntimeError,
     clear_our_frames,
 )
-from managed_ort.loading import loader, machine
+from managed_ort.loading import machine
+from managed_ort.loading.checks import (
+    check_options,
+    external_data_files,
+    files_read,
+    refuse_to_overwrite,
+)
 from managed_ort.loading.failures import WriteError
-from managed_ort.loading.files import data_files, files_read, refuse_to_overwrite
+from managed_ort.loading.fallback import open_on_first_working_provider, open_optimized_file
 from managed_ort.loading.model_input import MAX_BYTES, ModelLike
-from managed_ort.loading.opening import open_saved, open_session
+from managed_ort.loading.runtime_model import prepare_for_runtime
 from managed_ort.loading.source import Source, read_source
 from managed_ort.model_file.stamp import Stamp, stamp_in
 from managed_ort.options.session import GraphOptimization, SessionOptions, session_options
@@ -55,10 +61,10 @@ def compile_model(
         options = attrs.evolve(
             options, allow_compilation=True, graph_optimization=GraphOptimization.ALL
         )
-    model = read_source(source, options, for_a_file=True)
+    model = read_source(source, options, to_be_saved=True)
     if options.shared_initializers:
         raise InvalidArgumentError("shared_initializers cannot be compiled into a model")
-    options = loader.vetted(options, model)
+    options = check_options(model, options)
     opened_as = getattr(source, "name", None) if hasattr(source, "read") else None
     read = files_read(model, options) + ([Path(opened_as)] if isinstance(opened_as, str) else [])
     refuse_to_overwrite("destination", target, read)
@@ -90,7 +96,7 @@ def compile_model(
 
 
 def _goes_external(model: Source, asked: object) -> bool:
-    files = [file.stat().st_size for file in data_files(model) if file.is_file()]
+    files = [file.stat().st_size for file in external_data_files(model) if file.is_file()]
     size = sum([model.size, *files, *map(len, model.buffers.values())])
     if asked is None:
         return size > _NEARLY_2_GIB
@@ -136,9 +142,12 @@ def _save(model: Source, options: SessionOptions, file: Path, external: bool) ->
             1024 if external else MAX_BYTES
         ),
     }
-    config = (config if external or model.external_files else {}) | dict(options.config)
+    config = (config if external or model.analysis.external_files else {}) | dict(options.config)
     try:
-        open_session(model, attrs.evolve(options, optimized_model_path=file, config=config))
+        open_on_first_working_provider(
+            prepare_for_runtime(model),
+            attrs.evolve(options, optimized_model_path=file, config=config),
+        )
     except InvalidModelError as error:
         if "compiled nodes" not in str(error):
             raise
@@ -147,11 +156,13 @@ def _save(model: Source, options: SessionOptions, file: Path, external: bool) ->
         config["ep.context_file_path"] = file
         if external:
             config["ep.context_model_external_initializers_file_name"] = weights
-        open_session(model, attrs.evolve(options, config=config | dict(options.config)))
+        open_on_first_working_provider(
+            prepare_for_runtime(model), attrs.evolve(options, config=config | dict(options.config))
+        )
     if (unused := file.with_name(weights)).exists() and not unused.stat().st_size:
         unused.unlink()
     try:
-        providers = open_saved(file, options).providers
+        providers = open_optimized_file(file, options).providers
     except OnnxRuntimeError as error:
         raise error._about("the provider cannot load what it compiled") from None
     companions = sorted(other.name for other in file.parent.iterdir() if other != file)

@@ -9,7 +9,13 @@ from typing import IO, cast
 from managed_ort._untyped import UserData
 from managed_ort.environment import fields
 from managed_ort.errors import InvalidModelError
-from managed_ort.loading.model_input import HEAD, bytes_of, is_ort_format, open_file, problem_in
+from managed_ort.loading.model_input import (
+    HEAD_BYTES,
+    bytes_of,
+    is_ort_format,
+    open_file,
+    why_not_a_model,
+)
 from managed_ort.model_file.reader import ModelFile
 
 
@@ -41,7 +47,7 @@ def structure_of(model: object) -> Iterator[ModelFile | bytes]:
     subject = repr(str(path)) if path else "the model"
     with contextlib.ExitStack() as stack:
         file = _seekable(stack.enter_context(open_file(path)) if path else model, stack)
-        if problem := problem_in(head := file.read(HEAD)):
+        if problem := why_not_a_model(head := file.read(HEAD_BYTES)):
             raise InvalidModelError(f"{subject} is {problem}")
         try:
             yield head + file.read() if is_ort_format(head) else ModelFile(file)

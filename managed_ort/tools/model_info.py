@@ -9,7 +9,7 @@ import attrs
 
 from managed_ort._native.functions import decode
 from managed_ort.errors import InvalidModelError
-from managed_ort.loading import plain
+from managed_ort.loading.from_source import open_from_source
 from managed_ort.loading.model_input import ModelLike
 from managed_ort.loading.source import read_source
 from managed_ort.metadata.frozen_map import FrozenMap
@@ -73,7 +73,9 @@ class ModelInfo:
         with structure_of(model) as found:
             if isinstance(found, ModelFile):
                 return cls._of(description_of(found), size_of(found.whole), **_contents(found))
-        return cls._of(plain.load(read_source(found, options), options).description, len(found))
+        return cls._of(
+            open_from_source(read_source(found, options), options).description, len(found)
+        )
 
     @classmethod
     def _of(cls, description: Description, size: int, **contents: object) -> Self:

@@ -10,8 +10,9 @@ import attrs
 
 from managed_ort._native.functions import decode, encode
 from managed_ort.errors import InvalidModelError
+from managed_ort.loading.fallback import open_on_first_working_provider
 from managed_ort.loading.model_input import MAX_BYTES, ModelLike
-from managed_ort.loading.opening import open_session
+from managed_ort.loading.runtime_model import RuntimeModel
 from managed_ort.loading.source import Source
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.model_file import edits, tags, writer
@@ -120,7 +121,7 @@ def _probe(
 def _refusal(model: bytes, options: SessionOptions) -> str:
     """What the runtime says against a model, if anything."""
     try:
-        open_session(Source(None, model, None), options)
+        open_on_first_working_provider(RuntimeModel.unchanged(Source(data=model)), options)
     except InvalidModelError as error:
         return error.runtime_message or ""
     return ""

@@ -14,7 +14,7 @@ from managed_ort._native import memory, tensors
 from managed_ort._untyped import UserData
 from managed_ort.environment import fields
 from managed_ort.environment.devices import Device
-from managed_ort.environment.env import OrtEnv
+from managed_ort.environment.native_env import native_env
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError
 from managed_ort.metadata.element_types import TensorElementType, element_type_named, shareable_type
 from managed_ort.metadata.node import OnnxValueType
@@ -148,7 +148,7 @@ class OrtValue(ReadableValue):
     @property
     def device(self) -> Device:
         """Where the value's memory is."""
-        return payload.device_of(self._use()) or OrtEnv.instance()._registry.host
+        return payload.device_of(self._use()) or native_env().registry.host
 
     def to(self, device: DeviceLike) -> OrtValue:
         """A copy of a numeric tensor, which you own, on a `Device` or at `"cpu"`, `"gpu"`..."""

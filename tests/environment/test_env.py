@@ -133,10 +133,10 @@ def test_telemetry_can_be_turned_off_again():
     OrtEnv.configure(telemetry=True)
     OrtEnv.disable_telemetry()
     assert not library.Settings.telemetry
-    env = OrtEnv.instance()
+    OrtEnv.instance()
     with mock.patch.object(api, "DisableTelemetryEvents") as disable:
         OrtEnv.disable_telemetry()
-    disable.assert_called_once_with(env._address)
+    disable.assert_called_once()
 
 
 @isolated

@@ -1,6 +1,7 @@
 import concurrent.futures
 import logging
 import os
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -9,7 +10,9 @@ import numpy as np
 import pytest
 
 from managed_ort import InferenceSession, SessionOptions
-from managed_ort.loading import cache, fingerprints
+from managed_ort.loading import fingerprints, machine
+from managed_ort.loading.cache import lookup
+from managed_ort.loading.cache.folder import draft_folder
 from tests import models
 from tests.support import in_subprocess, isolated, linux_only
 
@@ -51,7 +54,7 @@ def settle(*arguments):
 @linux_only
 def test_a_hit_maps_private_files_and_hashes_nothing(model, folder, misses, monkeypatch):
     settle(model, folder)
-    if not fingerprints._in_memory(folder.stat().st_dev):
+    if not fingerprints._is_tmpfs(folder.stat().st_dev):
         monkeypatch.delattr("hashlib.file_digest")
     with InferenceSession(model, SessionOptions(cache_dir=folder)):
         assert f"{folder}/ort-" in Path("/proc/self/maps").read_text()
@@ -93,9 +96,9 @@ def test_options_runtime_and_processor_are_in_the_key(model, folder, misses, mon
     factor_of(model, folder, log_id="not in the key")
     assert misses() == 1
     factor_of(model, folder, free_dimensions={"batch": 1})
-    monkeypatch.setattr(cache.machine, "processor", lambda: "another")
+    monkeypatch.setattr(machine, "processor", lambda: "another")
     factor_of(model, folder)
-    monkeypatch.setattr(cache.machine, "runtime", lambda: "another")
+    monkeypatch.setattr(machine, "runtime", lambda: "another")
     factor_of(model, folder)
     assert misses() == 4
 
@@ -162,7 +165,7 @@ def test_processes_may_race(model, folder):
 
 
 def die_while_building(model, folder):
-    cache.cache_entry.write = lambda *_: os._exit(0)
+    lookup.write_manifest = lambda *_: os._exit(0)
     factor_of(model, folder)
 
 
@@ -174,7 +177,7 @@ def test_the_next_build_removes_a_killed_ones_draft(model, folder):
 
 
 def test_a_build_leaves_the_draft_of_a_live_one(model, folder):
-    with cache.cache_folder.draft_of(folder / f"ort-{0:016}-{0:032}-0") as draft:
+    with draft_folder(folder / f"ort-{0:016}-{0:032}-0") as draft:
         assert (factor_of(model, folder), draft.is_dir()) == (2, True)
 
 
@@ -182,8 +185,9 @@ def test_an_entry_that_cannot_be_removed_gets_a_successor(
     model, folder, misses, caplog, monkeypatch
 ):
     with InferenceSession(model, SessionOptions(cache_dir=folder)):  # which is enough on Windows
-        (held,), remove = folder.iterdir(), cache.cache_entry.remove
-        monkeypatch.setattr(cache.cache_entry, "remove", lambda it: it == held or remove(it))
+        (held,) = folder.iterdir()
+        remove = shutil.rmtree
+        monkeypatch.setattr(shutil, "rmtree", lambda it, **how: it == held or remove(it, **how))
         model.write_bytes(scaling(3).SerializeToString())
         assert [factor_of(model, folder), factor_of(model, folder), misses()] == [3, 3, 2]
         assert "could not cache" not in caplog.text

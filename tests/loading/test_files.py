@@ -17,7 +17,7 @@ from managed_ort import (
     SessionOptions,
     compile_model,
 )
-from managed_ort.loading import fingerprints, plain
+from managed_ort.loading import fingerprints, from_source
 from tests import models
 from tests.support import isolated, linux_only, needs_symlinks
 
@@ -66,9 +66,13 @@ def test_a_model_never_runs_with_the_facts_of_the_one_that_it_replaced(
             (tmp_path / "next").replace(path)
         return real(*arguments)
 
-    path, left, real = tmp_path / "m.onnx", list(range(times)), plain.open_session
+    path, left, real = (
+        tmp_path / "m.onnx",
+        list(range(times)),
+        from_source.open_on_first_working_provider,
+    )
     path.write_bytes(models.neg())
-    monkeypatch.setattr(plain, "open_session", replace_and_open)
+    monkeypatch.setattr(from_source, "open_on_first_working_provider", replace_and_open)
     if times == 1:
         assert open_model(path)._use().model.facts.loops
     else:
@@ -80,12 +84,12 @@ def test_a_model_never_runs_with_the_facts_of_the_one_that_it_replaced(
 def test_large_weights_that_were_just_written_are_not_read_for_a_fingerprint(tmp_path):
     (file := tmp_path / "weights.bin").write_bytes(bytes(16 << 20))
     file.touch()
-    earlier = {str(file): fingerprints.glance(file)}
+    earlier = {str(file): fingerprints.quick_fingerprint(file)}
     assert earlier[str(file)].digest is None
     with file.open("r+b") as stream:
         stream.write(b"1")
-    with pytest.raises(fingerprints.ChangedError):
-        fingerprints.confirm(earlier)
+    with pytest.raises(fingerprints.FileChangedError):
+        fingerprints.confirm_unchanged(earlier)
 
 
 def test_a_session_names_its_files(open_model, tmp_path):

@@ -16,6 +16,7 @@ import pytest
 import managed_ort as mo
 from managed_ort import InferenceSession, ProviderUnavailableError, SessionOptions
 from managed_ort._native import api
+from managed_ort.environment.native_env import native_env
 from managed_ort.loading import providers
 from tests import models
 from tests.support import ROOT, in_subprocess, isolated, needs_path
@@ -96,8 +97,10 @@ def test_the_manual_names_the_built_in_providers_that_the_runtime_takes_by_name(
 
 def test_directml_changes_the_options_only_when_it_is_used():
     options = SessionOptions(providers=["dml", "cpu"], execution_mode="parallel")
-    assert providers.adapt(options, [providers.CPU]) == options
-    adapted = providers.adapt(options, [providers.Candidate("DmlExecutionProvider"), providers.CPU])
+    assert providers.adjust_options(options, [providers.CPU]) == options
+    adapted = providers.adjust_options(
+        options, [providers.Candidate("DmlExecutionProvider"), providers.CPU]
+    )
     assert (adapted.memory_pattern, adapted.execution_mode) == (False, mo.ExecutionMode.SEQUENTIAL)
 
 
@@ -114,19 +117,19 @@ def test_a_raw_boolean_is_spelled_as_its_provider_reads_it(name, spelled):
 def two_gpus(monkeypatch):
     """Made-up records of a CUDA plugin, which no session is opened on."""
     gpus = [mo.Device(provider=CUDA, type=mo.DeviceType.GPU, index=index) for index in (0, 1)]
-    monkeypatch.setattr(mo.OrtEnv, "devices", (mo.OrtEnv.instance()._registry.host, *gpus))
-    monkeypatch.setattr(mo.OrtEnv.instance()._registry, "built_in", [CPU])
+    monkeypatch.setattr(mo.OrtEnv, "devices", (native_env().registry.host, *gpus))
+    monkeypatch.setattr(native_env().registry, "built_in", [CPU])
     return gpus
 
 
 def test_a_device_gets_its_providers_defaults_and_keeps_its_own_id(two_gpus):
-    (chosen,), _ = providers.candidates(SessionOptions(device=two_gpus[1]))
+    (chosen,), _ = providers.find_candidates(SessionOptions(device=two_gpus[1]))
     assert chosen.devices == two_gpus[1:]
-    assert chosen.options == {"cudnn_conv_algo_search": "HEURISTIC"}
+    assert chosen.settings == {"cudnn_conv_algo_search": "HEURISTIC"}
 
 
 def test_device_id_picks_among_a_plugins_devices(two_gpus):
-    (chosen,), _ = providers.candidates(SessionOptions(providers=mo.CudaProvider(device_id=1)))
+    (chosen,), _ = providers.find_candidates(SessionOptions(providers=mo.CudaProvider(device_id=1)))
     assert chosen.devices == two_gpus[1:]
     with pytest.raises(ProviderUnavailableError, match="no device has device_id 2"):
         providers_with(SessionOptions(providers=mo.CudaProvider(device_id=2)))

@@ -15,6 +15,7 @@ from managed_ort import (
     SessionOptions,
     live_handles,
 )
+from managed_ort.loading.runtime_model import prepare_for_runtime
 from managed_ort.loading.source import read_source
 from managed_ort.values.kinds.score_table import ScoreTable
 from tests import models
@@ -110,7 +111,7 @@ def test_many_labels_and_labels_that_are_not_text(open_model):
 def test_a_large_forest_scores_the_same_without_its_hit_rates(open_model):
     model, feed = models.forest(trees=2, zipped=True), {"x": numbers(9, 8) / 72}
     assert open_model(model).run(feed)[0].to_python() == official(model).run(None, feed)[0]
-    assert len(read_source(model, SessionOptions()).content().data) < 0.9 * len(model)
+    assert len(prepare_for_runtime(read_source(model, SessionOptions())).data) < 0.9 * len(model)
 
 
 @pytest.mark.parametrize("rows", [1, 2, 5000])

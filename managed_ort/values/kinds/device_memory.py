@@ -9,6 +9,7 @@ from managed_ort._untyped import Array
 from managed_ort.environment import device_lock, process
 from managed_ort.environment.devices import Device, DeviceType, best_device, short_name
 from managed_ort.environment.env import OrtEnv
+from managed_ort.environment.native_env import native_env
 from managed_ort.errors import InvalidTypeError, ProviderUnavailableError
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.values.kinds.dense import adopt_tensor
@@ -43,7 +44,7 @@ def place_named(wanted: DeviceLike) -> Device | None:
     if wanted is None or (isinstance(wanted, str) and wanted.lower() in ("cpu", "cpu:0")):
         return None
     env = OrtEnv.instance()
-    if wanted == env._registry.host:
+    if wanted == native_env().registry.host:
         return None
     devices = [device for device in env.devices if memory_info(device)]
     if isinstance(wanted, Device):
@@ -63,7 +64,7 @@ def place_named(wanted: DeviceLike) -> Device | None:
 def memory_info(device: Device) -> int:
     """The OrtMemoryInfo of a device's own memory, or 0 if it has none."""
     with process.native_work():
-        return api.EpDevice_MemoryInfo(OrtEnv.instance()._registry.address_of(device), 0) or 0
+        return api.EpDevice_MemoryInfo(native_env().registry.address_of(device), 0) or 0
 
 
 def allocate(
@@ -76,7 +77,7 @@ def allocate(
         raise InvalidTypeError("strings live in host memory only")
     process.use_accelerator()
     with process.native_work():
-        allocator = api.GetSharedAllocator(OrtEnv.instance()._address, memory_info(place))
+        allocator = api.GetSharedAllocator(native_env().address, memory_info(place))
         if not allocator:
             raise ProviderUnavailableError(f"{place} has no allocator")
         with holding(device_lock.for_devices([place])):
@@ -105,4 +106,4 @@ def copy_into(target: Tensor, source: Tensor) -> None:
             process.use_accelerator()
         with process.native_work(), holding(device_lock.for_devices([here, there])):
             handles = [handle_of(source)], [handle_of(target)]
-            api.CopyTensors(OrtEnv.instance()._address, *handles, None, 1)
+            api.CopyTensors(native_env().address, *handles, None, 1)

@@ -9,7 +9,7 @@ from managed_ort._native.handles import Handle
 from managed_ort._native.pointers import run_once
 from managed_ort._protobuf import LENGTH, VARINT, field, tag
 from managed_ort.environment import process
-from managed_ort.environment.env import OrtEnv
+from managed_ort.environment.native_env import native_env
 from managed_ort.metadata.element_types import TensorElementType
 
 _ML_DOMAIN = b"ai.onnx.ml"
@@ -89,11 +89,11 @@ def _float_input(**tensor_fields: bytes) -> bytes:
 
 def _output_of(model: bytes, inputs: dict[str, Handle]) -> Handle:
     """Run a model for its output `y`, which is kept for the life of the process."""
-    env = OrtEnv.instance()
+    env = native_env()
     options = api.CreateSessionOptions()
     api.SetIntraOpNumThreads(options, 1)
     with process.native_work():
-        session = api.CreateSessionFromArray(env._address, model, len(model), options)
+        session = api.CreateSessionFromArray(env.address, model, len(model), options)
         output = run_once(session, inputs, "y")
     api.VALUE.live.remove(output)  # or `live_handles()` would report it as a leak
     return output

@@ -15,7 +15,6 @@ from managed_ort import (
     SessionOptions,
     compile_model,
 )
-from managed_ort.loading.rewriting import Rewrite
 from managed_ort.loading.source import read_source
 from tests import models
 from tests.models import node, tensor
@@ -107,11 +106,11 @@ def test_a_hubs_links_are_followed_and_no_others(open_model, path, tmp_path):
         open_model(path, extra_outputs="hidden")
 
 
-def test_a_warm_cache_rewrites_nothing(open_model, tmp_path, monkeypatch):
+def test_a_warm_cache_does_not_parse_the_model(open_model, tmp_path, monkeypatch):
     path = models.save_external(model(), tmp_path / "m.onnx")
     options = [{"extra_outputs": names, "cache_dir": tmp_path / "c"} for names in ([], ["hidden"])]
     cold = [open_model(path, **each) for each in options]
-    monkeypatch.delattr(Rewrite, "plan")
+    monkeypatch.delattr("managed_ort.loading.source.ModelFile")
     warm = [open_model(path, **each) for each in options]
     assert [each.output_metadata for each in warm] == [each.output_metadata for each in cold]
     assert [plain(each.run(FEED)) for each in warm] == [{"maps": WANTED["maps"]}, WANTED]
@@ -158,7 +157,7 @@ def test_a_cache_that_is_an_extra_output_is_not_overwritten():
     )
     for names, caches in ([], ["past"]), (["past"], []):
         source = read_source(models.parse(graph, 24), SessionOptions(extra_outputs=names))
-        assert list(source.facts.in_place) == caches
+        assert list(source.analysis.facts.in_place) == caches
 
 
 def test_a_sparse_tensor_as_an_extra_output(open_model):
