@@ -208,6 +208,28 @@ class Graph:
         used = dict.fromkeys([*self.readers, *(each.name for each in self.outputs)])
         return tuple(name for name in used if name not in own)
 
+    @cached_property
+    def sorted_nodes(self) -> tuple[Node, ...]:
+        """The nodes, each after those that it reads from. Any that are in a cycle come last."""
+        done: dict[Node, None] = {}
+        missing = {}  # for each node that came too early, how many of its reads are still to come
+        waiting: dict[Node, list[Node]] = {}
+        for node in self.nodes:
+            sources = [self.producers[name] for name in node.reads() if name in self.producers]
+            sources = [source for source in sources if source not in done]
+            missing[node] = len(sources)
+            for source in sources:
+                waiting.setdefault(source, []).append(node)
+            ready = [] if sources else [node]
+            while ready:
+                source = ready.pop()
+                done[source] = None
+                for reader in waiting.pop(source, ()):
+                    missing[reader] -= 1
+                    if not missing[reader]:
+                        ready.append(reader)
+        return (*done, *(node for node in self.nodes if node not in done))
+
     def walk(self) -> Iterator["Graph"]:
         """This graph and all the graphs within it."""
         yield self
