@@ -1,6 +1,7 @@
 """Public models, fetched once into the user's cache, and realistic inputs for them."""
 
 import contextlib
+import os
 import subprocess
 import sys
 import sysconfig
@@ -93,6 +94,26 @@ def decoder():
         return folder / "decoder.onnx"
 
     return cached("smollm2-135m.onnx", build)
+
+
+# optimum-onnx needs older releases of transformers and tokenizers than the tests themselves use.
+OPTIMUM = """optimum-onnx==0.1.0 optimum==2.3.1 transformers==4.57.6 tokenizers==0.22.2
+huggingface_hub==0.36.2 safetensors regex requests urllib3 charset_normalizer idna certifi
+onnxscript==0.7.2 onnx_ir==1.2.0"""
+
+
+def distilgpt2():
+    """The `model.onnx` that optimum exports with a cache. Its tokenizer's files lie beside it."""
+
+    def export(folder):
+        command = [sys.executable, "-m", "optimum.commands.optimum_cli", "export", "onnx"]
+        command += ["-m", "distilbert/distilgpt2", "--task", "text-generation-with-past"]
+        env = os.environ | {"PYTHONPATH": str(packages(*OPTIMUM.split()))}
+        with downloading("distilgpt2 and PyTorch"):
+            subprocess.run([*command, folder / "export"], env=env, check=True, timeout=600)
+        return folder / "export"
+
+    return cached("distilgpt2", export) / "model.onnx"
 
 
 def minilm_feed(tokens=16, batch=1):

@@ -1,6 +1,6 @@
 """Proves that each row of a run is independent of the other rows and of their number.
 
-    prover = Prover(model)
+    prover = prover_for(native_session.outline, native_session.description)
     feed = Feed(shapes={"x": (3, 17), "sr": ()}, axes={"x": 0}, values={"sr": np.array(16000)})
     verdict = prover.prove(feed, ["y"])
     if isinstance(verdict, Proof):
@@ -23,7 +23,8 @@ import attrs
 from managed_ort.errors import InvalidModelError, printable
 from managed_ort.graph.analysis import Analysis, declared_value
 from managed_ort.graph.feeds import Feed, Place, Symbols
-from managed_ort.graph.model import Model
+from managed_ort.graph.model import Graph, Model
+from managed_ort.graph.reading import read_model
 from managed_ort.graph.sizes import (
     Size,
     has_rows,
@@ -32,6 +33,7 @@ from managed_ort.graph.sizes import (
 )
 from managed_ort.graph.solver import Question, Solver
 from managed_ort.graph.values import Problem, Value
+from managed_ort.metadata.model import Description
 
 _MOST_VERDICTS = 64
 
@@ -93,10 +95,12 @@ class _Verdict:
 
 
 class Prover:
-    """Gives verdicts on one model. Any thread may call it, if the model is held in memory."""
+    """Gives verdicts on one model. Any thread may call it, if the model was read from bytes."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, refusal: Refusal | None = None) -> None:
+        """With a `refusal`, it proves nothing, and can only find where the rows lie."""
         self._model = model
+        self._refusal = refusal
         self._verdicts: tuple[_Verdict, ...] = ()
         self.analyses = 0
         """How often it has gone through the graph."""
@@ -122,6 +126,8 @@ class Prover:
             assume_independent: Only find where the rows lie. If the graph does not show that, the
                 output's declared shape is believed.
         """
+        if self._refusal and not assume_independent:
+            return self._refusal
         task = (tuple(outputs), frozenset(replaceable), assume_independent)
         for verdict in self._verdicts:
             if verdict.task == task and verdict.covers(feed):
@@ -176,6 +182,16 @@ class Prover:
                 return Problem(printable(f"it is not known how much of {name!r} each row takes"))
             layouts[name] = Layout(value.axis, sizes, symbols)
         return Proof(layouts)
+
+
+def prover_for(outline: bytes | None, description: Description) -> Prover:
+    """The prover of a session, from its `NativeSession.outline` and `description`."""
+    if outline is not None:
+        return Prover(read_model(outline))
+    inputs = (*description.inputs.values(), *description.initializers.values())
+    graph = Graph((), inputs, tuple(description.outputs.values()), initializers={})
+    model = Model(graph, opsets={}, functions={}, ir_version=0, source=b"")
+    return Prover(model, Refusal("the graph of a .ort file cannot be read"))
 
 
 def _problem_as_output(name: str, value: Value, solver: Solver) -> Problem | None:

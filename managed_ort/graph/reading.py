@@ -32,9 +32,9 @@ FLOAT, INTEGER, STRING, TENSOR, GRAPH, FLOATS, INTEGERS, STRINGS = range(1, 9)
 SPARSE_TENSOR = 11
 
 
-def read_model(file: IO[bytes], read_external: ReadExternal | None = None) -> Model:
+def read_model(file: IO[bytes] | bytes, read_external: ReadExternal | None = None) -> Model:
     """Without `read_external`, a tensor with external data has a shape but cannot be read."""
-    whole = Extent(file, 0, file.seek(0, io.SEEK_END))
+    whole = file if isinstance(file, bytes) else Extent(file, 0, file.seek(0, io.SEEK_END))
     reader = _Reader(read_external)
     graphs = []
     opsets = []

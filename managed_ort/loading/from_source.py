@@ -28,6 +28,7 @@ def open_from_source(source: Source, options: SessionOptions) -> NativeSession:
         providers=providers,
         description=description,
         facts=analysis.facts,
+        outline=analysis.outline,
         files=confirm_unchanged(files),
         source=source,
         options=options,

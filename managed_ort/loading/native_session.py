@@ -31,6 +31,8 @@ class NativeSession:
         providers: The full names of the providers in use, in priority order.
         description: The model's inputs, outputs and metadata.
         facts: What the graph proves about its runs.
+        outline: The loaded graph without its weights, for `graph.proof.prover_for`. It is None
+            for a `.ort` file.
         files: The fingerprint of each file that the session was read from.
         options: The options that it was opened with.
         arena: The host memory that its runs and their results use.
@@ -44,6 +46,7 @@ class NativeSession:
         providers: tuple[str, ...],
         description: Description,
         facts: Facts,
+        outline: bytes | None,
         files: Fingerprints,
         source: Source,
         options: SessionOptions,
@@ -52,6 +55,7 @@ class NativeSession:
         self.providers = providers
         self.description = description
         self.facts = facts
+        self.outline = outline
         self.files = files
         self.options = options._without_buffers()
         self.is_cpu_only = providers == (CPU_PROVIDER,) and not handle.lock

@@ -25,6 +25,7 @@ from managed_ort.loading.model_input import (
 )
 from managed_ort.loading.output_edits import OutputEdits, plan_output_edits
 from managed_ort.model_file.facts import Facts, facts_of
+from managed_ort.model_file.outline import outline_of
 from managed_ort.model_file.reader import ModelFile
 from managed_ort.options.session import SessionOptions
 
@@ -37,6 +38,7 @@ class Analysis(NamedTuple):
     facts: Facts
     external_files: list[str]  # the locations of external data, as the model spells them
     output_edits: OutputEdits | None
+    outline: bytes | None  # the graph without its weights; None for a `.ort` file
 
 
 class Source:
@@ -89,10 +91,12 @@ class Source:
     def analysis(self) -> Analysis:
         """What the graph shows. It is read on first use, since a warm cache does not need it."""
         if self.ort_format:
-            return Analysis(Facts(), [], None)
+            return Analysis(Facts(), [], None, None)
         with self.parsed() as model:
             output_edits = plan_output_edits(model, self.extra_outputs, self.lift_zip_maps)
-            return Analysis(facts_of(model), model.external_files(), output_edits)
+            return Analysis(
+                facts_of(model), model.external_files(), output_edits, outline_of(model)
+            )
 
 
 def read_source(model: ModelLike, options: SessionOptions, *, to_be_saved: bool = False) -> Source:

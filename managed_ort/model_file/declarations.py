@@ -26,17 +26,13 @@ FIRST_IR_WITH_OVERRIDES = 4  # before it, every initializer had to be listed as 
 def description_of(model: ModelFile) -> Description:
     graph = model.graph
     inputs, stored = list(map(value_of, graph.inputs)), set(map(decode, graph.stored_names()))
-    overridable = ir_version_of(model) >= FIRST_IR_WITH_OVERRIDES
+    overridable = model.ir_version >= FIRST_IR_WITH_OVERRIDES
     return Description(
         _by_name(node for node in inputs if node.name not in stored),
         _by_name(map(value_of, graph.outputs)),
         _by_name(node for node in inputs if node.name in stored and overridable),
         _metadata(model),
     )
-
-
-def ir_version_of(model: ModelFile) -> int:
-    return _integer(model.whole, tags.MODEL_IR_VERSION)
 
 
 def opsets_of(imports: Iterable[Blob]) -> dict[str, int]:

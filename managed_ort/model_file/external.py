@@ -19,7 +19,7 @@ from managed_ort.model_file.wire import Blob, Extent
 from managed_ort.model_file.writer import Pieces, around, changed, field
 
 # For each kind of message, the fields that lead to stored tensors, and their own kind.
-_TOWARDS_TENSORS = {
+TOWARDS_TENSORS = {
     "model": {tags.MODEL_GRAPH: "graph", tags.MODEL_FUNCTION: "function"},
     "function": {tags.FUNCTION_NODE: "node", tags.FUNCTION_DEFAULT: "attribute"},
     "graph": {
@@ -38,7 +38,7 @@ _TensorChange = Callable[[Blob, Stored], Pieces]  # from its message to the fiel
 
 def in_tensors(change: _TensorChange, kind: str, tag: int, contents: Blob) -> Pieces | None:
     """A field of this kind of message, with a change to each external tensor within it."""
-    inner = _TOWARDS_TENSORS[kind].get(tag)
+    inner = TOWARDS_TENSORS[kind].get(tag)
     if not (inner and _may_hold(contents, b"location")):
         return None
     if inner != "tensor":

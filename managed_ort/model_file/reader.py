@@ -139,6 +139,19 @@ class Graph:
             elif found and any(word in node for word in found):
                 yield Node(node, self._depth)
 
+    def fields(self) -> Iterator[tuple[int, Blob]]:
+        """The tag and the message of each node, initializer, input and output."""
+        for node in self._nodes:
+            yield tags.GRAPH_NODE, node.message if isinstance(node, Node) else node
+        for tag, messages in [
+            (tags.GRAPH_INITIALIZER, self._initializers),
+            (tags.GRAPH_SPARSE, self._sparse),
+            (tags.GRAPH_INPUT, self.inputs),
+            (tags.GRAPH_OUTPUT, self.outputs),
+        ]:
+            for message in messages:
+                yield tag, message
+
     def parse_all(self) -> None:
         """For a reader that will go over every node more than once."""
         self._nodes = list(self.nodes())
@@ -186,12 +199,20 @@ class ModelFile:
     def __init__(self, file: IO[bytes]) -> None:
         self.graph = Graph()
         self.functions: list[Graph] = []
+        self.function_messages: list[Blob] = []
+        self.opsets: list[Blob] = []
+        self.ir_version = 0
         self.whole = Extent(file, 0, file.seek(0, io.SEEK_END))
-        for count, (field, _, contents) in enumerate(fields(self.whole)):
+        for count, (field, number, contents) in enumerate(fields(self.whole)):
             if field == tags.MODEL_GRAPH:
                 self.graph.read(contents)  # protobuf merges a message that is given twice
             elif field == tags.MODEL_FUNCTION:
                 self.functions.append(Graph().read_function(contents))
+                self.function_messages.append(contents)
+            elif field == tags.MODEL_OPSET:
+                self.opsets.append(contents)
+            elif field == tags.MODEL_IR_VERSION:
+                self.ir_version = number
             if count > _MOST_MODEL_FIELDS:
                 raise InvalidModelError(DAMAGED)
 

@@ -16,7 +16,7 @@ from managed_ort.metadata.frozen_map import FrozenMap
 from managed_ort.metadata.model import Description, ModelMetadata
 from managed_ort.metadata.node import NodeMetadata
 from managed_ort.model_file import tags
-from managed_ort.model_file.declarations import description_of, ir_version_of, opsets_of
+from managed_ort.model_file.declarations import description_of, opsets_of
 from managed_ort.model_file.reader import ModelFile, Node, element_type_numbered, stored
 from managed_ort.model_file.wire import DAMAGED, Blob, fields, parts, size_of
 from managed_ort.options.session import SessionOptions, session_options
@@ -113,8 +113,8 @@ def _contents(model: ModelFile) -> dict[str, object]:
             files.add(tensor.external.get("location", ""))
     made = [(name, node.operator) for node in model.graph.nodes() for name in node.outputs if name]
     return {
-        "ir_version": ir_version_of(model),
-        "opsets": FrozenMap(opsets_of(parts(model.whole, tags.MODEL_OPSET))),
+        "ir_version": model.ir_version,
+        "opsets": FrozenMap(opsets_of(model.opsets)),
         "operators": FrozenMap((decode(name), count) for name, count in operators.most_common()),
         "parameter_count": parameters,
         "weight_bytes": weight_bytes,

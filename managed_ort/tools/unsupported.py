@@ -16,7 +16,7 @@ from managed_ort.loading.runtime_model import RuntimeModel
 from managed_ort.loading.source import Source
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.model_file import edits, tags, writer
-from managed_ort.model_file.declarations import ir_version_of, opsets_of
+from managed_ort.model_file.declarations import opsets_of
 from managed_ort.model_file.reader import ModelFile, Node, operator_in
 from managed_ort.model_file.wire import parts, size_of, text
 from managed_ort.model_file.writer import field
@@ -64,12 +64,12 @@ def _without_kernels(model: ModelFile, options: SessionOptions) -> Iterator[str]
 
 
 def _unknown(model: ModelFile, options: SessionOptions) -> Iterator[str]:
-    needed = ir_version_of(model)
+    needed = model.ir_version
     if most := re.search(_IR_LIMIT, _refusal(_probe({"": _OLD_OPSET}, ir_version=needed), options)):
         yield f"IR version {needed} (it reads up to {most[1]})"
     functions = parts(model.whole, tags.MODEL_FUNCTION)
     imports = [each for function in functions for each in parts(function, tags.FUNCTION_OPSET)]
-    opsets = opsets_of(imports + parts(model.whole, tags.MODEL_OPSET))
+    opsets = opsets_of(imports + model.opsets)
     for domain, version in opsets.items():
         if most := re.search(_OPSET_LIMIT, _refusal(_probe({domain: version}), options)):
             yield f"opset {version} of {domain or 'ai.onnx'} (it has up to {most[1]})"

@@ -24,11 +24,12 @@ from managed_ort.model_file.facts import Facts
 
 MODEL_FILE = "model.onnx"
 WEIGHTS_FILE = "weights.bin"
+OUTLINE_FILE = "outline"  # of the original model
 _MANIFEST_FILE = "manifest"
 
 # Raise this number whenever the contents of an entry change, including those of `Facts`. It is
 # part of each entry's name and checksum, so an older entry is rebuilt and never misread.
-FORMAT = 3
+FORMAT = 4
 
 
 class Manifest(NamedTuple):

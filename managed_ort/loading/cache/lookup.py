@@ -13,6 +13,7 @@ from managed_ort.loading import config_keys, machine, providers
 from managed_ort.loading.cache.entry import (
     FORMAT,
     MODEL_FILE,
+    OUTLINE_FILE,
     WEIGHTS_FILE,
     Manifest,
     remove_entry,
@@ -107,6 +108,7 @@ def _open_entry(
     entry: Path, manifest: Manifest, source: Source, options: SessionOptions
 ) -> NativeSession:
     handle, provider_names = open_optimized_file(entry / MODEL_FILE, options)
+    outline = (entry / OUTLINE_FILE).read_bytes()
     if verify_entry(entry).digests != manifest.digests:
         raise ValueError("it was replaced while it was being read")
     with contextlib.suppress(OSError):
@@ -116,6 +118,7 @@ def _open_entry(
         providers=provider_names,
         description=manifest.description,
         facts=manifest.facts,
+        outline=outline,
         files=source.fingerprints | manifest.source_files,
         source=source,
         options=options,
@@ -129,6 +132,7 @@ def _build_entry(paths: list[Path], source: Source, options: SessionOptions) -> 
         files = {str(file): full_fingerprint(file) for file in _source_files(source, options)}
         session = open_from_source(source, _options_that_save_to(draft, options))
         manifest = Manifest(files, session.description, session.facts)
+        (draft / OUTLINE_FILE).write_bytes(session.outline or b"")
         del session  # Windows cannot rename a folder while a session has files open in it
         for file in sorted(draft.iterdir()):
             manifest.files[file.name] = full_fingerprint(file)
