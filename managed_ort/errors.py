@@ -3,8 +3,9 @@
 import contextlib
 import difflib
 import functools
-from collections.abc import Callable, Iterable
-from typing import ParamSpec, Self, TypeVar
+import inspect
+from collections.abc import Awaitable, Callable, Iterable
+from typing import ParamSpec, Self, TypeVar, cast
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -100,7 +101,17 @@ def clears_frames(function: Callable[P, T]) -> Callable[P, T]:
             clear_our_frames(error)
             raise
 
-    return wrapper
+    @functools.wraps(function)
+    async def async_wrapper(*arguments: P.args, **keywords: P.kwargs) -> object:
+        try:
+            return await cast("Awaitable[object]", function(*arguments, **keywords))
+        except BaseException as error:
+            del arguments, keywords
+            clear_our_frames(error)
+            raise
+
+    is_async = inspect.iscoroutinefunction(function)
+    return cast("Callable[P, T]", async_wrapper if is_async else wrapper)
 
 
 def clear_our_frames(error: BaseException) -> None:

@@ -1,48 +1,68 @@
 """InferenceSession: a model, opened and ready to run."""
 
-from __future__ import annotations
-
 import functools
 import threading
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Never, Self
+from typing import Never, Self
 
+import managed_ort
 from managed_ort._cached import cached_property
-from managed_ort._native import memory
 from managed_ort._untyped import UserData
-from managed_ort.environment.env import OrtEnv
 from managed_ort.environment.os_threads import safely_entered
-from managed_ort.errors import InvalidArgumentError, InvalidTypeError, clear_our_frames, listing
-from managed_ort.execution.runnable import Runnable
+from managed_ort.errors import (
+    InvalidArgumentError,
+    InvalidTypeError,
+    clear_our_frames,
+    clears_frames,
+    listing,
+)
+from managed_ort.execution.io_binding import IoBinding, new_io_binding
+from managed_ort.execution.load_control import LoadControl
+from managed_ort.execution.naming import Inputs, OutputNames
+from managed_ort.execution.prepared import PreparedRun, prepare_run
+from managed_ort.execution.runner import Runner
+from managed_ort.execution.session_user import SessionUser
+from managed_ort.execution.stream import Stream, new_stream
+from managed_ort.loading import loader
+from managed_ort.loading.model_input import ModelLike
+from managed_ort.loading.placing import placement_of
+from managed_ort.metadata.model import ModelMetadata
+from managed_ort.metadata.node import NodeMetadata
+from managed_ort.metadata.placement import Placement
+from managed_ort.metadata.usage import MemoryUsage
+from managed_ort.options.run import RunOptions
+from managed_ort.options.session import SessionOptions, session_options
 from managed_ort.values.owner import CLOSED
-
-if TYPE_CHECKING:  # these are imported while the runtime starts; see _deferred.py
-    from managed_ort.batching.batcher import Batcher
-    from managed_ort.execution.dispatcher import Dispatcher
-    from managed_ort.execution.io_binding import IoBinding
-    from managed_ort.execution.naming import Inputs, OutputNames
-    from managed_ort.execution.prepared import PreparedRun
-    from managed_ort.loading.model_input import ModelLike
-    from managed_ort.metadata.model import ModelMetadata
-    from managed_ort.metadata.node import NodeMetadata
-    from managed_ort.metadata.placement import Placement
-    from managed_ort.metadata.usage import MemoryUsage
-    from managed_ort.options.session import SessionOptions
+from managed_ort.values.results import RunResults
 
 
-class InferenceSession(Runnable):
-    """A loaded model, which any number of threads may run at once.
+class InferenceSession(SessionUser[Runner]):
+    """A loaded model, which any number of threads and tasks may run at once.
 
-    Close it, or use `with` or `async with`. Its metadata stays readable afterwards.
+    You own the session. Close it, or use `with` or `async with`. Its names and metadata stay
+    readable afterwards, and so do its results.
 
     Args:
         model: A path, bytes, a binary file or an `onnx.ModelProto`. Bytes are not kept.
         options: Providers, threads and everything else that is settled while loading.
-        timeout: Seconds after which opening raises `RunTimeoutError`, when its stage ends.
+        timeout: The time limit for loading, in seconds. The runtime checks it only between loading
+            steps, so the error may come late.
+
+    Raises:
+        ModelNotFoundError: There is no file at the path.
+        InvalidModelError: The model is damaged, or needs something that the runtime lacks.
+        ProviderUnavailableError: None of the providers in `options` can run the model.
+        RunTimeoutError: Loading took longer than `timeout`.
+
+    Example:
+        >>> with InferenceSession("model.onnx") as session:
+        ...     print(session.input_metadata["x"])
+        x: float32[batch, 4]
     """
 
+    @clears_frames
     def __init__(
         self,
         model: ModelLike,
@@ -57,22 +77,12 @@ class InferenceSession(Runnable):
                 f"unknown argument {listing(unknown)}. "
                 "Settings go in InferenceSession(model, SessionOptions(...))"
             )
-        OrtEnv.instance()
-        from managed_ort.execution.dispatcher import Dispatcher
-        from managed_ort.execution.load_control import LoadControl
-        from managed_ort.loading import loader
-        from managed_ort.options.session import session_options
-
-        options = session_options(options)
-        try:
-            control = LoadControl.for_constructor(timeout)
-            loaded, self._origin = control.guarded(functools.partial(loader.load, model, options))
-        except BaseException as error:
-            clear_our_frames(error)
-            raise
-        self._options = options._without_buffers()
-        self._description, self._providers = loaded.description, loaded.providers
-        self._hold(Dispatcher(loaded))
+        load = functools.partial(loader.load, model, session_options(options))
+        native, self._origin = LoadControl.for_constructor(timeout).call(load)
+        self._options = session_options(options)._without_buffers()
+        self._description = native.description
+        self._providers = native.providers
+        self._hold(Runner(native))
 
     @classmethod
     async def open_async(
@@ -82,10 +92,189 @@ class InferenceSession(Runnable):
         *,
         timeout: float | None = None,
     ) -> Self:
-        """Open a session without blocking the event loop. Cancelling the task stops the load."""
-        from managed_ort.execution.open_async import open_async
+        """Open a session without blocking the event loop. Cancelling the task cancels the load.
 
-        return await open_async(functools.partial(cls, model, options), timeout)
+        It takes and raises what the constructor does.
+
+        Returns:
+            A session that you own.
+        """
+        from managed_ort.execution import async_jobs  # asyncio is slow to import
+
+        return await async_jobs.open_session(functools.partial(cls, model, options), timeout)
+
+    # Running
+
+    def run(
+        self,
+        inputs: Inputs,
+        output_names: OutputNames = None,
+        *,
+        out: Mapping[str, UserData] | None = None,
+        options: RunOptions | None = None,
+        timeout: float | None = None,
+    ) -> RunResults:
+        """Run the model once.
+
+        Args:
+            inputs: A mapping by name, a table, or named values such as an earlier run's results.
+                They are borrowed for the run.
+            output_names: The outputs to compute, in this order. The default is all of them.
+            out: Arrays or values, by output name, for the runtime to fill.
+            options: A tag, a log level, LoRA adapters or a cancellation token for this run.
+            timeout: The time limit, in seconds. The runtime checks it between two operators.
+
+        Returns:
+            The outputs, by position and by name. You own them, and no later run changes them
+            unless they view a buffer from `out`. Closing them is optional.
+
+        Raises:
+            InvalidArgumentError: A name, an element type or a shape does not fit the model.
+            RunTimeoutError: The run took longer than `timeout`.
+            RunCancelledError: The token in `options` was cancelled.
+            ObjectDisposedError: The session or an input was closed.
+            OnnxRuntimeError: An operator failed. The session stays usable.
+
+        Example:
+            >>> with InferenceSession("model.onnx") as session:
+            ...     results = session.run({"x": np.ones((1, 4), np.float32)})
+            >>> results["y"].numpy().tolist()
+            [[2.0, 2.0, 2.0, 2.0]]
+        """
+        try:
+            return (self._held or self._use()).run(inputs, output_names, out, options, timeout)
+        except BaseException as error:  # `clears_frames`, written out to save a call
+            clear_our_frames(error)
+            raise
+
+    @clears_frames
+    async def run_async(
+        self,
+        inputs: Inputs,
+        output_names: OutputNames = None,
+        *,
+        out: Mapping[str, UserData] | None = None,
+        options: RunOptions | None = None,
+        timeout: float | None = None,
+    ) -> RunResults:
+        """Run the model without blocking the event loop. Cancelling the task cancels the run.
+
+        It takes, returns and raises what `run` does. The timeout includes the wait for a worker
+        thread.
+
+        Example:
+            >>> import asyncio
+            >>> with InferenceSession("model.onnx") as session:
+            ...     results = asyncio.run(session.run_async({"x": [[1, 2, 3, 4]]}))
+            >>> results["y"].numpy().tolist()
+            [[2.0, 4.0, 6.0, 8.0]]
+        """
+        return await self._use().run_async(inputs, output_names, out, options, timeout)
+
+    @clears_frames
+    def prepare(
+        self,
+        inputs: Inputs,
+        output_names: OutputNames = None,
+        *,
+        carry: Mapping[str, str] | None = None,
+    ) -> PreparedRun:
+        """Fix the shapes of a run, for the least overhead when it is repeated.
+
+        The model runs once here, to find the shapes of the outputs.
+
+        Args:
+            inputs: Numeric host tensors. The input buffers start as copies of them.
+            output_names: The outputs to compute. The default is all of them.
+            carry: For each output that is state, the input that it becomes in the next run.
+
+        Returns:
+            A `PreparedRun` that you own.
+
+        Raises:
+            InvalidTypeError: An input or an output is not a numeric host tensor.
+            InvalidArgumentError: A name or a shape does not fit the model, or `carry`.
+
+        Example:
+            >>> feed = {"x": np.ones(4, np.float32), "state_in": np.zeros(4, np.float32)}
+            >>> with InferenceSession("recurrent.onnx") as session:
+            ...     with session.prepare(feed, carry={"state_out": "state_in"}) as step:
+            ...         step.run()
+            ...         step.run()
+            ...         print(step.outputs["state_out"])
+            [2. 2. 2. 2.]
+        """
+        return prepare_run(self._use(), inputs, output_names, carry)
+
+    @clears_frames
+    def stream(self, initial: Mapping[str, UserData], *, carry: Mapping[str, str]) -> Stream:
+        """Keep state for one caller, which each run passes on to the next.
+
+        Args:
+            initial: The starting state, and any inputs that never change. They are copied.
+            carry: For each output that is state, the input that it becomes.
+
+        Returns:
+            A `Stream` that you own.
+
+        Raises:
+            InvalidArgumentError: A name or a value does not fit the model, or `initial` lacks an
+                input that `carry` names.
+
+        Example:
+            >>> initial = {"state_in": np.zeros(4, np.float32)}
+            >>> with InferenceSession("recurrent.onnx") as session:
+            ...     with session.stream(initial, carry={"state_out": "state_in"}) as stream:
+            ...         for sample in range(4):
+            ...             stream.run({"x": [sample] * 4}).close()
+            ...         print(stream.state["state_in"])
+            [6. 6. 6. 6.]
+        """
+        return new_stream(self._use(), self._description, initial, carry)
+
+    @clears_frames
+    def batcher(
+        self,
+        *,
+        max_batch: int = 32,
+        axes: Mapping[str, int | None] | None = None,
+        pad: Mapping[str, UserData] | None = None,
+        max_waiting: int = 4096,
+    ) -> "managed_ort.Batcher":
+        """Merge the requests of many callers into few runs.
+
+        Args:
+            max_batch: The most rows in a merged run. A request with more runs alone.
+            axes: The batch axis of an input, where that is not its first free dimension. None
+                means that it has none, and must be equal in the requests of a batch.
+            pad: The value to pad an input with, so that requests of similar length merge. Other
+                inputs that have the same named dimension get zeros.
+            max_waiting: The most requests in the queue. One more raises `QueueFullError`.
+
+        Returns:
+            A `Batcher` that you own.
+
+        Raises:
+            InvalidArgumentError: A setting does not fit the model.
+
+        Example:
+            >>> with InferenceSession("model.onnx") as session, session.batcher() as batcher:
+            ...     feeds = [{"x": [[n] * 4]} for n in range(3)]
+            ...     print([results["y"].numpy().item(0) for results in batcher.map(feeds)])
+            [0.0, 2.0, 4.0]
+        """
+        # Batching stands above the session, and the package imports it on first use.
+        return managed_ort.Batcher._for_runner(self._use(), max_batch, axes, pad, max_waiting)
+
+    def create_io_binding(self) -> IoBinding:
+        """Make a binding, in which inputs and outputs stay in place from run to run.
+
+        Returns:
+            An empty `IoBinding` that you own.
+        """
+        return new_io_binding(self._use())
+
+    # What the session says about its model
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -119,7 +308,7 @@ class InferenceSession(Runnable):
 
     @property
     def files(self) -> tuple[Path, ...]:
-        """The files that it was read from: the model, its external data and operator libraries."""
+        """The files that were read: the model, its external data and its operator libraries."""
         return tuple(map(Path, self._origin.files))
 
     @property
@@ -127,94 +316,61 @@ class InferenceSession(Runnable):
         """The full names of the providers in use, in priority order."""
         return self._providers
 
+    # The native session's state
+
     @cached_property
     def placement(self) -> Placement:
-        """Which provider took each node, and where each input and output lives."""
-        from managed_ort.loading.placing import placement_of
+        """Which provider took each node, and where each input and output lives.
 
-        return placement_of(self._use().model.handle, self._description)
+        Collecting this takes time for a large graph, so it happens on the first read. Unlike the
+        metadata, it therefore raises `ObjectDisposedError` if it is first read after `close`.
+        """
+        return placement_of(self._use().session.handle, self._description)
 
     def memory_usage(self) -> MemoryUsage:
-        """What the session's arena of host memory holds now, and the most that it has held."""
-        from managed_ort.metadata.usage import MemoryUsage
+        """What the session's arena of host memory holds now, and the most that it has held.
 
+        Raises:
+            InvalidArgumentError: The session has no arena, because `cpu_arena` is off.
+        """
         if not self._options.cpu_arena:
             raise InvalidArgumentError("only an arena counts memory, and cpu_arena is off")
-        return MemoryUsage(*self._use().model.arena.usage())
+        return MemoryUsage(*self._use().session.arena.usage())
 
     def trim(self) -> None:
         """Give the arena's unused host memory back to the system, as after a peak."""
-        self._use().model.trim()
+        self._use().session.trim()
 
-    def prepare(
-        self,
-        inputs: Inputs,
-        output_names: OutputNames = None,
-        *,
-        carry: Mapping[str, str] | None = None,
-    ) -> PreparedRun:
-        """Fix the shapes of a run, for the least overhead when it is repeated.
-
-        The buffers start as copies of `inputs`. `carry={"state_out": "state_in"}` feeds an output
-        to the next run. The model runs once here, to find the shapes of the outputs.
-        """
-        from managed_ort.execution.prepared import PreparedRun
-
-        try:
-            return PreparedRun._prepare(self._use(), inputs, output_names, carry)
-        except BaseException as error:
-            clear_our_frames(error)
-            raise
-
-    def batcher(
-        self,
-        *,
-        max_batch: int = 32,
-        axes: Mapping[str, int | None] | None = None,
-        pad: Mapping[str, UserData] | None = None,
-        max_waiting: int = 4096,
-    ) -> Batcher:
-        """A `Batcher`, which you own, to merge the requests of many callers.
-
-        Args:
-            max_batch: The most rows in a merged run. A request with more runs alone.
-            axes: The batch axis of an input, where that is not its first free dimension. None
-                means that it has none, and must be equal in the requests of a batch.
-            pad: The value to pad an input with, so that requests of similar length merge. Other
-                inputs that have the same named dimension get zeros.
-            max_waiting: The most requests in the queue. One more raises `QueueFullError`.
-        """
-        from managed_ort.batching.batcher import Batcher
-
-        try:
-            return Batcher._create(self._use(), max_batch, axes, pad, max_waiting)
-        except BaseException as error:
-            clear_our_frames(error)
-            raise
-
-    def create_io_binding(self) -> IoBinding:
-        """An empty `IoBinding`, which you own."""
-        from managed_ort.execution.io_binding import IoBinding
-
-        return IoBinding._create(self._use())
-
+    @clears_frames
     def end_profiling(self) -> Path:
-        """Stop profiling, and return the path of the trace, which is in Chrome's JSON format."""
-        return self._use().model.end_profiling()
+        """Stop the profiling that `SessionOptions.profile_prefix` has started.
+
+        Returns:
+            The path of the trace, which is in Chrome's JSON format.
+
+        Raises:
+            InvalidArgumentError: The session is not being profiled.
+        """
+        return self._use().session.end_profiling()
 
     def close(self) -> None:
-        """Release the model, once runs in flight, prepared runs and bindings are done with it."""
-        if not self.closed:
-            super().close()
-            memory.trim_heap()
+        """Close the session. Its results stay valid.
+
+        The model is released once its runs in flight have ended, and its prepared runs, bindings,
+        streams and batchers are closed.
+        """
+        super().close()
+
+    # Python's protocols, and fork
 
     def __repr__(self) -> str:
         origin = repr(str(self._origin.path)) if self._origin.path else "from bytes"
-        return f"<InferenceSession {origin}{', closed' * self.closed}>"
+        state = ", closed" if self.closed else ""
+        return f"<InferenceSession {origin}{state}>"
 
     def __reduce_ex__(self, _: object) -> UserData:
         if self.closed:
-            self._use()
+            self._use()  # which raises
         if self._origin.path is None:
             raise InvalidTypeError(
                 "a session pickles as its path and options, and this one was opened from bytes, "
@@ -223,28 +379,29 @@ class InferenceSession(Runnable):
             )
         return type(self), (self._origin.path, self._options)
 
-    def __del__(self, warn: UserData = warnings.warn) -> None:  # modules may be gone at exit
+    def __del__(self, warn: UserData = warnings.warn) -> None:
+        # `warn` is a default argument because this module's globals may be gone at the exit.
         if getattr(self, "_held", None):
             warn(f"unclosed {self!r}", ResourceWarning, source=self)
 
-    def _forked(self) -> None:
-        self._held = None  # still open, and loaded again on first use
+    def _after_fork(self) -> None:
+        """In a forked child the session stays open, but holds nothing until its first use."""
+        self._held = None
         self._reopening = safely_entered(threading.Lock())
-        for name in "_queue", "placement":  # the parent's workers, and perhaps its devices
-            vars(self).pop(name, None)
+        vars(self).pop("placement", None)  # the child may not get the parent's devices
 
-    def _use(self) -> Dispatcher:
+    def _use(self) -> Runner:
+        """The session's runner. In a forked child, the first call loads the model again."""
         if self._held is None:
             with self._reopening:
-                reopened = self._held is None and self._reopen()
-                if self._held is None:  # unless another thread closed it meanwhile
-                    self._held = reopened
+                self._reopen()
         return self._held or super()._use()
 
-    def _reopen(self) -> Dispatcher:
-        from managed_ort.execution.dispatcher import Dispatcher
-        from managed_ort.loading import loader
-
-        loaded = loader.load_again(self._origin, self._options)
-        self._providers = loaded.providers  # a device of the parent's may have been skipped
-        return Dispatcher(loaded)
+    def _reopen(self) -> None:
+        if self._held is not None:  # another thread has reopened the session
+            return
+        native = loader.load_again(self._origin, self._options)
+        runner = Runner(native)
+        self._providers = native.providers  # the child may have skipped a device of the parent's
+        if self._held is None:  # unless another thread has closed the session meanwhile
+            self._held = runner

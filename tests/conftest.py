@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from managed_ort import InferenceSession, SessionOptions, live_handles
-from tests.engine_calls import recording
+from tests.runtime_calls import recording
 from tests.support import handles_after, handles_now, has_gil
 
 
@@ -22,7 +22,7 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "shortcut" in item.fixturenames:
+        if "fast_path" in item.fixturenames:
             item.add_marker("needs_gil")
         if item.get_closest_marker("needs_gil") and not has_gil():
             item.add_marker(pytest.mark.skip(reason="needs the GIL, for exact reference counts"))
@@ -63,7 +63,7 @@ def open_model(no_leak):
 
 
 @pytest.fixture
-def engine_calls():
+def runtime_calls():
     with recording() as calls:
         yield calls
 
@@ -71,10 +71,10 @@ def engine_calls():
 @pytest.fixture
 def brief_runs(monkeypatch):
     """Every run counts as brief, so that its path does not depend on how busy the machine is."""
-    monkeypatch.setattr("managed_ort.execution.control.perf_counter_ns", lambda: 0)
+    monkeypatch.setattr("managed_ort.execution.execute.perf_counter_ns", lambda: 0)
+    monkeypatch.delenv("MANAGED_ORT_NO_SHORTCUT", raising=False)
 
 
 @pytest.fixture
-def shortcut(brief_runs, monkeypatch):
-    """For a test of the shortcut itself, even when the rest of the suite runs without it."""
-    monkeypatch.delenv("MANAGED_ORT_NO_SHORTCUT", raising=False)
+def fast_path(brief_runs):
+    """For a test of the fast path itself, even when the rest of the suite runs without it."""

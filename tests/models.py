@@ -221,3 +221,10 @@ def save_adapter(path, parameters):
     file.export_adapter(str(path))
     del kept
     return path
+
+
+# The values of `s` decide the shape of the output, and the cost of a run.
+RESHAPED = parse(
+    """(float[n] x, int64[2] s) => (float[a, a] y) {
+        r = Reshape(x, s)  t = Transpose(r)  y = MatMul(r, t) }"""
+)

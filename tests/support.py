@@ -23,7 +23,7 @@ from managed_ort import live_handles
 from managed_ort._native.memory import trim_heap
 
 ROOT = Path(__file__).parent.parent
-WARM = 6  # runs after which a call is on the shortcut, if it has one
+WARM = 6  # runs after which a call is on the fast path, if it can be
 SEEDED = {"derandomize": True, "deadline": None, "database": None}  # for hypothesis.settings
 
 
@@ -113,10 +113,10 @@ def handles_after(before):
 def handles_now():
     """`live_handles()`. Without the GIL, what a worker made may last until the worker ends."""
     if not has_gil():
-        from managed_ort.environment.workers import pool
+        from managed_ort.execution.workers import pool
 
-        if pool._threads:
-            wait_until(lambda: not pool._threads)
+        if pool.threads:
+            wait_until(lambda: not pool.threads)
             time.sleep(0.05)
         if any(live_handles().values()):
             gc.collect()  # for what the timer's thread, or one of the test's own, has made

@@ -1,7 +1,7 @@
-"""One call of the engine, whose arguments are built once and reused."""
+"""One call of the runtime's `Run`, whose arguments are built once and reused."""
 
-import struct
-from collections.abc import Iterable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from ctypes import byref, sizeof
 from typing import Protocol
 
@@ -9,28 +9,13 @@ from numpy import ndarray
 
 from managed_ort._cached import cached_property
 from managed_ort._native import api, tensors
-from managed_ort._native.functions import PTR, SIZE, SIZES, check, encode, error_of, text_array
+from managed_ort._native.functions import PTR, SIZE, check, encode, text_array
 from managed_ort._native.handles import Handle, hidden
-from managed_ort._native.memory import ANY_SIZE, DATA_OFFSET, Block, Shape, pointer_at
+from managed_ort._native.memory import Block
 from managed_ort._native.pointers import allocator, host_memory, take_pointers
-from managed_ort._untyped import Array, CFunction
+from managed_ort._untyped import Array
 
-ReadyCall = tuple[CFunction, tuple[object, ...]]  # `function(*arguments)` gives a status
-_ALL = slice(None)
-Layouts = list[tuple[int, bytes, object, object]]
-
-
-def layouts_of(tensors_by_slot: Iterable[tuple[Shape, int]]) -> Layouts:
-    """A shape and an element type for each slot, as ready arguments."""
-    return [
-        (
-            slot,
-            struct.pack(f"{len(shape)}q", *shape),
-            SIZES[len(shape)],
-            tensors.type_argument(code),
-        )
-        for slot, (shape, code) in enumerate(tensors_by_slot)
-    ]
+_FATAL = 4  # ORT_LOGGING_LEVEL_FATAL
 
 
 class HasHandle(Protocol):
@@ -38,106 +23,100 @@ class HasHandle(Protocol):
 
 
 class Call:
-    """The arguments of `Run`: a slot for each input, then one for each output.
+    """The arguments of `Run`: a slot for each input, and then one for each output.
 
-    A slot is empty, or lent a handle, or owns a value. The engine fills an empty output slot.
-    A call that is dropped releases what it owns, so one that fails needs no cleaning up.
-    One thread at a time.
+    The slots are one C array of OrtValue pointers. Each has a *cell*, which is a `Handle` that lies
+    in the array's own memory. So a value that the runtime writes to an empty output slot has an
+    owner from the first moment, and a call that is dropped releases all that it owns. A cell whose
+    value is only lent to the call releases nothing.
+
+    One thread at a time may use a call.
     """
 
     def __init__(
-        self,
-        session: Handle,
-        inputs: Sequence[str],
-        outputs: Sequence[str],
-        codes: Sequence[int],
-        brief_options: Handle,
+        self, session: Handle, inputs: Sequence[str], outputs: Sequence[str], codes: Sequence[int]
     ) -> None:
-        """`codes` has the element type of any array that each slot will get."""
-        slots, owning = (PTR * len(codes))(), api.VALUE.owning
+        """`codes` has the element type of each slot, for when the slot is given an array."""
+        slots = (PTR * len(codes))()
         self.cells = [
-            hidden(owning.from_buffer(slots, at * sizeof(PTR))) for at in range(len(slots))
+            hidden(api.VALUE.owning.from_buffer(slots, slot * sizeof(PTR)))
+            for slot in range(len(slots))
         ]
+        self.output_cells = self.cells[len(inputs) :]
         self.take_view = tensors.Reader().take_view
-        self._session, self._input_count, self.lock = session, len(inputs), session.lock
-        self._brief_options = brief_options
-        self._receivers = [byref(cell) for cell in self.cells]
+        self.lock = session.lock
+        self._session = session
+        self._cell_pointers = [byref(cell) for cell in self.cells]
         self._wrappers = [tensors.wrapper(code) for code in codes]
-        self._pointers, self._nulls = memoryview(slots).cast("B"), bytes(sizeof(slots))
-        self._lent: dict[int, Handle] = {}
-        self._values: Sequence[object] = ()
-        self._create, self._host = api.CreateTensorWithDataAsOrtValue.bare, host_memory()
-        self._leaving, self._release = PTR(), api.ReleaseValue.bare
+        self._lent: dict[int, Handle] = {}  # by slot
+        self._values: Sequence[object] = ()  # kept alive while the runtime reads their memory
+        self._released = PTR()
+        self._release = api.ReleaseValue.bare
         # ctypes passes these as they are, where it would convert anything else on every call.
-        self._function, self._target = api.Run, PTR.from_param(session.value)
+        self._function = api.Run
+        self._session_argument = PTR.from_param(session.value)
         self._arguments: tuple[object, ...] = (
             byref(text_array(inputs)),
             byref(slots),
             SIZE.from_param(len(inputs)),
             byref(text_array(outputs)),
             SIZE.from_param(len(outputs)),
-            self._receivers[len(inputs)],
+            self._cell_pointers[len(inputs)],
         )
 
     def fill(self, values: Sequence[Array | HasHandle | None]) -> None:
-        """Put values in the first slots, until `clear`. An array gets a tensor over its memory."""
-        self._values, slot = values, 0
-        for value in values:
-            if type(value) is ndarray:
-                self._wrappers[slot](value, self._receivers[slot])
-            elif value is not None:
-                self.lend(slot, value.handle)  # type: ignore[union-attr]
-            slot += 1  # noqa: SIM113 (half the cost of `enumerate`)
+        """Put values in the first slots, until `clear`. None leaves its slot empty."""
+        self._values = values
+        for slot, value in enumerate(values):
+            if type(value) is not ndarray:
+                if value is not None:
+                    self.lend(slot, value.handle)  # type: ignore[union-attr]
+            elif isinstance(value.base, Block) and isinstance(value.base.keeps, Handle):
+                # The array of an `OrtValue` or a result lies directly over a native tensor.
+                self.lend(slot, value.base.keeps)
+            else:
+                self._wrappers[slot](value, self._cell_pointers[slot])
 
     def lend(self, slot: int, value: Handle) -> None:
-        """Put a handle in a slot that is empty or lent."""
+        """Put a value that has another owner in a slot that is empty or lent."""
         self.cells[slot].disown()
         self._lent[slot] = value
         self.cells[slot].value = value.value
 
     def clear(self) -> None:
+        """Empty every slot, and release the values that the call owns."""
         while self._lent:
-            cell = self.cells[self._lent.popitem()[0]]
-            cell.value, cell.__class__ = None, api.VALUE.owning
-        leaving = self._leaving
+            slot, _ = self._lent.popitem()
+            self.cells[slot].value = None
+            self.cells[slot].__class__ = api.VALUE.owning
+        released = self._released
         for cell in self.cells:
             if cell:
-                leaving.value, cell.value = cell.value, None  # first, or Ctrl-C could free it twice
-                self._release(leaving)
+                # The cell is emptied first. Otherwise a Ctrl-C just after the release would leave
+                # the pointer in it, to be released again.
+                released.value = cell.value
+                cell.value = None
+                self._release(released)
         self._values = ()
 
-    def run_briefly(self, layouts: Layouts, buffers: Sequence[Array | Block]) -> int | None:
-        """`fill`, a brief run and `clear` in half the time, when every shape is known already."""
-        create, host, receivers = self._create, self._host, self._receivers
-        for slot, dimensions, rank, code in layouts:
-            data: object = buffers[slot]
-            if type(data) is ndarray:
-                data = pointer_at(id(data) + DATA_OFFSET)
-            if status := create(host, data, ANY_SIZE, dimensions, rank, code, receivers[slot]):
-                raise error_of(status)
-        function, arguments = self.brief
-        failure: int | None = function(*arguments)
-        # Python handles no signal between these two, so nothing is released twice.
-        _, self._pointers[_ALL] = [*map(self._release, self.cells)], self._nulls
-        return failure
-
-    def invoke(self, options: Handle) -> int | None:
-        """Call the engine with the GIL released, and return its status."""
-        status: int | None = self._function.bare(self._target, options, *self._arguments)
+    def run(self, options: Handle) -> int | None:
+        """Call the runtime with the GIL released, and return its OrtStatus."""
+        status: int | None = self._function.bare(self._session_argument, options, *self._arguments)
         return status
 
     @cached_property
-    def brief(self) -> ReadyCall:
-        """`invoke` with the GIL kept, for a run of microseconds. It is valid while this call is."""
-        arguments = self._target, PTR.from_param(self._brief_options.value), *self._arguments
-        return self._function.bare_keeping_gil, arguments
+    def run_keeping_gil(self) -> Callable[[], int | None]:
+        """A function like `run`, for a run of microseconds. It is valid while this call lives."""
+        options = PTR.from_param(_silent_options().value)
+        function = self._function.bare_keeping_gil
+        return functools.partial(function, self._session_argument, options, *self._arguments)
 
 
 class BoundCall(Call):
-    """A call through an OrtIoBinding, which takes its values by `lend` alone.
+    """A call of `RunWithBinding`, through an OrtIoBinding. It takes its values by `lend` alone.
 
-    With every slot lent, it spares the engine copying the names on each run. It is also the only
-    way to ask for an output on a device: `places` has an OrtMemoryInfo for each such slot.
+    This is the only way to ask for an output in a device's memory. It also saves the runtime
+    looking the names up on each run.
     """
 
     def __init__(
@@ -146,30 +125,33 @@ class BoundCall(Call):
         inputs: Sequence[str],
         outputs: Sequence[str],
         codes: Sequence[int],
-        brief_options: Handle,
-        places: Mapping[int, int],
+        device_outputs: Mapping[int, int],
     ) -> None:
-        super().__init__(session, inputs, outputs, codes, brief_options)
-        self._names, self._places = [encode(name) for name in (*inputs, *outputs)], places
+        """`device_outputs` has an OrtMemoryInfo for each slot that is allocated on a device."""
+        super().__init__(session, inputs, outputs, codes)
+        self._input_count = len(inputs)
+        self._names = [encode(name) for name in (*inputs, *outputs)]
+        self._device_outputs = device_outputs
         self._binding = api.CreateIoBinding(session, keeps=session)
         self._binding.guard_with(self.lock)
-        self._function, self._arguments = api.RunWithBinding, (PTR.from_param(self._binding.value),)
-        self._ask_for_outputs()  # which settles their order
+        self._function = api.RunWithBinding
+        self._arguments = (PTR.from_param(self._binding.value),)
+        self._ask_for_new_outputs()  # the runtime gives outputs in the order of their first binding
 
     def lend(self, slot: int, value: Handle) -> None:
         if slot >= self._input_count:
             check(api.BindOutput.bare(self._binding, self._names[slot], value))
-        elif not self._places:  # with no device, there is no copy to wait for
+        elif not self._device_outputs:  # without a device, binding copies nothing and cannot wait
             check(api.BindInput.bare_keeping_gil(self._binding, self._names[slot], value))
         super().lend(slot, value)
 
-    def invoke(self, options: Handle) -> int | None:
-        if not self._places:
-            return super().invoke(options)
-        # Binding an input copies it to the device, so each run binds afresh.
-        for name, cell in zip(self._names[: self._input_count], self.cells, strict=False):
-            check(api.BindInput.bare(self._binding, name, cell))
-        if status := super().invoke(options):
+    def run(self, options: Handle) -> int | None:
+        if not self._device_outputs:
+            return super().run(options)
+        # Binding an input copies it to the device, so each run binds its inputs again.
+        for slot in range(self._input_count):
+            check(api.BindInput.bare(self._binding, self._names[slot], self.cells[slot]))
+        if status := super().run(options):
             return status
         values = take_pointers(*api.GetBoundOutputValues(self._binding, allocator()))
         for slot, value in enumerate(values, self._input_count):
@@ -177,11 +159,27 @@ class BoundCall(Call):
                 api.ReleaseValue(value)
             else:
                 self.cells[slot].value = value
-        self._ask_for_outputs()  # or the next run would write over these
+        self._ask_for_new_outputs()  # or the next run would write over these
         return None
 
-    def _ask_for_outputs(self) -> None:
+    def _ask_for_new_outputs(self) -> None:
+        """Have the next run allocate each output that has no buffer."""
         for slot in range(self._input_count, len(self.cells)):
             if slot not in self._lent:
-                place = PTR(self._places[slot]) if slot in self._places else host_memory()
-                check(api.BindOutputToDevice.bare(self._binding, self._names[slot], place))
+                device = self._device_outputs.get(slot)
+                memory_info = PTR(device) if device else host_memory()
+                check(api.BindOutputToDevice.bare(self._binding, self._names[slot], memory_info))
+
+
+@functools.cache
+def _silent_options() -> Handle:
+    """The OrtRunOptions of runs that keep the GIL, which last as long as the process.
+
+    Logging needs the GIL. A worker thread of the runtime that logged would wait for it for ever.
+    """
+    options = api.CreateRunOptions()
+    api.RunOptionsSetRunLogSeverityLevel(options, _FATAL)
+    # These runs are on the CPU, so there is no device to wait for.
+    api.AddRunConfigEntry(options, "disable_synchronize_execution_providers", "1")
+    api.RUN_OPTIONS.live.remove(options)
+    return options

@@ -5,11 +5,17 @@ import time
 from collections.abc import Sequence
 
 from managed_ort.batching.forms import MergeKey, Sizes
-from managed_ort.batching.merged_run import MergedRun, RunAlone
+from managed_ort.batching.merged_run import MergedRun, Outcome, RunAlone
 from managed_ort.errors import RunCancelledError
 from managed_ort.execution.control import RunControl, error_for
+from managed_ort.execution.execute import execute_to_results
+from managed_ort.execution.job_queue import (
+    AnyJob,
+    detached,
+    outcome_of,
+)
 from managed_ort.execution.request import Request
-from managed_ort.execution.tickets import Outcome, Ticket, attempt, detached
+from managed_ort.execution.runner import Runner
 from managed_ort.values.results import RunResults
 
 FAILS_MERGED = "a batch failed where each of its requests succeeded alone"
@@ -21,11 +27,11 @@ class Batch:
     A request is known by its place among the tickets.
     """
 
-    def __init__(self, tickets: list[Ticket], keys: Sequence[MergeKey]) -> None:
-        self.tickets, self.keys = tickets, keys
-        self.requests, self.dispatcher = [each.request for each in tickets], tickets[0].dispatcher
+    def __init__(self, runner: Runner, tickets: list[AnyJob], keys: Sequence[MergeKey]) -> None:
+        self.jobs, self.keys = tickets, keys
+        self.requests, self.runner = [each.argument for each in tickets], runner
         first = tickets[0].control
-        self._adapters = (first.adapters, first.serials) if first else ((), ())
+        self._adapters = first.adapters if first else ()
         self._running: tuple[RunControl, Sequence[int]] | None = None
         self._gone: dict[int, type[BaseException]] = {}  # with why each was stopped
         self.singles: dict[int, Outcome] = {}
@@ -34,18 +40,18 @@ class Batch:
         self.ran_alone: dict[int, str] = {}  # with the reason
         self.failure: BaseException | None = None  # of a merged run, through no request's fault
 
-    def withdraw(self, ticket: Ticket, reason: type[BaseException]) -> bool:
-        at = self.tickets.index(ticket)
+    def cancel(self, job: AnyJob, reason: type[BaseException]) -> bool:
+        at = self.jobs.index(job)
         self._gone.setdefault(at, reason)  # first, so that a run that starts now sees it
         if (running := self._running) and at in running[1] and self._is_unwanted(running[1]):
-            running[0].stop(RunCancelledError)
-        return len(self._gone) < len(self.tickets)  # the last waits, so no run outlives its callers
+            running[0].cancel(RunCancelledError)
+        return len(self._gone) < len(self.jobs)  # the last waits, so no run outlives its callers
 
     def end(self) -> None:
         self._running = None
 
-    def serve(self) -> Sequence[Outcome]:
-        outcomes = self._answer(range(len(self.tickets)))
+    def run(self) -> Sequence[Outcome]:
+        outcomes = self._answer(range(len(self.jobs)))
         if self.failure and all(isinstance(outcome, RunResults) for outcome in outcomes):
             self.ran_alone = dict.fromkeys(self.ran_alone, FAILS_MERGED)
             self.keys[0].form.setbacks.note(self.keys[0].size_class, max(self.merged, default=1))
@@ -76,17 +82,19 @@ class Batch:
 
     def single(self, at: int) -> Outcome:
         if at not in self.singles:
-            self.singles[at] = self.run(self.requests[at], [at], self.keys[at].sizes)
+            self.singles[at] = self.run_once(self.requests[at], [at], self.keys[at].sizes)
         return self.singles[at]
 
-    def run(self, request: Request, members: Sequence[int], sizes: Sizes) -> Outcome:
+    def run_once(self, request: Request, members: Sequence[int], sizes: Sizes) -> Outcome:
         control = RunControl()
-        control.adapters, control.serials = self._adapters
+        control.adapters = self._adapters
+        if self._adapters:
+            request = request.with_adapters(self._adapters)
         self._running = control, members
         if self._gone and self._is_unwanted(members):
             return error_for(RunCancelledError)
         self.runs, started = self.runs + 1, time.perf_counter()
-        outcome = attempt(self.dispatcher, request, control)
+        outcome = outcome_of(execute_to_results, request, control)
         if isinstance(outcome, RunResults):
             self.keys[0].form.costs.note(math.prod(sizes), time.perf_counter() - started)
         return outcome
@@ -94,4 +102,4 @@ class Batch:
     def _is_unwanted(self, members: Sequence[int]) -> bool:
         """In a graph with loops, one that has left may be what keeps the run from ending."""
         gone = [at in self._gone for at in members]
-        return any(gone) if self.dispatcher.model.facts.loops else all(gone)
+        return any(gone) if self.runner.session.facts.loops else all(gone)

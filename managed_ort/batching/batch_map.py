@@ -10,9 +10,15 @@ from numpy import ndarray
 
 from managed_ort.batching.batch_queue import BatchQueue
 from managed_ort.errors import ObjectDisposedError
+from managed_ort.execution.execute import execute_to_results
+from managed_ort.execution.job_queue import (
+    AnyJob,
+    Job,
+    detached,
+)
 from managed_ort.execution.naming import Inputs, Names
-from managed_ort.execution.runnable import Runnable
-from managed_ort.execution.tickets import BlockingTicket, detached
+from managed_ort.execution.runner import Runner
+from managed_ort.execution.session_user import SessionUser
 from managed_ort.values.kinds.payload import Payload
 from managed_ort.values.kinds.score_table import ScoreTable
 from managed_ort.values.results import RunResults, payloads_of
@@ -31,16 +37,14 @@ class Window(Iterator[RunResults]):
         feeds: Iterator[Inputs],
         names: Names,
         most: int,
-        model: Runnable,
+        model: SessionUser[Runner],
         queue: BatchQueue,
     ) -> None:
         self._feeds: Iterator[Inputs] | None = feeds
         self._names, self._most, self._model, self._queue = names, most, model, queue
         self._quick_runs_left, self._process = _WARM_UP_RUNS, os.getpid()
         # A feed's ticket and the bytes of its inputs, or why it has none.
-        self._pending: collections.deque[tuple[BlockingTicket | Exception, int]] = (
-            collections.deque()
-        )
+        self._pending: collections.deque[tuple[AnyJob | Exception, int]] = collections.deque()
         self._input_bytes = 0
         self._growth: float | None = None  # the most output bytes for an input byte so far
 
@@ -57,7 +61,7 @@ class Window(Iterator[RunResults]):
         if not self._pending:
             raise StopIteration
         try:
-            if isinstance(ticket := self._pending[0][0], BlockingTicket) and not ticket.finished:
+            if isinstance(ticket := self._pending[0][0], Job) and not ticket.finished:
                 if self._process != os.getpid():
                     self._model._use()  # which raises in a forked child, where no worker would come
                 self._submit([ticket])  # in case Ctrl-C kept it from the queue
@@ -65,7 +69,7 @@ class Window(Iterator[RunResults]):
             self._input_bytes -= (size := self._pending.popleft()[1])
             if isinstance(ticket, Exception):
                 raise ticket
-            results = ticket.result()
+            results: RunResults = ticket.result()
         finally:
             del ticket  # or an error and this frame would hold each other
         made = sum(map(_bytes_of, payloads_of(results).values()))
@@ -75,7 +79,7 @@ class Window(Iterator[RunResults]):
     def _run_here(self, feed: Inputs) -> RunResults:
         """Until the runs prove long enough for merging to gain more than the queue costs."""
         started = perf_counter()
-        results = Runnable.run(self._model, feed, self._names)
+        results = self._model._use().run(feed, self._names)
         seconds = perf_counter() - started
         if seconds < _QUICK_SECONDS:
             self._quick_runs_left = _WARM_UP_RUNS
@@ -108,21 +112,21 @@ class Window(Iterator[RunResults]):
         finally:
             self._submit(tickets)
 
-    def _submit(self, tickets: list[BlockingTicket]) -> None:
+    def _submit(self, tickets: list[AnyJob]) -> None:
         try:
             self._queue.submit_all(tickets)
         except ObjectDisposedError:
             for ticket in tickets:
-                ticket.stop(ObjectDisposedError)
+                ticket.cancel(ObjectDisposedError)
 
-    def _add(self, feed: Inputs) -> BlockingTicket:
-        dispatcher, size = self._model._use(), 1
-        request = dispatcher.accept(feed, self._names)
+    def _add(self, feed: Inputs) -> AnyJob:
+        runner, size = self._model._use(), 1
+        request = runner.check(feed, self._names)
         for slot, value in enumerate(request.inputs):
             if type(value) is ndarray:  # a generator may fill the same array again
                 request.inputs[slot] = value.copy()
             size += _bytes_of(value)
-        ticket = BlockingTicket(self._queue, dispatcher, request, None)
+        ticket = Job(self._queue, execute_to_results, request, None)
         self._pending.append((ticket, size))
         self._input_bytes += size
         return ticket
@@ -131,8 +135,8 @@ class Window(Iterator[RunResults]):
         """Withdraw the requests whose results you have not taken."""
         self._feeds = None
         while self._pending:
-            if isinstance(ticket := self._pending.pop()[0], BlockingTicket):
-                ticket.give_up()
+            if isinstance(ticket := self._pending.pop()[0], Job):
+                ticket.cancel_and_discard()
 
     __del__ = close
 
@@ -141,5 +145,5 @@ def _bytes_of(value: Payload) -> int:
     if type(value) is ndarray:
         return value.nbytes
     if isinstance(value, ScoreTable):
-        return value.scores.nbytes
+        return value.tensor.nbytes
     return _STRING_BYTES * math.prod((value and value.shape) or ())

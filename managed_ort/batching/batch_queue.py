@@ -15,11 +15,17 @@ from managed_ort.batching.forms import MergeKey, Sorter
 from managed_ort.environment.logs import logger
 from managed_ort.environment.os_threads import new_reentrant_lock
 from managed_ort.errors import ObjectDisposedError, QueueFullError
-from managed_ort.execution.control import error_for
-from managed_ort.execution.dispatcher import Dispatcher
+from managed_ort.execution import async_jobs
+from managed_ort.execution.control import RunControl, error_for
+from managed_ort.execution.job_queue import (
+    AnyJob,
+    JobGroup,
+    JobQueue,
+    SingleJob,
+    wake,
+)
 from managed_ort.execution.request import Request
-from managed_ort.execution.run_queue import RunQueue
-from managed_ort.execution.tickets import Alone, Ticket, Turn, wake
+from managed_ort.execution.runner import Runner
 from managed_ort.metadata.frozen_map import FrozenMap
 from managed_ort.values.results import RunResults
 
@@ -44,9 +50,10 @@ class BatcherStatistics:
     """The requests that could not be merged, by reason."""
 
 
-class BatchQueue(RunQueue):
+class BatchQueue(JobQueue):
     def __init__(
         self,
+        runner: Runner,
         lanes: int,
         axes: Mapping[str, Axes],
         most_rows: int,
@@ -54,6 +61,7 @@ class BatchQueue(RunQueue):
         unbatchable: str | None,
     ) -> None:
         super().__init__(lanes)
+        self._runner: Runner | None = runner  # until it is closed
         self.most_rows, self._most_waiting, self._unbatchable = most_rows, most_waiting, unbatchable
         self._sorter: Sorter | None = Sorter(axes)  # None once it is closed
         self._requests = self._batches = self._checks = self._refused = 0
@@ -61,25 +69,28 @@ class BatchQueue(RunQueue):
         self._unlogged: list[tuple[int, str]] = []
 
     def statistics(self) -> BatcherStatistics:
-        with self._lock:
+        with self.lock:
             counts = self._requests, self._batches, self._checks, len(self._waiting), self._refused
             return BatcherStatistics(*counts, FrozenMap(self._ran_alone))
 
     def close(self) -> None:
-        with self._lock:
-            self._sorter = None
+        with self.lock:
+            self._sorter = self._runner = None
             signals = self._fail_waiting(lambda: error_for(ObjectDisposedError))
         wake(signals)
 
     def forget_other_threads(self) -> None:
         """For a forked child, which has none of them, and may find the lock taken."""
-        self._lock, self._sorter, self._waiting, self._busy = new_reentrant_lock(), None, {}, {}
+        self.lock = new_reentrant_lock()
+        self._sorter = self._runner = None
+        self._waiting.clear()
+        self._busy.clear()
 
     def run_here(self, run: Callable[[], RunResults]) -> RunResults | None:
         """Make a run on the caller's thread, if a lane is free and nobody waits for it."""
         try:
-            with self._lock:
-                if self._waiting or len(self._busy) >= self._lanes:
+            with self.lock:
+                if self._waiting or len(self._busy) >= self._worker_slots:
                     return None
                 self._busy[run] = 1
                 self._count(1, self._unbatchable, lasting=True)
@@ -89,29 +100,37 @@ class BatchQueue(RunQueue):
                 self._busy.pop(run, None)  # before anything that Ctrl-C could cut short
             finally:
                 del run
-                with self._lock:
-                    self._call_a_worker()
-                self._report()
+                with self.lock:
+                    self._start_worker_if_needed()
+                self._write_log()
 
     def count_run_elsewhere(self) -> None:
         """One that took no lane, since it was too brief to be worth it."""
-        with self._lock:
+        with self.lock:
             self._count(1, self._unbatchable, lasting=True)
-        self._report()
+        self._write_log()
 
-    def _runs_on_the_loop(self, dispatcher: Dispatcher, request: Request) -> bool:
-        if self._waiting or not dispatcher.is_brief(request):
-            return False
-        self.count_run_elsewhere()
-        return True
+    async def run_async(self, request: Request, control: RunControl | None) -> RunResults:
+        if request.is_brief:
+            if not self._waiting:
+                self.count_run_elsewhere()
+                return await async_jobs.run_request(self, request, control)
+            request.is_brief = False
+        return await async_jobs.run_request(self, request, control)
 
-    def submit_all(self, tickets: Iterable[Ticket]) -> None:
+    def submit_all(self, tickets: Iterable[AnyJob]) -> None:
         """For a caller with a bound of its own. No worker takes one before the rest are there."""
-        with self._lock:
+        with self.lock:
             for ticket in tickets:
                 self.submit(ticket, bounded=False)
 
-    def _admit(self, ticket: Ticket, bounded: bool) -> None:
+    def submit(self, job: AnyJob, bounded: bool = True) -> None:
+        with self.lock:
+            if not (job.finished or job.group):
+                self._admit(job, bounded)
+                super().submit(job)
+
+    def _admit(self, ticket: AnyJob, bounded: bool) -> None:
         if self._sorter is None:
             raise error_for(ObjectDisposedError)
         if bounded and len(self._waiting) >= self._most_waiting:
@@ -122,40 +141,41 @@ class BatchQueue(RunQueue):
             )
         if self._unbatchable:
             ticket.key = self._unbatchable
-        elif ticket.request.targets:
+        elif ticket.argument.targets:
             ticket.key = "it has buffers of its own in `out`"
-        elif ticket.control and ticket.control.is_for_one_run:
+        elif ticket.control and ticket.control.has_settings:
             ticket.key = "it has RunOptions of its own"
         else:
-            ticket.key = self._sorter.key_of(ticket.request, ticket.control)
+            ticket.key = self._sorter.key_of(ticket.argument, ticket.control)
 
-    def _next_turn(self) -> Turn:
+    def _next_group(self) -> JobGroup:
         ahead = list(itertools.islice(self._waiting, _LOOK_AHEAD * self.most_rows))
         key = ahead[0].key
         if isinstance(key, str):
             self._count(1, key, lasting=key is self._unbatchable)
-            return Alone(ahead[0])
+            return SingleJob(ahead[0])
         form = key.form
         allowed = form.setbacks.take_turn(key.size_class) if form.setbacks else math.inf
         if form.trust.refusal or allowed == 1:
             self._count(1, form.trust.refusal or FAILS_MERGED, lasting=True)
-            return Alone(ahead[0])
+            return SingleJob(ahead[0])
         # Leave the other lanes their share.
-        share = math.ceil((len(self._waiting) + sum(self._busy.values())) / self._lanes)
+        share = math.ceil((len(self._waiting) + sum(self._busy.values())) / self._worker_slots)
         tickets, keys = self._companions(
             ahead, key, int(min(share, allowed, form.trust.most_requests))
         )
         if len(tickets) == 1:
             self._count(1, None)
-            return Alone(tickets[0])
-        return Batch(tickets, keys)
+            return SingleJob(tickets[0])
+        assert self._runner
+        return Batch(self._runner, tickets, keys)
 
     def _companions(
-        self, ahead: list[Ticket], first: MergeKey, most_requests: int
-    ) -> tuple[list[Ticket], list[MergeKey]]:
+        self, ahead: list[AnyJob], first: MergeKey, most_requests: int
+    ) -> tuple[list[AnyJob], list[MergeKey]]:
         form, context, sizes, _ = first
         padded, room = len(sizes) > 1, self.most_rows
-        tickets: list[Ticket] = []
+        tickets: list[AnyJob] = []
         keys: list[MergeKey] = []
         for ticket in ahead:
             key = ticket.key
@@ -172,8 +192,8 @@ class BatchQueue(RunQueue):
         chosen = form.costs.choose([key.sizes for key in keys], self.most_rows, most_requests)
         return [tickets[at] for at in chosen], [keys[at] for at in chosen]
 
-    def _ended(self, turn: Turn) -> None:
-        super()._ended(turn)
+    def _end_group(self, turn: JobGroup) -> None:
+        super()._end_group(turn)
         if isinstance(turn, Batch):
             for requests in turn.merged:
                 self._count(requests, None)
@@ -194,7 +214,7 @@ class BatchQueue(RunQueue):
                 self._unlogged.append((logging.WARNING if lasting else logging.INFO, text))
             self._ran_alone[why_alone] += requests
 
-    def _report(self) -> None:
+    def _write_log(self) -> None:
         # Other threads report too, and a handler that raises must not end a worker.
         while self._unlogged:
             with contextlib.suppress(Exception):

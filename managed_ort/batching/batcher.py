@@ -10,18 +10,24 @@ from managed_ort.batching.batch_queue import BatcherStatistics, BatchQueue
 from managed_ort.environment import fields
 from managed_ort.environment.native_env import settings
 from managed_ort.environment.threads import core_count, default_thread_count
-from managed_ort.errors import InvalidTypeError, clear_our_frames
+from managed_ort.errors import InvalidTypeError, clear_our_frames, clears_frames
 from managed_ort.execution import naming
-from managed_ort.execution.dispatcher import Dispatcher
+from managed_ort.execution.control import RunControl
+from managed_ort.execution.execute import execute_to_results
+from managed_ort.execution.job_queue import (
+    AnyJob,
+    Job,
+)
 from managed_ort.execution.naming import Inputs, OutputNames
-from managed_ort.execution.runnable import Runnable
-from managed_ort.execution.tickets import BlockingTicket
+from managed_ort.execution.runner import Runner
+from managed_ort.execution.session_user import SessionUser
+from managed_ort.execution.stream import Stream, new_stream
 from managed_ort.loading.native_session import NativeSession
 from managed_ort.options.run import RunOptions
 from managed_ort.values.results import RunResults
 
 
-class Batcher(Runnable):
+class Batcher(SessionUser[Runner]):
     """Runs what waits while the previous batch runs as one batch, and gives each caller its part.
 
     It comes from `InferenceSession.batcher`, and keeps the native session alive until it is
@@ -32,19 +38,20 @@ class Batcher(Runnable):
     _queue: BatchQueue
 
     @classmethod
-    def _create(
-        cls, dispatcher: Dispatcher, max_batch: int, axes: object, pad: object, max_waiting: int
+    def _for_runner(
+        cls, runner: Runner, max_batch: int, axes: object, pad: object, max_waiting: int
     ) -> "Batcher":
-        model, batcher = dispatcher.model, object.__new__(cls)
+        model, batcher = runner.session, object.__new__(cls)
         custom = "a custom operator may be random, or mix rows"
         batcher._queue = BatchQueue(
+            runner,
             _lanes_for(model),
             axes_of(model.description, axes, pad),
             fields.checked("max_batch", fields.integer(1), max_batch),
             fields.checked("max_waiting", fields.integer(1), max_waiting),
             custom if model.options.custom_op_libraries else model.facts.unbatchable,
         )
-        return batcher._hold(dispatcher)
+        return batcher._hold(runner)
 
     @property
     def statistics(self) -> BatcherStatistics:
@@ -64,29 +71,52 @@ class Batcher(Runnable):
         ticket = None
         try:
             results = self._queue.run_here(
-                functools.partial(
-                    super().run, inputs, output_names, out=out, options=options, timeout=timeout
-                )
+                functools.partial(self._use().run, inputs, output_names, out, options, timeout)
             )
             if results is not None:
                 return results
             ticket = self._ticket(inputs, output_names, out, options, timeout)
             self._queue.submit(ticket)
             ticket.wait()
-            return ticket.result()
+            answer: RunResults = ticket.result()
+            return answer
         except BaseException as error:
             if ticket:
-                ticket.abandon()
+                ticket.cancel_and_wait()
             clear_our_frames(error)
             raise
 
     def _ticket(
         self, inputs: Inputs, names: OutputNames, out: object, options: object, timeout: object
-    ) -> BlockingTicket:
-        dispatcher, limited = self._use(), options is not None or timeout is not None
-        control = dispatcher.control(options, timeout) if limited else None
-        request = dispatcher.accept(inputs, naming.names_of(names), out)
-        return BlockingTicket(self._queue, dispatcher, request, control)
+    ) -> AnyJob:
+        runner = self._use()
+        control = RunControl.of(runner.session, options, timeout)
+        request = runner.check(inputs, naming.names_of(names), out, control)
+        job = Job(self._queue, execute_to_results, request, control)
+        if control:
+            control.register(job)
+        return job
+
+    @clears_frames
+    async def run_async(
+        self,
+        inputs: Inputs,
+        output_names: OutputNames = None,
+        *,
+        out: Mapping[str, UserData] | None = None,
+        options: RunOptions | None = None,
+        timeout: float | None = None,
+    ) -> RunResults:
+        """As `InferenceSession.run_async`. The timeout includes the wait in the queue."""
+        runner = self._use()
+        control = RunControl.of(runner.session, options, timeout)
+        request = runner.check(inputs, naming.names_of(output_names), out, control)
+        return await self._queue.run_async(request, control)
+
+    @clears_frames
+    def stream(self, initial: Mapping[str, UserData], *, carry: Mapping[str, str]) -> Stream:
+        """As `InferenceSession.stream`, but its runs merge with those of other callers."""
+        return new_stream(self, self._use().session.description, initial, carry)
 
     def map(
         self,
@@ -128,12 +158,8 @@ class Batcher(Runnable):
             super().close()
             self._queue.close()
 
-    def _for_a_stream(self) -> Runnable:
-        self._use()
-        return self
-
-    def _forked(self) -> None:
-        super()._forked()
+    def _after_fork(self) -> None:
+        super()._after_fork()
         self._queue.forget_other_threads()
 
 

@@ -86,7 +86,7 @@ class Sorter:
         self._keys: dict[tuple[object, ...], MergeKey | str] = {}
 
     def key_of(self, request: Request, control: RunControl | None) -> MergeKey | str:
-        adapters = control.serials if control else ()
+        adapters = tuple(each.serial for each in control.adapters) if control else ()
         seen: tuple[object, ...] = (request.signature, adapters)  # all that decides its key
         for name, slot in request.signature.slots.items():
             value = request.inputs[slot]

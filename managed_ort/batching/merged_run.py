@@ -13,13 +13,13 @@ from managed_ort.batching.layouts import Layout, Sample
 from managed_ort.batching.rows import are_equal, array_of, has_rows, part_like
 from managed_ort.batching.trust import Aspect
 from managed_ort.errors import OnnxRuntimeError, RunCancelledError
-from managed_ort.execution.tickets import Outcome
 from managed_ort.values.kinds.payload import summary
 from managed_ort.values.results import RunResults, payloads_of, results_of
 
 if TYPE_CHECKING:
     from managed_ort.batching.batch import Batch
 
+Outcome = RunResults | BaseException
 _DEVICE_ROUNDING = 1e-2  # an accelerator may pick kernels of half precision by the batch's size
 
 
@@ -50,8 +50,10 @@ class MergedRun:
         untried = not aspects if trust.on_trial else not trust.knows(self._context)
         if untried and all(self._odd_one(given) is None for given in self._form.inputs):
             raise RunAlone("equal requests cannot show that merging is safe")
-        request = batch.dispatcher.accept(self._feed, signature.output_names)
-        if not isinstance(results := batch.run(request, self._members, self._total), RunResults):
+        request = batch.runner.check(self._feed, signature.output_names)
+        if not isinstance(
+            results := batch.run_once(request, self._members, self._total), RunResults
+        ):
             return results
         payloads = payloads_of(results)
         for name, payload in payloads.items():
@@ -139,7 +141,7 @@ class MergedRun:
             raise self._ban_form(f"output {name!r} {fault}")
         parts = layout.split(array, self._total, self._sizes, self._context)
         pairs = [(parts[at], single) for at, single in singles.items()] if parts else []
-        least_error = 0 if self._batch.dispatcher.model.is_cpu_only else _DEVICE_ROUNDING
+        least_error = 0 if self._batch.runner.session.is_cpu_only else _DEVICE_ROUNDING
         if not (pairs and self._trust.agree(name, pairs, least_error)):
             cause = "the model mixes rows"
             if len(self._total) > 1:

@@ -19,14 +19,14 @@ def array_of(value: Payload) -> Array:
     if type(value) is ndarray:
         return value
     if isinstance(value, ScoreTable):
-        return value.scores
+        return value.rows
     return value.to_bytes() if isinstance(value, StringTensor) else to_numpy(value)
 
 
 def part_like(value: Payload, part: Array) -> Payload:
     """A value of the same kind as one that is no array, from a part of its array."""
     if isinstance(value, ScoreTable):
-        return ScoreTable(value.keys, part)
+        return ScoreTable(value.zip_map, part)
     assert isinstance(value, NativeTensor)
     return user_data.to_tensor(part, value.element_type)
 

@@ -15,13 +15,13 @@ _LONGEST_SLEEP = 3600.0
 
 class _Timer:
     def __init__(self) -> None:
-        self._deadlines: dict[ref[process.Stoppable], float] = {}
+        self._deadlines: dict[ref[process.Cancellable], float] = {}
         # A lock and no queue, since a SimpleQueue waits for ever if its timeout ends too soon.
         self._nudge = new_lock()
         self._wakes_at = self._nudged_for = math.inf
         start_thread(self._keep_time, ())
 
-    def add(self, deadline: float, work: process.Stoppable) -> None:
+    def add(self, deadline: float, work: process.Cancellable) -> None:
         self._deadlines[ref(work, self._deadlines.pop)] = deadline
         if deadline < self._wakes_at:
             self._nudged_for = deadline
@@ -42,7 +42,7 @@ class _Timer:
         now, deadlines = monotonic(), self._deadlines.copy()
         for reference, deadline in deadlines.items():
             if deadline <= now and (work := reference()):
-                work.stop(RunTimeoutError)
+                work.cancel(RunTimeoutError)
         return min((due for due in deadlines.values() if due > now), default=math.inf)
 
 
@@ -50,6 +50,6 @@ _timer = functools.cache(_Timer)
 process.after_fork(_timer.cache_clear)
 
 
-def stop_at(deadline: float, work: process.Stoppable) -> None:
+def stop_at(deadline: float, work: process.Cancellable) -> None:
     """Stop some work at a time on the monotonic clock, if the object is still alive then."""
     _timer().add(deadline, work)

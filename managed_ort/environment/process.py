@@ -15,13 +15,13 @@ from managed_ort.environment.os_threads import get_ident, get_native_id, safely_
 from managed_ort.errors import ForkError
 
 
-class Stoppable(Protocol):
-    def stop(self, reason: type[BaseException]) -> None: ...
+class Cancellable(Protocol):
+    def cancel(self, reason: type[BaseException]) -> None: ...
 
 
 # The threads that are inside the runtime without the GIL, each with the control that stops its
 # run, or with None for work that cannot be stopped.
-in_flight: dict[int, Stoppable | None] = {}
+in_flight: dict[int, Cancellable | None] = {}
 # gevent replaces the `ident` of the main thread, but not its `native_id`.
 _main = threading.main_thread()
 main_thread = get_ident() if _main.native_id == get_native_id() else _main.ident
@@ -82,7 +82,7 @@ def after_fork(callback: Callable[[], object]) -> None:
         os.register_at_fork(after_in_child=callback)
 
 
-def others() -> list[Stoppable | None]:
+def others() -> list[Cancellable | None]:
     """What other threads are doing inside the runtime."""
     return [work for thread, work in in_flight.copy().items() if thread != get_ident()]
 
@@ -128,7 +128,7 @@ class _LastWord:
         exiting = self._due
         while exiting and (working := others()):
             for work in filter(None, working):
-                work.stop(SystemExit)
+                work.cancel(SystemExit)
             time.sleep(0.001)
         logs.flush()
 

@@ -1,10 +1,9 @@
-"""Stopping a run: a timeout, a token, Ctrl-C and the exit all set one native flag."""
+"""RunControl: the options and the time limit of one run, and the means to cancel it."""
 
-import functools
 import math
 import numbers
 import sys
-from time import monotonic, perf_counter_ns
+from time import monotonic
 
 from managed_ort._native import api
 from managed_ort._native.call import Call
@@ -21,31 +20,36 @@ from managed_ort.errors import (
     RunTimeoutError,
 )
 from managed_ort.loading.native_options import for_run
+from managed_ort.loading.native_session import NativeSession
 from managed_ort.options.run import RunOptions
 from managed_ort.values.adapter import Adapter
 
-_MESSAGES: dict[type[BaseException], str] = {
+# Why work was cancelled, as the class of the exception that its caller gets.
+Reason = type[BaseException]
+
+_MESSAGES: dict[Reason, str] = {
     RunCancelledError: "the run was cancelled",
     ObjectDisposedError: "its Batcher was closed before the run",
     RunTimeoutError: "the run took longer than its timeout",
 }
+_LOCK_POLL_SECONDS = 0.005
 
 
 class RunControl:
-    """The `options` and `timeout` of one call, and the OrtRunOptions that stands for them.
+    """Holds the OrtRunOptions of a run, whose terminate flag is the only way to end it early.
 
-    A token and the timer refer to it weakly, so nothing has to be undone when the call ends.
+    A timeout, a `CancellationToken`, Ctrl-C and the interpreter's exit all call `cancel`. The
+    timer and the token refer to a control weakly, so a run that ends has nothing to unregister.
     """
 
     __slots__ = (
         "__weakref__",
-        "_deadline",
         "_handle",
         "_has_arena",
         "_options",
         "adapters",
+        "deadline",
         "reason",
-        "serials",
     )
 
     def __init__(
@@ -53,123 +57,124 @@ class RunControl:
     ) -> None:
         if options is not None and not isinstance(options, RunOptions):
             raise InvalidTypeError(f"options: expected managed_ort.RunOptions, got {options!r}")
-        self._options, self._has_arena = options, has_arena
-        self._deadline = math.inf if timeout is None else monotonic() + _seconds(timeout)
-        self._handle: Handle | None = None
-        self.adapters: tuple[Adapter, ...] = ()  # held, so that closing one does not harm this run
-        self.serials: tuple[int, ...] = ()  # theirs
-        for owner in () if options is None else options.adapters:
-            self.adapters += (adapter := owner._use(),)
-            self.serials += (adapter.serial,)
-        self.reason: type[BaseException] | None = None  # why it was stopped
+        self._options = options
+        self._has_arena = has_arena
+        self._handle: Handle | None = None  # made when a run first needs it
+        self.deadline = math.inf if timeout is None else monotonic() + _seconds(timeout)
+        self.reason: Reason | None = None
+        # The control holds the native adapters, so closing a `LoraAdapter` cannot harm this run.
+        self.adapters: tuple[Adapter, ...] = ()
+        if options is not None and options.adapters:
+            self.adapters = tuple(owner._use() for owner in options.adapters)
 
-    @classmethod
-    def unlimited(
-        cls, options: RunOptions | None = None, adapters: "tuple[Adapter, ...]" = ()
-    ) -> "RunControl":
-        """A control that many runs share, and that `live_handles` leaves out."""
-        control = cls(options)
-        control.adapters = adapters
-        api.RUN_OPTIONS.live.remove(control.native_options())
+    @staticmethod
+    def of(session: NativeSession, options: object, timeout: object) -> "RunControl | None":
+        """The control for the arguments of a run. Most runs give neither, and need none."""
+        if options is None and timeout is None:
+            return None
+        return RunControl(options, timeout, session.options.cpu_arena)
+
+    @staticmethod
+    def reusable() -> "RunControl":
+        """A control for runs that have none of their own. It serves until it is cancelled."""
+        control = RunControl()
+        # It may last as long as the process, which `live_handles` must not report as a leak.
+        api.RUN_OPTIONS.live.remove(control._native_options())
         return control
 
     @property
-    def is_for_one_run(self) -> bool:
-        """Whether it does more than choose adapters and stop the run."""
+    def has_settings(self) -> bool:
+        """Whether the options set more than a token and adapters, such as a tag or a log level."""
         return self._options is not None and self._options._is_for_one_run
 
-    def allows_a_brief_run(self) -> bool:
-        """Whether a run too brief to stop may go without this. Raises if it must not start."""
-        self._raise_if_stopped()
-        return self._options is None or not self._options._is_for_one_run
+    def allows_brief_run(self) -> bool:
+        """Whether a brief run may go without these options. Raises if it is cancelled already."""
+        self._raise_if_cancelled()
+        return not self.has_settings
 
-    def _raise_if_stopped(self) -> None:
-        if self._options and (token := self._options.cancellation) and token._cancelled:
-            raise error_for(RunCancelledError)
-        if self._deadline < math.inf and self._deadline <= monotonic():
-            raise error_for(RunTimeoutError)
-        if self.reason:
-            raise error_for(self.reason)
-
-    def watch(self, work: process.Stoppable) -> None:
-        """Have the token and the deadline stop some work, or raise if they already would."""
-        if self._options and self._options.cancellation:
-            self._options.cancellation._stops(work)
-        self._raise_if_stopped()
-        if self._deadline < math.inf:
-            deadlines.stop_at(self._deadline, work)
-
-    def stop(self, reason: type[BaseException]) -> None:
-        """Stop the run at its next operator. The engine reports a generic failure for that."""
+    def cancel(self, reason: Reason) -> None:
+        """End the run before its next operator. Any thread may call this."""
         self.reason = self.reason or reason
         if self._handle:
             api.RunOptionsSetTerminate(self._handle)
 
-    def native_options(self) -> Handle:
-        if self._handle is None:
-            handle = for_run(self._options, self._has_arena)
-            for adapter in self.adapters:
-                api.RunOptionsAddActiveLoraAdapter(handle, adapter.handle)
-            self._handle = handle
-            self.watch(self)  # after that, so that a `stop` either finds the handle or is seen here
-        return self._handle
+    def register(self, work: process.Cancellable) -> None:
+        """Have the token and the deadline cancel some work. Raises if it is too late to start."""
+        if self._options and self._options.cancellation:
+            self._options.cancellation._stops(work)
+        self._raise_if_cancelled()
+        if self.deadline < math.inf:
+            deadlines.stop_at(self.deadline, work)
 
-    def launch(self, call: Call) -> int:
-        """Call the engine on this thread, and raise its failure. Returns the nanoseconds taken."""
-        thread, options = get_ident(), self._handle or self.native_options()
+    def run(self, call: Call) -> int | None:
+        """Call the runtime on this thread, without the GIL, and return the call's OrtStatus.
+
+        If the run is cancelled, this raises the error for that reason instead.
+        """
+        options = self._handle or self._native_options()
+        thread = get_ident()
         try:
-            process.in_flight[thread] = self
+            process.in_flight[thread] = self  # which lets the interpreter's exit cancel it
             if process.exiting and thread != process.main_thread:
-                raise SystemExit  # ends a daemon thread quietly
-            started = perf_counter_ns()
-            status = self._locked(call.lock, call, options) if call.lock else call.invoke(options)
-            elapsed = perf_counter_ns() - started
+                raise SystemExit  # which ends a daemon thread quietly
+            if call.lock:
+                status = self._run_with_lock(call, call.lock, options)
+            else:
+                status = call.run(options)
         finally:
             process.in_flight.pop(thread, None)
-        if status or records or self.reason:
-            error = error_of(status) if status else None
-            logs.flush(error)
-            if self.reason:
-                raise error_for(self.reason)
-            if error:
-                raise error
-        return elapsed
+        if self.reason:
+            # The runtime reports a cancelled run as a generic failure, which we discard.
+            logs.flush(error_of(status) if status else None)
+            raise error_for(self.reason)
+        if records and not status:
+            logs.flush()
+        return status
 
-    def _locked(self, lock: DeviceLock, call: Call, options: Handle) -> int | None:
-        """`invoke` with a device's lock. The wait for that ends when the run is stopped."""
+    def _run_with_lock(self, call: Call, lock: DeviceLock, options: Handle) -> int | None:
+        """Run on a device that takes one thread at a time. Cancelling ends the wait for it."""
         try:
             while not self.reason:
-                if lock.acquire(timeout=0.005):
-                    return call.invoke(options)
+                if lock.acquire(timeout=_LOCK_POLL_SECONDS):
+                    return call.run(options)
             return None
         finally:
-            try:  # noqa: SIM105 (Ctrl-C could land in any call before the release)
+            # Ctrl-C can strike in any Python call, so none may come before the release.
+            try:  # noqa: SIM105
                 lock.release()
             except RuntimeError:  # it was never acquired
                 pass
 
+    def _native_options(self) -> Handle:
+        handle = for_run(self._options, self._has_arena)
+        for adapter in self.adapters:
+            api.RunOptionsAddActiveLoraAdapter(handle, adapter.handle)
+        # The order matters. A `cancel` from another thread either finds the handle, or has set
+        # `reason` in time for `register` to see it.
+        self._handle = handle
+        self.register(self)
+        return handle
 
-def brief_options(adapters: "tuple[Adapter, ...]") -> Handle:
-    """For runs that keep the GIL. A worker thread that logged would wait for it for ever.
-
-    They do not keep the adapters alive, so only a run that holds those may use them.
-    """
-    config = {"disable_synchronize_execution_providers": True}  # they have no device to wait for
-    options = RunOptions(log_level="fatal", config=config)
-    return RunControl.unlimited(options, adapters).native_options()
-
-
-plain_brief_options = functools.cache(lambda: brief_options(()))
+    def _raise_if_cancelled(self) -> None:
+        token = self._options and self._options.cancellation
+        if token and token.cancelled:
+            raise error_for(RunCancelledError)
+        if self.deadline < math.inf and self.deadline <= monotonic():
+            raise error_for(RunTimeoutError)
+        if self.reason:
+            raise error_for(self.reason)
 
 
-def error_for(reason: type[BaseException]) -> BaseException:
+def error_for(reason: Reason) -> BaseException:
     return reason(_MESSAGES[reason]) if reason in _MESSAGES else reason()
 
 
 def _seconds(timeout: object) -> float:
-    if not isinstance(timeout, (float, int, numbers.Real)) or not timeout >= 0:  # type: ignore[operator]
+    # `float` and `int` come first, because the check for an abstract class is slow.
+    is_number = isinstance(timeout, (float, int, numbers.Real))
+    if not is_number or not timeout >= 0:  # type: ignore[operator]
         raise InvalidArgumentError(f"timeout: expected seconds, 0 or more, got {timeout!r:.60}")
     try:
-        return float(timeout)
+        return float(timeout)  # type: ignore[arg-type]
     except OverflowError:
         raise InvalidArgumentError(f"timeout: more than {sys.float_info.max:g} seconds") from None

@@ -1,4 +1,4 @@
-"""Whether buffers overlap, without comparing every pair: a language model binds hundreds."""
+"""Finding buffers that overlap. A language model binds hundreds, so we sort them by address."""
 
 import bisect
 import itertools
@@ -11,33 +11,39 @@ from managed_ort.values.kinds.payload import NativeValue
 
 
 class Footprint:
-    """The memory of some contiguous arrays and native values, each of which has a number."""
+    """The memory that some contiguous arrays and native values occupy."""
 
     def __init__(self, buffers: Mapping[int, object]) -> None:
-        self._spans: list[tuple[int, int, int]] = []
+        """Each buffer has a number, by which `overlapping_pair` reports it."""
+        self._spans: list[tuple[int, int, int]] = []  # start, end and number, in order
         for number, buffer in buffers.items():
             if span := span_of(buffer):
                 bisect.insort(self._spans, (*span, number))
 
-    def clash(self) -> tuple[int, int] | None:
-        """The numbers of two buffers that overlap."""
+    def overlapping_pair(self) -> tuple[int, int] | None:
+        """The numbers of two of these buffers that overlap, if any do."""
         for (_, end, first), (start, _, second) in itertools.pairwise(self._spans):
             if start < end:
                 return first, second
         return None
 
-    def touches(self, buffer: object) -> bool:
-        """Whether another buffer overlaps one of these, which must not clash."""
-        if not (span := span_of(buffer)):
+    def overlaps(self, buffer: object) -> bool:
+        """Whether another buffer overlaps one of these, given that they do not overlap."""
+        span = span_of(buffer)
+        if span is None:
             return False
-        before_its_end = bisect.bisect_left(self._spans, (span[1],))
-        return before_its_end > 0 and self._spans[before_its_end - 1][1] > span[0]
+        start, end = span
+        # Of the spans that start before the buffer ends, the last one reaches furthest.
+        earlier = bisect.bisect_left(self._spans, (end,))
+        return earlier > 0 and self._spans[earlier - 1][1] > start
 
 
 def span_of(buffer: object) -> tuple[int, int] | None:
-    """Where a buffer starts and ends, if it takes any room."""
-    if isinstance(buffer, ndarray):
-        return ((start := address_of(buffer)), start + buffer.nbytes) if buffer.size else None
-    if isinstance(buffer, NativeValue):  # which overlaps only itself
+    """The addresses at which a buffer starts and ends, or None if it takes no memory."""
+    if isinstance(buffer, ndarray) and buffer.size:
+        start = address_of(buffer)
+        return start, start + buffer.nbytes
+    if isinstance(buffer, NativeValue):
+        # A native value can overlap only itself, so its Python object stands in for its memory.
         return id(buffer), id(buffer) + 1
     return None

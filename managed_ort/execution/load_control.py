@@ -1,5 +1,6 @@
-"""Stopping a load, by the same means as a run: a timeout, Ctrl-C, or a cancelled task."""
+"""LoadControl: cancelling a load by a timeout, by Ctrl-C, or with its asyncio task."""
 
+import functools
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TypeVar
@@ -8,61 +9,70 @@ from managed_ort._native import api
 from managed_ort._native.handles import Handle
 from managed_ort.errors import RunCancelledError, RunTimeoutError
 from managed_ort.execution import interrupts
-from managed_ort.execution.control import RunControl
+from managed_ort.execution.control import Reason, RunControl
 from managed_ort.loading import opening
 
 T = TypeVar("T")
-# How `open_async` hands its control to the constructor, since a subclass's has no parameter for it.
-offered: ContextVar["LoadControl | None"] = ContextVar("offered", default=None)
+
+# `open_async` calls the constructor of a session's class on a worker thread. A subclass's
+# constructor has no parameter for the control, so the control travels in this variable.
+control_of_open_async: ContextVar["LoadControl | None"] = ContextVar("control", default=None)
 
 
-class _Stopped(BaseException):
-    """No failure of the model's, a provider's or the cache's, so nothing on the way handles it."""
+class _LoadCancelled(BaseException):
+    """Raised inside a load that is cancelled.
+
+    It derives from BaseException so that provider fallback and cache recovery do not catch it.
+    """
 
 
 class LoadControl(RunControl):
-    """The runtime looks at its flag between the stages of a load."""
+    """Sets the runtime's flag for cancelling a load, which it checks between loading steps."""
 
-    __slots__ = ("_loading",)
+    __slots__ = ("_session_options",)
 
     def __init__(self, timeout: object) -> None:
         super().__init__(None, timeout)
-        self._loading: Handle | None = None  # the OrtSessionOptions of the load in flight
+        self._session_options: Handle | None = None  # those of the native load in flight
 
-    @classmethod
-    def for_constructor(cls, timeout: object) -> "LoadControl":
-        """That of `open_async`, unless this session has a timeout of its own."""
-        return (offered.get() if timeout is None else None) or cls(timeout)
+    @staticmethod
+    def for_constructor(timeout: object) -> "LoadControl":
+        """The control that `open_async` has made for this session, or else a new one."""
+        inherited = control_of_open_async.get()
+        return inherited if inherited and timeout is None else LoadControl(timeout)
 
-    def stop(self, reason: type[BaseException]) -> None:
+    def cancel(self, reason: Reason) -> None:
         self.reason = self.reason or reason
-        if options := self._loading:
-            api.SessionOptionsSetLoadCancellationFlag(options, True)
+        if session_options := self._session_options:
+            api.SessionOptionsSetLoadCancellationFlag(session_options, True)
 
-    def guarded(self, load: Callable[[], T]) -> T:
+    def call(self, load: Callable[[], T]) -> T:
+        """Call a function that loads a model, and raise if it is cancelled meanwhile."""
         try:
-            return interrupts.guard_long_work(LoadControl._supervise, load, self)
-        except _Stopped:
-            pass
+            return interrupts.call_interruptibly(self, functools.partial(self._supervise, load))
+        except _LoadCancelled:
+            pass  # raising outside this block drops the load's frames, and the memory they hold
         if self.reason is RunTimeoutError:
             raise RunTimeoutError("opening the model took longer than its timeout")
         raise (self.reason or RunCancelledError)()
 
     def _supervise(self, load: Callable[[], T]) -> T:
         try:
-            self.watch(self)
+            self.register(self)
         except (RunTimeoutError, RunCancelledError) as error:
-            self.stop(type(error))
+            self.cancel(type(error))
         token = opening.on_native_load.set(self._on_native_load)
         try:
             self._on_native_load(None)
             return load()
         finally:
-            self._loading = None
+            self._session_options = None
             opening.on_native_load.reset(token)
 
-    def _on_native_load(self, options: Handle | None) -> None:
-        """Called with the options just before each native load, and with None after it."""
-        self._loading = options  # first, so that a `stop` either finds them or is seen here
+    def _on_native_load(self, session_options: Handle | None) -> None:
+        """Loading calls this with its OrtSessionOptions before each native load, and None after."""
+        # The order matters. A `cancel` from another thread either finds the options, or has set
+        # `reason` in time for the check below.
+        self._session_options = session_options
         if self.reason:
-            raise _Stopped
+            raise _LoadCancelled

@@ -1,6 +1,5 @@
 """Matching what the caller named against the model, with errors that say which name."""
 
-import contextlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Protocol, TypeVar
 
@@ -68,9 +67,12 @@ def names_of(output_names: UserData) -> Names:
     if isinstance(output_names, str):
         return (output_names,)
     if not isinstance(output_names, dict):  # inputs, where the official binding takes them
-        with contextlib.suppress(TypeError):
-            hash(names := tuple(output_names))
+        try:
+            names = tuple(output_names)
+            hash(names)
             return names
+        except TypeError:
+            pass
     raise InvalidTypeError(
         "inputs come first and output names second, as in run({'x': array}, ['y']); "
         f"got a {type(output_names).__name__} for the names"

@@ -1,65 +1,102 @@
-"""The one entrance to the engine. `run`, `run_async`, bindings and prepared runs all end here.
+"""Runner: from the arguments of `run` to its results."""
 
-The one exception is the replay, which makes its brief calls itself.
-"""
-
-import re
-
-from managed_ort._native.functions import error_of
-from managed_ort.errors import InvalidArgumentError, MemoryLimitError, OnnxRuntimeError
-from managed_ort.execution import interrupts
+from managed_ort._untyped import UserData
+from managed_ort.execution import naming
 from managed_ort.execution.control import RunControl
-from managed_ort.execution.request import BRIEF_NANOSECONDS, Request
-from managed_ort.execution.signature import fits
-from managed_ort.values.kinds.payload import Payload, summary
+from managed_ort.execution.execute import execute_to_results
+from managed_ort.execution.fast_path import FastPath
+from managed_ort.execution.job_queue import JobQueue
+from managed_ort.execution.naming import Inputs, Names, OutputNames
+from managed_ort.execution.request import Request
+from managed_ort.execution.signature import Signature
+from managed_ort.execution.targets import Targets
+from managed_ort.loading.native_session import NativeSession
+from managed_ort.metadata.node import OnnxValueType
+from managed_ort.options.run import RunOptions
+from managed_ort.values.base import held_by
+from managed_ort.values.results import RunResults
 
-_OVER_THE_LIMIT = r"Available memory of \d+ is smaller than requested bytes of (\d+)"
+_MOST_SIGNATURES = 64
 
 
-def execute(request: Request, control: RunControl | None) -> list[Payload]:
-    """Run the model once. Each numeric output views the memory that the engine wrote.
+class Runner:
+    """Runs one native session, for any number of threads and tasks.
 
-    A run that keeps the GIL is over before a signal, a fork or the exit can happen, so it needs
-    no guard against them.
+    An open `InferenceSession` holds a runner, and so do its bindings, streams and batchers. The
+    native session is released when the last of them has let go.
     """
-    try:
-        if request.ready and control is None:  # a binding with nothing to load or to collect
-            function, arguments = request.ready
-            if status := function(*arguments):
-                raise error_of(status)
-            return request.targets.all_filled  # type: ignore[union-attr, return-value]
-        if control and control.serials != request.signature.serials:
-            request = request.adapted(control)
-        call = request.load()
-        if request.fastest < BRIEF_NANOSECONDS and (not control or control.allows_a_brief_run()):
-            function, arguments = call.brief
-            if status := function(*arguments):
-                raise error_of(status)
-        else:
-            elapsed = interrupts.guard(call, control, request)
-            if elapsed < request.fastest and request.fixed_cost:
-                request.fastest = elapsed
-    except OnnxRuntimeError as error:
-        raise explain(error, request) from None
-    targets = request.targets
-    outputs = targets.deliver(call) if targets else request.signature.collect(call)
-    request.unload(call)
-    return outputs
 
+    def __init__(self, session: NativeSession) -> None:
+        self.session = session
+        self._fast_path = FastPath()
+        self._queue = JobQueue()
+        self._signatures: dict[tuple[object, ...], Signature] = {}
+        self._optional_inputs = [
+            name
+            for name, node in session.description.inputs.items()
+            if node.value_type is OnnxValueType.OPTIONAL
+        ]
 
-def explain(error: OnnxRuntimeError, request: Request) -> OnnxRuntimeError:
-    """Shapes are checked by the engine, so they cost nothing here until a run has failed."""
-    model = request.signature.model
-    if model.arena.limit and (found := re.search(_OVER_THE_LIMIT, str(error))):
-        model.trim()  # or the regions that this run made the arena take would stand in the way
-        return MemoryLimitError(
-            f"the run needs {int(found[1]):,} more bytes in one piece, which would take the "
-            f"shared arena past its arena_limit of {model.arena.limit:,}"
-        )._in_place_of(error)
-    better = request.targets and request.targets.explain(str(error))
-    if isinstance(error, InvalidArgumentError):
-        for node, given in zip(request.signature.inputs, request.inputs, strict=True):
-            if not fits(given.shape, node):
-                better = f"input {node.name!r}: expected {node.type_name}, got {summary(given)}"
-                break
-    return InvalidArgumentError(better)._in_place_of(error) if better else error
+    def run(
+        self,
+        inputs: Inputs,
+        output_names: OutputNames = None,
+        out: object = None,
+        options: RunOptions | None = None,
+        timeout: float | None = None,
+    ) -> RunResults:
+        names = None if output_names is None else naming.names_of(output_names)
+        results = self._fast_path.try_run(inputs, names, out, options, timeout)
+        if results is not None:
+            return results
+        control = RunControl.of(self.session, options, timeout)
+        request = self.check(inputs, names, out, control)
+        results = execute_to_results(request, control)
+        self._fast_path.observe(request, results)
+        return results
+
+    async def run_async(
+        self,
+        inputs: Inputs,
+        output_names: OutputNames = None,
+        out: object = None,
+        options: RunOptions | None = None,
+        timeout: float | None = None,
+    ) -> RunResults:
+        """Check the request on the event loop, and let a worker thread run it."""
+        from managed_ort.execution import async_jobs  # asyncio is slow to import
+
+        control = RunControl.of(self.session, options, timeout)
+        request = self.check(inputs, naming.names_of(output_names), out, control)
+        return await async_jobs.run_request(self._queue, request, control)
+
+    def check(
+        self, inputs: UserData, names: Names, out: object = None, control: RunControl | None = None
+    ) -> Request:
+        """Match the names against the model, and convert the values for the runtime."""
+        feed = inputs
+        if type(feed) is not dict:
+            feed = naming.feed_of(inputs, self.session.description.inputs)
+        if self._optional_inputs:
+            feed = self._without_empty_optionals(feed)
+        signature = self._signatures.get((names, *feed)) or self._add_signature(feed, names)
+        targets = None if out is None else Targets.named(signature, out)
+        request = Request(signature, signature.convert(feed), targets)
+        if control is not None and control.adapters:
+            return request.with_adapters(control.adapters)
+        return request
+
+    def _without_empty_optionals(self, feed: dict[str, UserData]) -> dict[str, UserData]:
+        """The only way to give the C API an empty optional is to leave that input out."""
+        return {
+            name: data
+            for name, data in feed.items()
+            if name not in self._optional_inputs or held_by(data) is not None
+        }
+
+    def _add_signature(self, feed: dict[str, UserData], names: Names) -> Signature:
+        signature = Signature(self.session, list(feed), names)
+        if len(self._signatures) >= _MOST_SIGNATURES:
+            self._signatures = {}
+        self._signatures[(names, *feed)] = signature
+        return signature

@@ -1,4 +1,4 @@
-"""Owners that use a native session, whose threads a forked child does not have."""
+"""The base of the owners that keep a native session alive."""
 
 from typing import Self, TypeVar
 
@@ -9,14 +9,18 @@ from managed_ort.errors import ForkError
 from managed_ort.values.owner import Ended, Owner
 
 T = TypeVar("T")
-_INHERITED = Ended(
+
+_MADE_BEFORE_FORK = Ended(
     "was made before a fork; make another from the session in this process", ForkError
 )
-_open: "WeakBag[SessionUser[UserData]]" = WeakBag()
+_all_users: "WeakBag[SessionUser[UserData]]" = WeakBag()
 
 
 class SessionUser(Owner[T]):
-    """An owner that keeps a native session alive, in the process that made it."""
+    """An owner that uses a native session, and works with `async with` too.
+
+    A forked child has none of the native session's threads, so it cannot use what it inherits.
+    """
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -24,19 +28,25 @@ class SessionUser(Owner[T]):
     async def __aexit__(self, *_: object) -> None:
         self.close()
 
+    @classmethod
+    def _create(cls, held: T) -> Self:
+        """Make an owner of a class that has no public constructor."""
+        return object.__new__(cls)._hold(held)
+
     def _hold(self, held: T) -> Self:
         self._held = held
-        _open.add(self)
+        _all_users.add(self)
         return self
 
-    def _forked(self) -> None:
-        self._held = _INHERITED
+    def _after_fork(self) -> None:
+        """Called in a forked child, if this owner was open in the parent."""
+        self._held = _MADE_BEFORE_FORK
 
 
-def _after_fork() -> None:
-    for user in _open.members():
+def _tell_users_of_fork() -> None:
+    for user in _all_users.members():
         if not user.closed:
-            user._forked()
+            user._after_fork()
 
 
-process.after_fork(_after_fork)
+process.after_fork(_tell_users_of_fork)

@@ -1,20 +1,15 @@
 """Stream: one caller's state, passed from each run to the next."""
 
 from collections.abc import Mapping
+from typing import Protocol
 
 from numpy import ndarray
 
 from managed_ort._untyped import UserData
-from managed_ort.errors import (
-    InvalidArgumentError,
-    InvalidTypeError,
-    OnnxRuntimeError,
-    clear_our_frames,
-    listing,
-)
+from managed_ort.errors import InvalidArgumentError, InvalidTypeError, clears_frames, listing
 from managed_ort.execution import naming
+from managed_ort.execution.exclusive_use import ExclusiveUse
 from managed_ort.execution.naming import Inputs, Names, OutputNames
-from managed_ort.execution.runnable import Runnable
 from managed_ort.execution.session_user import SessionUser
 from managed_ort.metadata.frozen_map import FrozenMap
 from managed_ort.metadata.model import Description
@@ -23,39 +18,72 @@ from managed_ort.values.kinds.payload import Payload, device_of, to_python
 from managed_ort.values.ort_value import OrtValue
 from managed_ort.values.results import RunResults, payloads_of, results_of
 
+_NO_INPUTS: Inputs = FrozenMap()
+
+
+class CanRun(Protocol):
+    """What a stream runs on: a session's `Runner`, or a `Batcher`."""
+
+    def run(
+        self,
+        inputs: Inputs,
+        output_names: OutputNames,
+        *,
+        options: RunOptions | None,
+        timeout: float | None,
+    ) -> RunResults: ...
+
+    async def run_async(
+        self,
+        inputs: Inputs,
+        output_names: OutputNames,
+        *,
+        options: RunOptions | None,
+        timeout: float | None,
+    ) -> RunResults: ...
+
 
 class _State:
-    def __init__(self, model: Runnable, initial: Inputs, carry: object) -> None:
-        self.model, description = model, model._use().model.description
-        self.initial: dict[str, Payload] = {}
-        for name, data in naming.feed_of(initial).items():
-            value = naming.convert_input(data, naming.input_node(description, name))
-            self.initial[name] = value.copy() if type(value) is ndarray else value
-        self._carry = _checked(carry, description, self.initial)
-        self._rest = {n: node for n, node in description.inputs.items() if n not in self.initial}
-        self.current = self.initial  # replaced whole, so no failure can leave it half advanced
-        # A lock that Ctrl-C cannot leak: a run takes it by deleting the key, which is no call.
-        self.idle = {True: True}
+    """What a `Stream` holds."""
+
+    def __init__(
+        self, runs_on: CanRun, description: Description, initial: Inputs, carry: object
+    ) -> None:
+        self.runs_on = runs_on
+        self.guard = ExclusiveUse(
+            "this Stream has a run in flight; make one stream for each caller"
+        )
+        self.initial = _copy_of(initial, description)
+        self.current = self.initial  # always replaced whole, so no failure leaves it half advanced
+        self._carry = _checked_carry(carry, description, self.initial)
+        self._callers_inputs = {
+            name: node for name, node in description.inputs.items() if name not in self.initial
+        }
 
     def feed(self, inputs: Inputs) -> dict[str, UserData]:
-        given = inputs if type(inputs) is dict else naming.feed_of(inputs, self._rest)
+        """The caller's inputs together with the state."""
+        given = inputs if type(inputs) is dict else naming.feed_of(inputs, self._callers_inputs)
         feed = given | self.current
         if len(feed) < len(given) + len(self.current):
             twice = listing(name for name in given if name in self.current)
             raise InvalidArgumentError(f"input {twice} is the stream's own, from `initial`")
         return feed
 
-    def with_carried(self, names: tuple[str, ...]) -> tuple[str, ...]:
+    def with_carried(self, names: Names) -> Names:
+        """The outputs that the caller named, followed by the other ones that the state needs."""
+        if names is None:
+            return None
         return (*names, *[name for name in self._carry if name not in names])
 
     def advance(self, results: RunResults, names: Names) -> RunResults:
-        """Take the state from a run's results, and return those that the caller named."""
-        payloads, state = payloads_of(results), self.current.copy()
+        """Take the next state from a run's results, and return those that the caller named."""
+        payloads = payloads_of(results)
+        state = self.current.copy()
         for output, name in self._carry.items():
             state[name] = payloads[output]
         if names is not None and len(names) < len(payloads):
-            asked = {name: position for position, name in enumerate(names)}
-            results = results_of(asked, list(payloads.values()))
+            positions = {name: position for position, name in enumerate(names)}
+            results = results_of(positions, list(payloads.values()))
         self.current = state
         return results
 
@@ -63,91 +91,89 @@ class _State:
 class Stream(SessionUser[_State]):
     """Feeds each carried output to the next run. A run that fails leaves the state as it was.
 
-    It comes from `InferenceSession.stream`, and then keeps the native session alive until it is
-    closed, or from `Batcher.stream`. It refuses a second run while one is in flight.
+    It comes from `InferenceSession.stream` or `Batcher.stream`. A session's stream keeps the native
+    session alive until the stream is closed. A stream refuses a second run while one is in flight.
     """
 
     _COMES_FROM = "InferenceSession.stream() or Batcher.stream()"
 
-    @classmethod
-    def _create(cls, model: Runnable, initial: Inputs, carry: object) -> "Stream":
-        return object.__new__(cls)._hold(_State(model, initial, carry))
-
     @property
     def state(self) -> Mapping[str, UserData]:
-        """What the next run starts from, by input name: what `initial` would be to resume here.
+        """What the next run starts from, by input name. It can be another stream's `initial`.
 
         Arrays are read-only views. Later runs do not change them.
         """
         return FrozenMap({name: _shown(value) for name, value in self._use().current.items()})
 
+    @clears_frames
     def run(
         self,
-        inputs: Inputs = FrozenMap(),  # noqa: B008 (it is immutable)
+        inputs: Inputs = _NO_INPUTS,
         output_names: OutputNames = None,
         *,
         options: RunOptions | None = None,
         timeout: float | None = None,
     ) -> RunResults:
-        """As `InferenceSession.run`, with the inputs that `initial` did not have."""
-        state: _State = self._held or self._use()
-        idle = state.idle
-        try:
-            del idle[True]
-        except KeyError:
-            del state
-            raise _in_use() from None
-        try:
-            names = None if output_names is None else naming.names_of(output_names)
-            asked = None if names is None else state.with_carried(names)
-            results = state.model.run(state.feed(inputs), asked, options=options, timeout=timeout)
-            return state.advance(results, names)
-        except BaseException as error:
-            del state
-            clear_our_frames(error)
-            raise
-        finally:
-            idle[True] = True
+        """Run the model on the state and these inputs, and advance the state.
 
-    async def run_async(
-        self,
-        inputs: Inputs = FrozenMap(),  # noqa: B008
-        output_names: OutputNames = None,
-        *,
-        options: RunOptions | None = None,
-        timeout: float | None = None,
-    ) -> RunResults:
-        """`run`, without blocking the event loop."""
-        state: _State = self._held or self._use()
-        idle = state.idle
-        try:
-            del idle[True]
-        except KeyError:
-            del state
-            raise _in_use() from None
-        try:
-            names = None if output_names is None else naming.names_of(output_names)
-            asked = None if names is None else state.with_carried(names)
-            results = await state.model.run_async(
-                state.feed(inputs), asked, options=options, timeout=timeout
+        Args:
+            inputs: The inputs that `initial` did not have.
+            output_names: The outputs to return, in this order. The default is all of them.
+            options: A tag, a log level, LoRA adapters or a cancellation token for this run.
+            timeout: The time limit, in seconds.
+
+        Returns:
+            Results that you own. A carried output may be the state's own memory, so do not write
+            to it.
+
+        Raises:
+            OnnxRuntimeError: The stream has a run in flight, or `InferenceSession.run` would raise.
+        """
+        state = self._use()
+        with state.guard.claim():
+            names = naming.names_of(output_names)
+            results = state.runs_on.run(
+                state.feed(inputs), state.with_carried(names), options=options, timeout=timeout
             )
             return state.advance(results, names)
-        except BaseException as error:
-            del state
-            clear_our_frames(error)
-            raise
-        finally:
-            idle[True] = True
 
+    @clears_frames
+    async def run_async(
+        self,
+        inputs: Inputs = _NO_INPUTS,
+        output_names: OutputNames = None,
+        *,
+        options: RunOptions | None = None,
+        timeout: float | None = None,
+    ) -> RunResults:
+        """The same as `run`, without blocking the event loop."""
+        state = self._use()
+        with state.guard.claim():
+            names = naming.names_of(output_names)
+            results = await state.runs_on.run_async(
+                state.feed(inputs), state.with_carried(names), options=options, timeout=timeout
+            )
+            return state.advance(results, names)
+
+    @clears_frames
     def reset(self) -> None:
         """Put the state back to `initial`."""
-        if not self._use().idle:
-            raise _in_use()
-        self._use().current = self._use().initial
+        state = self._use()
+        with state.guard.claim():
+            state.current = state.initial
 
 
-def _in_use() -> OnnxRuntimeError:
-    return OnnxRuntimeError("this Stream has a run in flight; make one stream for each caller")
+def new_stream(runs_on: CanRun, description: Description, initial: Inputs, carry: object) -> Stream:
+    return Stream._create(_State(runs_on, description, initial, carry))
+
+
+def _copy_of(state: Inputs, description: Description) -> dict[str, Payload]:
+    """The caller's values, converted for the model and safe from the caller's later writes."""
+    copies = {}
+    for name, data in naming.feed_of(state).items():
+        value = naming.convert_input(data, naming.input_node(description, name))
+        copies[name] = value.copy() if type(value) is ndarray else value
+    return copies
 
 
 def _shown(value: Payload) -> UserData:
@@ -159,10 +185,14 @@ def _shown(value: Payload) -> UserData:
     return shown
 
 
-def _checked(carry: object, model: Description, initial: Mapping[str, object]) -> dict[str, str]:
-    pairs = naming.carried(carry, model.outputs, {**model.inputs, **model.initializers})
+def _checked_carry(
+    carry: object, description: Description, initial: Mapping[str, object]
+) -> dict[str, str]:
+    input_names = [*description.inputs, *description.initializers]
+    pairs = naming.carried(carry, description.outputs, input_names)
     for output, name in pairs.items():
-        made, taken = model.outputs[output], naming.input_node(model, name)
+        made = description.outputs[output]
+        taken = naming.input_node(description, name)
         if name not in initial:
             raise InvalidArgumentError(f"carry: `initial` has no starting value for {name!r}")
         if made.element_type and taken.element_type not in (None, made.element_type):

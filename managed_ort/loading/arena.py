@@ -92,7 +92,7 @@ class Arena:
         api.RunOptionsSetRunLogSeverityLevel(options, LogLevel.FATAL.value)
         api.AddRunConfigEntry(options, config_keys.SHRINK_ARENAS, config_keys.CPU_ARENA)
         api.RunOptionsSetTerminate(options)
-        ReleaseStatus(Call(session, [], [any_output], [0], options).invoke(options))
+        ReleaseStatus(Call(session, [], [any_output], [0]).run(options))
 
     def discard_free_pages(self) -> None:
         """Sweep the arena of an open session, unless another thread is inside the runtime.

@@ -11,7 +11,7 @@ from managed_ort._weak import WeakBag
 from managed_ort.environment import fields
 from managed_ort.environment.fields import NO_ENTRIES, Options, option
 from managed_ort.environment.logs import LogLevel
-from managed_ort.environment.process import Stoppable
+from managed_ort.environment.process import Cancellable
 from managed_ort.errors import InvalidTypeError, RunCancelledError
 from managed_ort.values.adapter import LoraAdapter
 
@@ -21,7 +21,7 @@ class CancellationToken:
 
     def __init__(self) -> None:
         self._cancelled = False
-        self._runs: WeakBag[Stoppable] = WeakBag()
+        self._runs: WeakBag[Cancellable] = WeakBag()
 
     @property
     def cancelled(self) -> bool:
@@ -33,9 +33,9 @@ class CancellationToken:
         # A run joins `_runs` before it reads the flag, so neither order can miss it.
         self._cancelled = True
         for run in self._runs.members():
-            run.stop(RunCancelledError)
+            run.cancel(RunCancelledError)
 
-    def _stops(self, run: Stoppable) -> None:
+    def _stops(self, run: Cancellable) -> None:
         self._runs.add(run)
 
     def __reduce__(self) -> NoReturn:

@@ -75,23 +75,23 @@ def test_an_error_pickles_and_has_the_managed_one_as_its_cause():
     assert type(pickle.loads(pickle.dumps(caught.value))) is official_errors.InvalidArgument
 
 
-def test_a_run_that_the_runtime_refuses_is_not_repeated(engine_calls):
+def test_a_run_that_the_runtime_refuses_is_not_repeated(runtime_calls):
     gather = models.parse("(float[n] x, int64[m] i) => (float[m] y) {y = Gather(x, i)}")
     session = compat.InferenceSession(gather)
     for index in [5], ["5"]:
-        engine_calls.clear()
+        runtime_calls.clear()
         with pytest.raises(official_errors.InvalidArgument, match="out of data bounds"):
             session.run(None, {"x": X, "i": index})
-        assert len(engine_calls) == 1
+        assert len(runtime_calls) == 1
 
 
-def test_a_classifier_with_the_wrong_width_runs_once(engine_calls):
+def test_a_classifier_with_the_wrong_width_runs_once(runtime_calls):
     negated = [models.node("Neg", ["x"], ["scores"])]
     session = compat.InferenceSession(models.zip_map([1, 2, 3], ["n", "m"], negated))
-    engine_calls.clear()
+    runtime_calls.clear()
     with pytest.raises(official_errors.InvalidArgument):
         session.run(None, {"x": X[None]})
-    assert len(engine_calls) == 1
+    assert len(runtime_calls) == 1
 
 
 def test_a_small_result_is_the_memory_that_the_runtime_wrote():

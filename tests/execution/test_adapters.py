@@ -51,45 +51,26 @@ def test_each_run_gets_its_own_adapter_on_every_path(brief_runs, open_model, tmp
             assert_adapted(asyncio.run(session.run_async(feed, options=options))[0], seed)
 
 
-@pytest.mark.parametrize("sizes", [[1], [1, 2, 3], [3000, 3001]])
-def test_each_adapter_has_a_shortcut_of_its_own(
-    shortcut, engine_calls, open_model, tmp_path, sizes
-):
+def test_runs_with_different_adapters_and_with_none_take_turns(open_model, tmp_path):
     session = open_model(MODEL)
     choices = {seed: [LoraAdapter(adapter_file(tmp_path, seed))] for seed in (2, 3)} | {None: []}
-    for _, rows, seed in itertools.product(range(WARM), sizes, choices):
-        x, options = noise(rows, 4), RunOptions(adapters=choices[seed])
-        assert_adapted(session.run({"x0": x}, options=options)[0], seed, x)
-    assert all(call.keeps_gil and call.given_outputs for call in engine_calls[-3 * len(sizes) :])
+    for _, seed in itertools.product(range(WARM), choices):
+        options = RunOptions(adapters=choices[seed])
+        assert_adapted(session.run({"x0": X}, options=options)[0], seed)
 
 
-def test_the_shortcut_neither_keeps_an_adapter_nor_runs_with_a_closed_one(
-    shortcut, open_model, tmp_path
-):
-    session, kept = open_model(MODEL), []
-    for seed in range(12):
-        with LoraAdapter(adapter_file(tmp_path, seed)) as adapter:
-            options = RunOptions(adapters=adapter)
-            for _ in range(WARM):
-                assert_adapted(session.run({"x0": X}, options=options)[0], seed)
-        with pytest.raises(ObjectDisposedError, match="LoraAdapter was closed"):
-            session.run({"x0": X}, options=options)
-        assert live_handles()["lora_adapter"] == 0
-        kept.append(live_handles()["plan_value"])
-    assert max(kept) == kept[0] > 0
-
-
-def test_adapters_past_the_few_with_a_shortcut_take_the_general_path(
-    shortcut, engine_calls, open_model, tmp_path
-):
+def test_a_session_neither_keeps_an_adapter_nor_runs_with_a_closed_one(open_model, tmp_path):
     session = open_model(MODEL)
-    choices = [RunOptions(adapters=LoraAdapter(adapter_file(tmp_path, seed))) for seed in range(20)]
-    for _, seed in itertools.product(range(WARM), range(20)):
-        assert_adapted(session.run({"x0": X}, options=choices[seed])[0], seed)
-    assert [call.keeps_gil for call in engine_calls[-20:]] == [True] * 16 + [False] * 4
+    with LoraAdapter(adapter_file(tmp_path, 2)) as adapter:
+        options = RunOptions(adapters=adapter)
+        for _ in range(WARM):
+            assert_adapted(session.run({"x0": X}, options=options)[0], 2)
+    with pytest.raises(ObjectDisposedError, match="LoraAdapter was closed"):
+        session.run({"x0": X}, options=options)
+    assert live_handles()["lora_adapter"] == 0
 
 
-def test_the_order_of_the_inputs_does_not_matter(shortcut, open_model, tmp_path):
+def test_the_order_of_the_inputs_does_not_matter(open_model, tmp_path):
     model = models.parse(
         "(float[1] a, float[1] b, float[1] w) => (float[1] y) <float[1] w = {0}>"
         "{ d = Sub(a, b)  y = Add(d, w) }"
@@ -100,7 +81,7 @@ def test_the_order_of_the_inputs_does_not_matter(shortcut, open_model, tmp_path)
         assert session.run(feed, options=options)[0].numpy() == 12
 
 
-def test_an_adapter_may_change_the_shape_that_the_shortcut_has_learnt(open_model, tmp_path):
+def test_an_adapter_may_change_the_shape_that_earlier_runs_had(open_model, tmp_path):
     inputs = [models.tensor("x0", shape=[1, 4]), models.tensor("a0", shape=[4, "rank"])]
     product, y = models.node("MatMul", ["x0", "a0"], ["y"]), models.tensor("y", shape=[1, "rank"])
     session = open_model(models.build([product], inputs, [y], {"a0": W}))
@@ -131,7 +112,7 @@ async def test_it_is_an_owner_that_a_run_in_flight_keeps_alive(tmp_path):
     with batching(MODEL) as (_, batcher), LoraAdapter(adapter_file(tmp_path)) as adapter:
         options = RunOptions(adapters=adapter)
         assert live_handles()["lora_adapter"] == 1
-        with batcher._queue._lock:
+        with batcher._queue.lock:
             (task,) = await queued(batcher, [batcher.run_async({"x0": X}, options=options)])
             adapter.close()
         assert_adapted((await task)[0])

@@ -27,10 +27,10 @@ from managed_ort import (
     SessionOptions,
     live_handles,
 )
-from managed_ort.environment import workers
+from managed_ort.execution import workers
 from tests import models
-from tests.engine_calls import recording
 from tests.models import FOREVER
+from tests.runtime_calls import recording
 from tests.support import WARM, has_gil, isolated, nothing_left, python, wait_for_runs, wait_until
 
 needs_posix_signals = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
@@ -339,7 +339,7 @@ def test_interrupts_leak_nothing_and_raise_nothing_else(model, own_handler):
                 interrupts += 1
             armed = False
         signal.setitimer(signal.ITIMER_REAL, 0)
-        wait_until(lambda: not workers.pool._in_hand)  # a job that was withdrawn holds its call
+        wait_until(lambda: not workers.pool.unfinished)  # a job that was withdrawn holds its call
     assert signal.set_wakeup_fd(-1) == -1
 
 
@@ -373,7 +373,7 @@ def test_the_timer_outlives_waits_of_a_microsecond():
     from managed_ort.environment import deadlines
 
     class Work:
-        def stop(self, _):
+        def cancel(self, _):
             stopped.put(self)
 
     deadlines._LONGEST_SLEEP = 1e-6

@@ -60,7 +60,7 @@ def with_carry(session, caches):
 
 @pytest.mark.parametrize("other_reader", [False, True])
 @pytest.mark.parametrize("loop", [with_out, with_a_binding, with_carry])
-def test_a_decoders_cache(engine_calls, open_model, loop, other_reader):
+def test_a_decoders_cache(runtime_calls, open_model, loop, other_reader):
     model = toy_decoder()
     if other_reader:
         model.graph.node.append(models.node("Neg", ["past.0.key"], ["old"]))
@@ -70,12 +70,12 @@ def test_a_decoders_cache(engine_calls, open_model, loop, other_reader):
         loop(open_model(model), caches), logits_of_a_growing_cache(model), strict=True
     ):
         np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-4)
-        shared = [each in engine_calls[-1].inputs for each in engine_calls[-1].addresses[1:5]]
+        shared = [each in runtime_calls[-1].inputs for each in runtime_calls[-1].addresses[1:5]]
         assert shared == [not other_reader, not other_reader, True, True]
-        assert engine_calls[-1].addresses[4] == address(caches["past.1.value"])
+        assert runtime_calls[-1].addresses[4] == address(caches["past.1.value"])
 
 
-def test_a_key_and_its_value_are_in_place_together_or_not_at_all(engine_calls, open_model):
+def test_a_key_and_its_value_are_in_place_together_or_not_at_all(runtime_calls, open_model):
     model, caches = toy_decoder().SerializeToString(), empty_caches(16)
     with open_model(model).create_io_binding() as binding:
         binding.bind_output("logits")
@@ -90,7 +90,7 @@ def test_a_key_and_its_value_are_in_place_together_or_not_at_all(engine_calls, o
             ).items():
                 binding.bind_input(name, value)
             np.testing.assert_allclose(binding.run()[0].numpy(), wanted, rtol=1e-4, atol=1e-4)
-            assert (address(caches["past.0.value"]) in engine_calls[-1].inputs) != apart
+            assert (address(caches["past.0.value"]) in runtime_calls[-1].inputs) != apart
 
 
 SCATTER = """(float[1, 4, 1] past, float[1, 1, 1] new, int64[1] at) => (float[1, 4, 1] present, y) {
@@ -112,7 +112,7 @@ BRANCH = "g () => (float[1, 4, 1] z) { z = Add(past, present) }"
     ],
 )
 def test_scatter_only_into_a_cache_with_no_other_reader(
-    engine_calls, open_model, reader, in_place, wanted
+    runtime_calls, open_model, reader, in_place, wanted
 ):
     model = onnx.load_from_string(models.parse(SCATTER % reader, opset=24))
     session = open_model(model.SerializeToString())
@@ -121,7 +121,7 @@ def test_scatter_only_into_a_cache_with_no_other_reader(
         feed = {"past": cache, "new": floats(7).reshape(1, 1, 1), "at": np.array([2])}
         y = session.run(feed, out={"present": cache})["y"].numpy()
         assert (y.ravel().tolist(), cache.ravel().tolist()) == ([0, 0, wanted, 0], [0, 0, 7, 0])
-        assert (address(cache) in engine_calls[-1].inputs) == in_place
+        assert (address(cache) in runtime_calls[-1].inputs) == in_place
 
 
 def test_scatter_into_a_cache_that_only_overlaps_its_output_is_copied(open_model):

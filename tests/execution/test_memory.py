@@ -20,7 +20,7 @@ from managed_ort import (
 )
 from managed_ort.values.owner import CLOSED
 from tests import models, real_models
-from tests.engine_calls import recording
+from tests.runtime_calls import recording
 from tests.support import in_subprocess, isolated, linux_only, memory, wait_for_runs
 
 MB = 1 << 20

@@ -26,7 +26,7 @@ FEED = {"a": floats(5, 7), "b": floats(1, 2)}
 
 @pytest.fixture
 def session(open_model):
-    """Warmed up, so that every mistake has the shortcut to get past."""
+    """Warmed up, so that every mistake has the fast path to get past."""
     session = open_model(models.sum_and_difference())
     for _ in range(WARM):
         session.run(FEED)

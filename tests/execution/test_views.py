@@ -33,15 +33,15 @@ WAYS = {
 @pytest.mark.parametrize("kept", [1, 2, 40])
 @pytest.mark.parametrize("way", WAYS)
 def test_a_result_is_the_counted_tensor_that_the_engine_wrote(
-    engine_calls, open_model, way, kept, sizes
+    runtime_calls, open_model, way, kept, sizes
 ):
     session, held = open_model(models.neg()), []
     for turn, size in enumerate(sizes * 12):
         held = held[len(held) + 1 - kept :] if len(held) >= kept else held
         with WAYS[way](session, {"x": np.full(size, turn, np.float32)}) as results:
             held.append((results["y"].numpy(), -turn))
-        assert len(engine_calls) == turn + 1
-        assert engine_calls[-1].addresses == [address(held[-1][0])]
+        assert len(runtime_calls) == turn + 1
+        assert runtime_calls[-1].addresses == [address(held[-1][0])]
         if has_gil() or way != "async":
             assert live_handles()["value"] == len(held)
     session.close()
@@ -50,7 +50,7 @@ def test_a_result_is_the_counted_tensor_that_the_engine_wrote(
 
 
 @pytest.mark.parametrize("size", [10, 100_000])
-def test_the_engine_writes_straight_into_fixed_buffers(engine_calls, open_model, size):
+def test_the_engine_writes_straight_into_fixed_buffers(runtime_calls, open_model, size):
     session, feed, out = open_model(models.neg()), {"x": np.ones(size, "f")}, np.empty(size, "f")
     with session.prepare(feed) as step, session.create_io_binding() as binding:
         binding.bind_input("x", feed["x"])
@@ -61,18 +61,18 @@ def test_the_engine_writes_straight_into_fixed_buffers(engine_calls, open_model,
             (lambda: session.run(feed, out={"y": out})[0].numpy(), out),
         ):
             for _ in range(2 * WARM):
-                engine_calls.clear()
+                runtime_calls.clear()
                 assert address(run()) == address(buffer)
-                assert [call.addresses for call in engine_calls] == [[address(buffer)]]
+                assert [call.addresses for call in runtime_calls] == [[address(buffer)]]
 
 
-def test_a_present_optional_is_a_view_too(engine_calls, open_model):
+def test_a_present_optional_is_a_view_too(runtime_calls, open_model):
     model = models.parse("(float[n] x) => (optional(float[n]) y) { n = Neg(x) y = Optional(n) }")
     view = open_model(model).run({"x": floats(1)})[0].numpy()
-    assert (engine_calls[-1].addresses, live_handles()["value"]) == ([address(view)], 1)
+    assert (runtime_calls[-1].addresses, live_handles()["value"]) == ([address(view)], 1)
 
 
-def test_a_seeded_model_gives_the_official_stream(engine_calls, open_model):
+def test_a_seeded_model_gives_the_official_stream(runtime_calls, open_model):
     model = models.parse(
         """(float[n] x) => (int64[1, m] y) {
             r = RandomUniformLike<seed = 1.0>(x)  k = Greater(r, x)  y = NonZero(k) }"""
@@ -80,16 +80,16 @@ def test_a_seeded_model_gives_the_official_stream(engine_calls, open_model):
     ours, theirs, feed = open_model(model), official(model), {"x": np.full(8, 0.5, np.float32)}
     for _ in range(40):
         same(ours.run(feed)[0].numpy(), theirs.run(None, feed)[0])
-    assert len(engine_calls) == 40
+    assert len(runtime_calls) == 40
 
 
-def test_a_failed_run_is_not_repeated(engine_calls, open_model):
+def test_a_failed_run_is_not_repeated(runtime_calls, open_model):
     session = open_model(models.parse("(int64[1] x) => (float[n] y) { y = ConstantOfShape(x) }"))
     warm_up(session, {"x": np.array([2])})
     with session.prepare({"x": [2]}) as step:
         step.inputs["x"] = [3]
         for fail in step.run, lambda: session.run({"x": np.array([3])}, out={"y": floats(0, 0)}):
-            engine_calls.clear()
+            runtime_calls.clear()
             with pytest.raises(InvalidArgumentError, match=r"'y'.*\[2\].*\[3\]"):
                 fail()
-            assert len(engine_calls) == 1
+            assert len(runtime_calls) == 1

@@ -74,7 +74,7 @@ def test_a_model_never_runs_with_the_facts_of_the_one_that_it_replaced(
     path.write_bytes(models.neg())
     monkeypatch.setattr(from_source, "open_on_first_working_provider", replace_and_open)
     if times == 1:
-        assert open_model(path)._use().model.facts.loops
+        assert open_model(path)._use().session.facts.loops
     else:
         with pytest.raises(InvalidModelError, match="has changed meanwhile"):
             open_model(path)

@@ -50,7 +50,7 @@ def batching(model, lanes=1, options=None, **settings):
 
 async def queued(batcher, calls):
     """A task for each call, all in the queue before a worker can take one."""
-    with batcher._queue._lock:
+    with batcher._queue.lock:
         tasks = [asyncio.ensure_future(call) for call in calls]
         await asyncio.sleep(0)
     return tasks

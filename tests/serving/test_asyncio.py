@@ -15,7 +15,8 @@ from managed_ort import (
     SessionOptions,
     live_handles,
 )
-from managed_ort.environment import process, workers
+from managed_ort.environment import process
+from managed_ort.execution import workers
 from tests import models
 from tests.models import FOREVER
 from tests.support import isolated, wait_until
@@ -89,7 +90,7 @@ def test_an_abandoned_loop_does_not_keep_the_session():
     loop.set_exception_handler(lambda *_: None)  # the task is destroyed while it is pending
     task = loop.create_task(session.run_async({"steps": 100_000}))
     loop.run_until_complete(asyncio.sleep(0))
-    wait_until(lambda: not workers.pool._in_hand)
+    wait_until(lambda: not workers.pool.unfinished)
     loop.close()
     session.close()
     del task, loop

@@ -27,7 +27,7 @@ from managed_ort import (
 )
 from managed_ort.batching.batch_queue import BatchQueue
 from managed_ort.environment import process
-from managed_ort.execution.doorbell import Doorbell
+from managed_ort.execution.async_jobs import LoopWaker
 from tests import models
 from tests.serving.support import FOREVER, ROW_SUMS, SLOW_ROWS, batching, queued, rows
 from tests.support import isolated, linux_only, memory_in_use, wait_for_runs, wait_until
@@ -82,7 +82,7 @@ def stalling_after(owner, name, thread=None):
 async def test_a_slow_thread_does_not_keep_the_session_after_it_stopped_a_request():
     token = CancellationToken()
     stopper = threading.Thread(target=token.cancel)
-    with stalling_after(Doorbell, "ring", stopper):
+    with stalling_after(LoopWaker, "wake", stopper):
         with batching(SLOW_ROWS) as (_, batcher):
             options = RunOptions(cancellation=token)
             calls = batcher.run_async(FOREVER, options=options), batcher.run_async({"steps": [1]})
@@ -98,7 +98,7 @@ async def test_a_slow_thread_does_not_keep_the_session_after_it_stopped_a_reques
 @pytest.mark.needs_gil
 @isolated
 async def test_a_slow_worker_does_not_keep_the_session_from_callers_that_were_cancelled():
-    with stalling_after(BatchQueue, "_report"):
+    with stalling_after(BatchQueue, "_write_log"):
         with batching(SLOW_ROWS) as (_, batcher):
             feeds = FOREVER, {"steps": [1]}
             tasks = await queued(batcher, map(batcher.run_async, feeds))
@@ -147,11 +147,11 @@ async def test_closing_settles_every_waiter_and_lets_the_run_in_flight_go_on():
         assert isinstance(hog.exception(), RunCancelledError)
 
 
-def test_a_lone_thread_runs_its_own_request_after_the_session_has_closed(engine_calls):
+def test_a_lone_thread_runs_its_own_request_after_the_session_has_closed(runtime_calls):
     with batching(ROW_SUMS) as (session, batcher):
         session.close()
         assert batcher.run(rows(1)[0])["y"].shape == (1, 3)
-    assert [call.thread for call in engine_calls] == [threading.get_ident()]
+    assert [call.thread for call in runtime_calls] == [threading.get_ident()]
     assert (batcher.statistics.requests, batcher.statistics.batches) == (1, 1)
 
 
@@ -240,7 +240,7 @@ async def test_under_ten_times_its_capacity_memory_and_the_queue_stay_level():
 
 @isolated
 async def test_neither_a_log_handler_nor_a_lack_of_threads_leaves_a_caller_waiting():
-    from managed_ort.environment import workers
+    from managed_ort.execution import workers
 
     def refuse(*_):
         raise RuntimeError("can't start new thread")

@@ -19,12 +19,12 @@ def slow_runs(monkeypatch):
     monkeypatch.setattr("managed_ort.batching.batch_map.perf_counter", itertools.count().__next__)
 
 
-def test_quick_runs_skip_the_queue(monkeypatch, engine_calls):
+def test_quick_runs_skip_the_queue(monkeypatch, runtime_calls):
     monkeypatch.setattr("managed_ort.batching.batch_map.perf_counter", lambda: 0)
     with batching(ROW_SUMS) as (_, batcher):
         feeds = ({"x": [[n] * 3]} for n in range(20))
         assert [each["total"].numpy().item() for each in batcher.map(feeds)] == [*range(0, 60, 3)]
-    assert {call.thread for call in engine_calls} == {threading.get_ident()}
+    assert {call.thread for call in runtime_calls} == {threading.get_ident()}
     assert batcher.statistics.requests == 20
 
 

@@ -58,14 +58,14 @@ def test_a_table_has_the_rest_of_the_inputs(open_model):
         assert stream.run(pd.DataFrame({"x": [1.0, 5.0]}))["y"].numpy().tolist() == [-2, -7]
 
 
-def test_state_may_grow_and_is_never_copied(engine_calls, open_model):
+def test_state_may_grow_and_is_never_copied(runtime_calls, open_model):
     with open_model(GROWING).stream({"past": []}, carry={"present": "past"}) as stream:
         for number in range(5):
             stream.run({"x": [number]})
         assert stream.state["past"].tolist() == [0, 1, 2, 3, 4]
-        assert address(stream.state["past"]) == engine_calls[-1].addresses[0]
+        assert address(stream.state["past"]) == runtime_calls[-1].addresses[0]
     written, read = zip(
-        *[(call.addresses[0], call.inputs[1]) for call in engine_calls], strict=True
+        *[(call.addresses[0], call.inputs[1]) for call in runtime_calls], strict=True
     )
     assert read[1:] == written[:-1]
 

@@ -58,11 +58,11 @@ async def test_a_form_that_fails_its_check_runs_alone_and_is_logged_once(model, 
 
 
 @in_a_loop
-async def test_a_random_graph_runs_once_for_each_request(engine_calls):
+async def test_a_random_graph_runs_once_for_each_request(runtime_calls):
     model = graph("r = RandomUniformLike<seed = 1.0>(x)  y = Add(x, r)")
     with batching(model) as (_, batcher), batching(model) as (session, _):
         await check(session, batcher, rows(8))
-    assert len(engine_calls) == 16
+    assert len(runtime_calls) == 16
     assert reason_of(batcher) == "the graph has RandomUniformLike, which is random"
 
 

@@ -133,7 +133,7 @@ def test_memory_stays_until_its_last_user_lets_go(use):
         del user
 
 
-def test_memory_is_shared_in_both_directions(engine_calls, open_model):
+def test_memory_is_shared_in_both_directions(runtime_calls, open_model):
     array = floats(1, 2, 3)
     with OrtValueTensor(OrtValue.from_numpy(array), np.float32) as shared, shared.pin(2) as pin:
         assert address(shared.numpy()) == address(np.asarray(shared.span())) == address(array)
@@ -144,7 +144,7 @@ def test_memory_is_shared_in_both_directions(engine_calls, open_model):
     for x in [array] * WARM + [LARGE]:
         with session.run({"x": x}) as results, results[0].as_tensor(np.float32).pin() as pin:
             assert address(results[0].numpy()) == address(results[0].value.numpy()) == pin.address
-            assert engine_calls[-1][2:4] == ([pin.address], [address(x) if x is LARGE else ANY])
+            assert runtime_calls[-1][2:4] == ([pin.address], [address(x) if x is LARGE else ANY])
     out = np.empty_like(array)
     assert address(session.run({"x": array}, out={"y": out})[0].numpy()) == address(out)
 

@@ -1,4 +1,8 @@
-"""A classifier's sequence of maps, held as its keys and one array of scores."""
+"""A classifier's sequence of maps, held as its labels and one array of scores.
+
+Loading takes a classifier's final ZipMap out of the graph, because reading native maps one at a
+time is slow. The classes here give what that operator would have given.
+"""
 
 import numpy as np
 
@@ -12,81 +16,87 @@ from managed_ort.values.kinds.containers import MapValue, SequenceValue, rows_as
 from managed_ort.values.kinds.strings import StringTensor
 
 
-class ScoreTable(SequenceValue):
-    """What a lifted ZipMap gives. No native sequence is made unless it is passed on as an input.
-
-    `keys` are sorted and distinct, as a map's are. `scores` is float32, with a row for each map
-    and a column for each key. `ScoreTable(table.keys, table.scores[a:b])` is some of the rows.
-    """
-
-    _tensor: Array | None = None
-
-    def __init__(self, keys: Labels, scores: Array) -> None:
-        self.keys, self.scores = keys, scores
-
-    @property
-    def handle(self) -> Handle:  # type: ignore[override]
-        if not self.length():
-            return tiny_models.no_maps(_key_type(self.keys))
-        return SequenceValue.of([_Row(self.keys, row) for row in self.scores]).handle
-
-    def tensor(self) -> Array:
-        """What the engine wrote, which differs from `scores` if it is 1-D or in another order."""
-        return self.scores if self._tensor is None else self._tensor
-
-    def length(self) -> int:
-        return len(self.scores)
-
-    def element(self, index: int) -> "_Row":
-        return _Row(self.keys, self.scores[index].copy())
-
-    lent_element = element  # a row holds nothing native, so there is nothing to keep
-
-    def to_python(self) -> list[UserData]:
-        return rows_as_dicts(self.keys, self.scores)
-
-    def to_table(self) -> tuple[Labels, Array]:
-        return self.keys, self.scores.view()
-
-
-class _Row(MapValue):
-    def __init__(self, keys: Labels, scores: Array) -> None:
-        self._keys, self._scores = keys, scores
-
-    @property
-    def handle(self) -> Handle:  # type: ignore[override]
-        text = _key_type(self._keys) is TensorElementType.STRING
-        keys = StringTensor.of(self._keys) if text else np.array(self._keys, np.int64)
-        return MapValue.of(keys, self._scores).handle
-
-    def to_python(self) -> dict[UserData, UserData]:
-        return dict(zip(self._keys, self._scores.tolist(), strict=True))
-
-
 class ZipMap:
-    """Stands in for the operator, which sorts its labels and keeps the last of any two alike."""
+    """Stands in for the operator, which sorts its labels and keeps the last of two equal ones."""
 
     def __init__(self, output: str, labels: Labels) -> None:
-        self._output, self._width = output, (len(labels),)
+        self._output = output
+        self.width = len(labels)
+        # Each key of a map, with the column of scores that it takes its value from.
         self.columns = sorted({label: column for column, label in enumerate(labels)}.items())
         self.keys: Labels = tuple(key for key, _ in self.columns)
         self._order = None if self.keys == labels else [column for _, column in self.columns]
 
-    def table_of(self, tensor: Array) -> ScoreTable:
-        if tensor.shape[1:] != self._width or self._order:
-            return self._rearranged(tensor)
-        return ScoreTable(self.keys, tensor)
-
-    def _rearranged(self, tensor: Array) -> ScoreTable:
-        if tensor.ndim > 2 or tensor.shape[-1:] != self._width:
+    def table_of(self, tensor: Array) -> "ScoreTable":
+        """The maps for a tensor of scores, which is a matrix or a single row."""
+        if tensor.ndim > 2 or tensor.shape[-1:] != (self.width,):
             raise InvalidArgumentError(
-                f"output {self._output!r}: its ZipMap takes rows of {self._width[0]} scores, one "
+                f"output {self._output!r}: its ZipMap takes rows of {self.width} scores, one "
                 f"for each label, and got the shape {list(tensor.shape)}"
             )
-        rows = np.atleast_2d(tensor)
-        table = ScoreTable(self.keys, rows.take(self._order, 1) if self._order else rows)
-        table._tensor = tensor
-        return table
+        return ScoreTable(self, tensor)
+
+    def in_key_order(self, scores: Array) -> Array:
+        """Rows of scores with a column for each key. It copies only if the labels are unsorted."""
+        return scores if self._order is None else scores.take(self._order, -1)
+
+
+class ScoreTable(SequenceValue):
+    """A sequence of maps over the tensor that the runtime wrote.
+
+    No native sequence is made unless the table is passed on as an input.
+    """
+
+    def __init__(self, zip_map: ZipMap, tensor: Array) -> None:
+        self.zip_map = zip_map
+        self.tensor = tensor
+
+    @property
+    def rows(self) -> Array:
+        """A view of the tensor with a row for each map, and its columns in the labels' order."""
+        return self.tensor.reshape(-1, self.zip_map.width)
+
+    @property
+    def handle(self) -> Handle:  # type: ignore[override]
+        if not self.length():
+            return tiny_models.no_maps(_key_type(self.zip_map.keys))
+        return SequenceValue.of([self.element(index) for index in range(self.length())]).handle
+
+    def length(self) -> int:
+        return self.tensor.size // self.zip_map.width
+
+    def element(self, index: int) -> "_Row":
+        return _Row(self.zip_map.keys, self.zip_map.in_key_order(self.rows[index]).copy())
+
+    lent_element = element  # a row holds nothing native, so the table need not keep it
+
+    def to_python(self) -> list[UserData]:
+        if self.tensor.size != self.zip_map.width:
+            return rows_as_dicts(*self.to_table())
+        # A service scores one row at a time, and for one row a plain loop is the quickest way.
+        scores = self.tensor.item
+        row = {}
+        for key, column in self.zip_map.columns:
+            row[key] = scores(column)
+        return [row]
+
+    def to_table(self) -> tuple[Labels, Array]:
+        return self.zip_map.keys, self.zip_map.in_key_order(self.rows)
+
+
+class _Row(MapValue):
+    def __init__(self, keys: Labels, scores: Array) -> None:
+        self._keys = keys
+        self._scores = scores
+
+    @property
+    def handle(self) -> Handle:  # type: ignore[override]
+        if _key_type(self._keys) is TensorElementType.STRING:
+            return MapValue.of(StringTensor.of(self._keys), self._scores).handle
+        return MapValue.of(np.array(self._keys, np.int64), self._scores).handle
+
+    def to_python(self) -> dict[UserData, UserData]:
+        return dict(zip(self._keys, self._scores.tolist(), strict=True))
 
 
 def _key_type(keys: Labels) -> TensorElementType:

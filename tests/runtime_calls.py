@@ -1,4 +1,4 @@
-"""A record of the real calls to the engine, and of the memory that each one wrote."""
+"""A record of the real calls to the runtime, and of the memory that each one wrote."""
 
 import contextlib
 import ctypes
@@ -10,10 +10,10 @@ from managed_ort._native import api, tensors
 from managed_ort._native.pointers import allocator, take_pointers
 
 
-class EngineCall(NamedTuple):
+class RuntimeCall(NamedTuple):
     keeps_gil: bool
     given_outputs: bool  # whether it came with a tensor for every output
-    addresses: list[int]  # of the output tensors' data, as the engine returned them
+    addresses: list[int]  # of the output tensors' data, as the runtime returned them
     inputs: list[int]  # and of the input tensors'
     thread: int
 
@@ -56,7 +56,7 @@ def _run_with_binding(real, arguments, bound):
 
 @contextlib.contextmanager
 def recording():
-    """Yields a list that gets an `EngineCall` for each run of a session opened inside."""
+    """Yields a list that gets an `RuntimeCall` for each run of a session opened inside."""
     calls, originals, bound = [], [], {}
 
     def spy(function, form, observe):
@@ -70,7 +70,7 @@ def recording():
 
     def run(observe, keeps_gil, real, arguments):
         status, *facts = observe(real, arguments, bound)
-        calls.append(EngineCall(keeps_gil, *facts, threading.get_ident()))
+        calls.append(RuntimeCall(keeps_gil, *facts, threading.get_ident()))
         return status
 
     for keeps_gil, form in (False, "bare"), (True, "bare_keeping_gil"):
