@@ -1,138 +1,142 @@
-"""`bench`."""
+"""The `bench` command."""
 
 import argparse
 import array
-import collections
-import json
+import math
 import sys
-import tempfile
 import time
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from managed_ort import (
-    InferenceSession,
-    OnnxRuntimeError,
-)
+from managed_ort import InferenceSession
 from managed_ort._untyped import UserData
-from managed_ort.cli import generated
-from managed_ort.cli.display import print_json, short
-from managed_ort.cli.input_files import read_inputs
-from managed_ort.cli.sessions import options_of, rereadable
+from managed_ort.cli import generated, inputs, profiling, sessions
+from managed_ort.cli.display import add_json_argument, print_json, short
 
+_PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 _MOST_RUNS = 10_000_000
-_RANKS = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
-_WARM_UP_RUNS, _PROFILED_RUNS, _SHOWN_OPERATORS = 5, 20, 10
+_WARM_UP_RUNS = 5
+_MOST_PROFILED_RUNS = 20
+_MOST_ROWS_SHOWN = 10
+_SECONDS_BETWEEN_UPDATES = 0.2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    sessions.add_arguments(parser)
+    inputs.add_arguments(parser)
+    generated.add_arguments(parser)
+    add_json_argument(parser)
     add = parser.add_argument
     add("--seconds", type=seconds, default=3.0, help="how long to measure (default 3)")
     add("--timeout", type=seconds, default=60.0, help="the limit for the first run (default 60)")
-    add("--profile", action="store_true", help="also list the slowest operators")
+    add("--profile", action="store_true", help="also list the slowest operators and nodes")
 
 
-def seconds(text: str) -> float:
-    if not 0 < float(text) < float("inf"):
-        raise ValueError(text)
-    return float(text)
+def seconds(argument: str) -> float:
+    value = float(argument)
+    if not 0 < value < math.inf:
+        raise ValueError(argument)
+    return value
 
 
-def bench(arguments: argparse.Namespace) -> None:
+def bench(arguments: argparse.Namespace) -> int:
     """Time a model, on generated inputs where none are given."""
-    model, started = rereadable(arguments.model), time.perf_counter()
-    with InferenceSession(model, options_of(arguments)) as session:
-        loaded = time.perf_counter() - started
-        given = read_inputs(arguments.input, session)
-        made = generated.generate(session, arguments, given)
-        feed = given | made
+    model = sessions.rereadable(arguments.model)
+    options = sessions.options_of(arguments)
+    started = time.perf_counter()
+    with InferenceSession(model, options) as session:
+        load_seconds = time.perf_counter() - started
+        given = inputs.read_inputs(arguments.input, session)
+        examples = generated.generate(session, arguments, given)
+        feed = given | examples
         started = time.perf_counter()
-        with generated.blamed(session, made):
+        with generated.explaining_failure(session, examples):
             session.run(feed, timeout=arguments.timeout)
-        first = time.perf_counter() - started
+        first_run_seconds = time.perf_counter() - started
         latencies = _measure(session, feed, arguments.seconds)
     report: dict[str, UserData] = {
         "providers": session.providers,
-        "generated": {name: list(array.shape) for name, array in made.items()},
-        "load_seconds": loaded,
-        "first_run_seconds": first,
-        "latency_seconds": {rank: np.percentile(latencies, at) for rank, at in _RANKS.items()},
+        "generated": {name: list(example.shape) for name, example in examples.items()},
+        "load_seconds": load_seconds,
+        "first_run_seconds": first_run_seconds,
+        "latency_seconds": {
+            label: np.percentile(latencies, percent) for label, percent in _PERCENTILES.items()
+        },
         "runs": len(latencies),
         "runs_per_second": len(latencies) / sum(latencies),
     }
     if not arguments.json:
-        _show(report)
+        _show_timing(report)
     if arguments.profile:
-        spent = _profile(model, arguments, feed, min(len(latencies), _PROFILED_RUNS))
-        report["operator_seconds"] = spent
+        runs = min(len(latencies), _MOST_PROFILED_RUNS)
+        nodes = profiling.time_nodes(model, options, feed, runs)
+        report["operator_seconds"] = profiling.seconds_by_operator(nodes)
+        report["nodes"] = nodes
         if not arguments.json:
-            _show_operators(spent)
+            _show_profile(report["operator_seconds"], nodes)
     if arguments.json:
         print_json(report)
+    return 0
 
 
-def _show(report: dict[str, UserData]) -> None:
+def _measure(
+    session: InferenceSession, feed: Mapping[str, UserData], duration: float
+) -> Sequence[float]:
+    """Run for `duration` seconds, and at least once. Return how long each run took."""
+    latencies = array.array("d")
+    shows_progress = sys.stderr.isatty()
+    began = time.perf_counter()
+    next_update = _SECONDS_BETWEEN_UPDATES
+    elapsed = 0.0
+    while elapsed < duration and len(latencies) < _MOST_RUNS:
+        started = time.perf_counter()
+        session.run(feed)
+        ended = time.perf_counter()
+        latencies.append(ended - started)
+        elapsed = ended - began
+        if shows_progress and elapsed > next_update:
+            next_update = elapsed + _SECONDS_BETWEEN_UPDATES
+            progress = f"{elapsed:.1f} of {duration:g} s, {len(latencies):,} runs"
+            print(f"\r{progress}", end="", file=sys.stderr)
+    if shows_progress:
+        print("\r\x1b[K", end="", file=sys.stderr, flush=True)  # This erases the line.
+    # The first runs are slower. They are left out unless the model is so slow that few remain.
+    if len(latencies) > 4 * _WARM_UP_RUNS:
+        return latencies[_WARM_UP_RUNS:]
+    return latencies
+
+
+def _show_timing(report: Mapping[str, UserData]) -> None:
     print("Providers: ", ", ".join(report["providers"]))
     for name, shape in report["generated"].items():
         print("Generated: ", short(name), shape)
     print("Load:      ", _duration(report["load_seconds"]))
     print("First run: ", _duration(report["first_run_seconds"]))
-    marks = [f"{rank} {_duration(value)}" for rank, value in report["latency_seconds"].items()]
-    print("Latency:   ", ", ".join(marks))
+    latencies = report["latency_seconds"].items()
+    print("Latency:   ", ", ".join(f"{label} {_duration(value)}" for label, value in latencies))
     print(f"Throughput: {report['runs_per_second']:,.1f} runs/s over {report['runs']:,} runs")
 
 
-def _show_operators(spent: dict[str, float]) -> None:
+def _show_profile(operators: Mapping[str, float], nodes: Sequence[profiling.NodeTime]) -> None:
+    total = sum(operators.values()) or 1
+
+    def show_row(spent: float, text: str) -> None:
+        print(f"  {spent / total:6.1%}  {_duration(spent):>9}  {text}")
+
     print("Slowest operators, per run:")
-    for operator, each in list(spent.items())[:_SHOWN_OPERATORS]:
-        share = each / (sum(spent.values()) or 1)
-        print(f"  {share:6.1%}  {_duration(each):>9}  {short(operator)}")
+    for operator, spent in list(operators.items())[:_MOST_ROWS_SHOWN]:
+        show_row(spent, short(operator))
+    print("Slowest nodes, per run:")
+    for node in nodes[:_MOST_ROWS_SHOWN]:
+        label = short(f"{node.operator} {node.name}")
+        shapes = short(f"{', '.join(node.inputs)} -> {', '.join(node.outputs)}")
+        show_row(node.seconds, f"{label}: {shapes}")
 
 
-def _measure(
-    session: InferenceSession, feed: dict[str, UserData], budget: float
-) -> "array.array[float]":
-    latencies, clock, progress = array.array("d"), time.perf_counter, sys.stderr.isatty()
-    began = shown = now = clock()
-    while not latencies or (now - began < budget and len(latencies) < _MOST_RUNS):
-        started = clock()
-        session.run(feed)
-        now = clock()
-        latencies.append(now - started)
-        if progress and now - shown > 0.2:
-            shown = now
-            print(
-                f"\r{now - began:.1f} of {budget:g} s, {len(latencies):,} runs",
-                end="",
-                file=sys.stderr,
-            )
-    if progress:
-        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-    return latencies[_WARM_UP_RUNS:] if len(latencies) > 4 * _WARM_UP_RUNS else latencies
-
-
-def _profile(
-    model: str | bytes, arguments: argparse.Namespace, feed: dict[str, UserData], runs: int
-) -> dict[str, float]:
-    """Each operator's seconds for a run, from a session of its own, since profiling slows it."""
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        InferenceSession(model, options_of(arguments, profile_prefix=Path(folder, "t"))) as session,
-    ):
-        for _ in range(runs):
-            session.run(feed)
-        try:
-            events = json.loads(session.end_profiling().read_text("utf-8", "replace"), strict=False)
-        except ValueError as error:  # the runtime does not escape the names of nodes
-            raise OnnxRuntimeError(f"the runtime's trace is not valid JSON: {error}") from None
-    spent = collections.Counter[str]()
-    for event in events:
-        if event["name"].endswith("_kernel_time"):
-            spent[event["args"]["op_name"]] += event["dur"]
-    return {operator: microseconds / runs / 1e6 for operator, microseconds in spent.most_common()}
-
-
-def _duration(value: UserData) -> str:
-    scale, unit = (1, "s") if value >= 1 else (1e3, "ms") if value >= 1e-3 else (1e6, "us")
-    return f"{value * scale:.4g} {unit}"
+def _duration(value: float) -> str:
+    if value >= 1:
+        return f"{value:.4g} s"
+    if value >= 1e-3:
+        return f"{value * 1e3:.4g} ms"
+    return f"{value * 1e6:.4g} us"

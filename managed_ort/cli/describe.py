@@ -1,82 +1,166 @@
-"""`inspect` and `devices`."""
+"""The `inspect` and `devices` commands."""
 
 import argparse
 import os
 import sys
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
 
-import managed_ort
-from managed_ort import LibraryError, OrtEnv
+import attrs
+
+from managed_ort import (
+    InferenceSession,
+    InvalidModelError,
+    LibraryError,
+    ModelInfo,
+    OrtEnv,
+    Placement,
+    SessionOptions,
+    find_unsupported,
+)
 from managed_ort.cli import sessions
-from managed_ort.cli.display import print_json, print_sections, short
-from managed_ort.errors import printable
+from managed_ort.cli.data_files import path_of
+from managed_ort.cli.display import add_json_argument, print_json, print_sections, short
+from managed_ort.errors import listing, printable
 
-if TYPE_CHECKING:
-    from managed_ort import ModelInfo
+# How `find_unsupported` starts its line for a model that is at fault itself.
+_DOES_NOT_LOAD = "does not load: "
 
 
-def inspect(arguments: argparse.Namespace) -> None:
-    """Show what a model takes, gives and holds, what this runtime lacks, and where it runs."""
-    model, options = sessions.rereadable(arguments.model), sessions.options_of(arguments)
-    info = managed_ort.ModelInfo.read(model, options)
+@attrs.define
+class _Findings:
+    """What `inspect` learns from the file system and from the runtime."""
+
+    missing_files: list[str]
+    unsupported: list[str] | None = None  # None if there is no runtime to ask.
+    placement: Placement | None = None
+    load_error: str | None = None
+
+
+def add_inspect_arguments(parser: argparse.ArgumentParser) -> None:
+    sessions.add_arguments(parser)
+    add_json_argument(parser)
+    parser.add_argument(
+        "--check",
+        action="store_true",
+        help="load the model with its weights, and exit with 1 if that fails",
+    )
+
+
+def inspect(arguments: argparse.Namespace) -> int:
+    """Show what a model takes, gives and holds, whether it loads, and where it runs."""
+    model = sessions.rereadable(arguments.model)
+    options = sessions.options_of(arguments)
+    info = ModelInfo.read(model, options)
+    folder = path_of(arguments.model).parent
+    # Path.exists raises for some names that a model may hold, such as very long ones.
+    missing = [name for name in info.external_files if not os.path.exists(folder / name)]  # noqa: PTH110
+    findings = _Findings(missing)
     try:
-        unsupported = list(managed_ort.find_unsupported(model, options))
+        _ask_the_runtime(model, options, findings, always_load=arguments.check)
     except LibraryError as error:
+        if arguments.check:
+            raise
         print(f"managed-ort: support is not checked: {printable(str(error))}", file=sys.stderr)
-        unsupported = None
-    placement = None
-    if (arguments.provider or arguments.device) and not unsupported:
-        with managed_ort.InferenceSession(model, options) as session:
-            placement = session.placement
-    nodes = {
-        "inputs": list(info.input_metadata.values()),
-        "outputs": list(info.output_metadata.values()),
-        "overridable_initializers": list(info.overridable_initializer_metadata.values()),
-    }
-    folder = Path(os.path.expanduser(arguments.model)).parent
-    missing = [name for name in info.external_files if not os.path.exists(folder / name)]  # noqa: PTH110 (this one never raises)
     if arguments.json:
-        names = "ir_version opsets operators parameter_count weight_bytes file_bytes external_files"
-        contents = {name: getattr(info, name) for name in f"{names} tensor_names".split()}
-        lacking = {"missing_files": missing, "unsupported": unsupported, "placement": placement}
-        print_json({**nodes, "model": info.model_metadata, **contents, **lacking})
-        return
-    sections: dict[str, list[object]] = {
-        **{title: [*each] for title, each in nodes.items()},
-        "model": [*str(info.model_metadata).splitlines()],
-        "format": [*_format(info)],
-        "size": [*_sizes(info)],
-        "external_data": [name + " (missing)" * (name in missing) for name in info.external_files],
+        _print_as_json(info, findings)
+    else:
+        _print_as_text(info, findings)
+    return 1 if arguments.check and findings.load_error else 0
+
+
+def _ask_the_runtime(
+    model: str | bytes, options: SessionOptions, findings: _Findings, *, always_load: bool
+) -> None:
+    """Fill in the findings.
+
+    `find_unsupported` needs no weights, so it is quick for a model of any size. The model is loaded
+    whole only for `--check`, or to show its placement on a provider that the user named.
+    """
+    lines = find_unsupported(model, options)
+    findings.unsupported = [line for line in lines if not line.startswith(_DOES_NOT_LOAD)]
+    names_a_provider = bool(options.providers or options.device)
+    if always_load or (names_a_provider and not lines):
+        try:
+            with InferenceSession(model, options) as session:
+                findings.placement = session.placement if names_a_provider else None
+        except InvalidModelError as error:
+            findings.load_error = str(error)
+    elif findings.unsupported:
+        findings.load_error = f"this runtime lacks {findings.unsupported[0]}"
+    elif lines:
+        findings.load_error = lines[0].removeprefix(_DOES_NOT_LOAD)
+    elif findings.missing_files:
+        findings.load_error = f"its external data is missing: {listing(findings.missing_files)}"
+
+
+def _print_as_json(info: ModelInfo, findings: _Findings) -> None:
+    print_json(
+        {
+            "inputs": list(info.input_metadata.values()),
+            "outputs": list(info.output_metadata.values()),
+            "overridable_initializers": list(info.overridable_initializer_metadata.values()),
+            "model": info.model_metadata,
+            "ir_version": info.ir_version,
+            "opsets": info.opsets,
+            "operators": info.operators,
+            "parameter_count": info.parameter_count,
+            "weight_bytes": info.weight_bytes,
+            "file_bytes": info.file_bytes,
+            "external_files": info.external_files,
+            "tensor_names": info.tensor_names,
+            **attrs.asdict(findings, recurse=False),
+        }
+    )
+
+
+def _print_as_text(info: ModelInfo, findings: _Findings) -> None:
+    sections: dict[str, Iterable[object]] = {
+        "inputs": info.input_metadata.values(),
+        "outputs": info.output_metadata.values(),
+        "overridable_initializers": info.overridable_initializer_metadata.values(),
+        "model": str(info.model_metadata).splitlines(),
+        "format": _format_lines(info),
+        "size": _size_lines(info),
+        "external_data": [
+            f"{name} (missing)" if name in findings.missing_files else name
+            for name in info.external_files
+        ],
         "operators": [f"{count:6,} {name}" for name, count in info.operators.items()],
-        "this_runtime_lacks": [*(unsupported or ())],
-        "placement": [*str(placement or "").splitlines()],
+        "this_runtime_lacks": findings.unsupported or (),
+        "placement": [] if findings.placement is None else str(findings.placement).splitlines(),
     }
     print_sections({title: list(map(short, lines)) for title, lines in sections.items()})
+    if findings.load_error:
+        print(f"The model does not load: {short(findings.load_error, most=1000)}")
 
 
-def _format(info: "ModelInfo") -> list[str]:
+def _format_lines(info: ModelInfo) -> list[str]:
     if info.ir_version is None:
         return ["ORT"]
-    opsets = [
-        f"opset {version} of {domain or 'ai.onnx'}" for domain, version in info.opsets.items()
-    ]
-    return [f"IR version {info.ir_version}", *opsets]
+    lines = [f"IR version {info.ir_version}"]
+    for domain, version in info.opsets.items():
+        lines.append(f"opset {version} of {domain or 'ai.onnx'}")
+    return lines
 
 
-def _sizes(info: "ModelInfo") -> list[str]:
-    weights = f"{info.parameter_count or 0:,} parameters in {_amount(info.weight_bytes or 0)}"
-    return [f"{_amount(info.file_bytes)} file", *[weights] * bool(info.parameter_count)]
+def _size_lines(info: ModelInfo) -> list[str]:
+    lines = [f"{_byte_count(info.file_bytes)} file"]
+    if info.parameter_count:
+        lines.append(
+            f"{info.parameter_count:,} parameters in {_byte_count(info.weight_bytes or 0)}"
+        )
+    return lines
 
 
-def _amount(size: int) -> str:
+def _byte_count(size: int) -> str:
     for unit, scale in ("GB", 10**9), ("MB", 10**6), ("KB", 10**3):
         if size >= scale:
-            return f"{size // scale:,}.{size % scale * 10 // scale} {unit}"
+            whole, tenths = divmod(size * 10 // scale, 10)
+            return f"{whole:,}.{tenths} {unit}"
     return f"{size} B"
 
 
-def devices(arguments: argparse.Namespace) -> None:
+def devices(arguments: argparse.Namespace) -> int:
     """Show the runtime library in use, its version, its providers and their devices."""
     env = OrtEnv.instance()
     sections = {
@@ -87,4 +171,8 @@ def devices(arguments: argparse.Namespace) -> None:
     }
     if problem := env.install_problem:
         sections["install_problem"] = printable(problem)
-    (print_json if arguments.json else print_sections)(sections)
+    if arguments.json:
+        print_json(sections)
+    else:
+        print_sections(sections)
+    return 0

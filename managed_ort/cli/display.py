@@ -1,43 +1,50 @@
-"""Printing what may hold a model's text."""
+"""Prints reports. A model's text is escaped, so that it cannot control the terminal."""
 
+import argparse
 import enum
 import json
 from collections.abc import Mapping
 
+import attrs
+
 from managed_ort._untyped import Reflected
 from managed_ort.errors import printable
 
-_WIDEST, _KEPT_AT_THE_END = 160, 30
+_LONGEST_LINE = 160
+_KEPT_AT_THE_END = 30
 
 
-def short(text: object) -> str:
-    """One line of limited length. The end stays, since names often differ only there."""
+def add_json_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def short(text: object, most: int = _LONGEST_LINE) -> str:
+    """One line of limited length. The middle is cut, because names often differ at the end."""
     line = printable(str(text))
-    if len(line) <= _WIDEST:
+    if len(line) <= most:
         return line
     gap = f" ... ({len(line):,} characters) ... "
-    return line[: _WIDEST - _KEPT_AT_THE_END - len(gap)] + gap + line[-_KEPT_AT_THE_END:]
+    return line[: most - _KEPT_AT_THE_END - len(gap)] + gap + line[-_KEPT_AT_THE_END:]
 
 
 def print_json(report: Mapping[str, object]) -> None:
-    print(json.dumps(_plain(report), indent=2).replace("\x7f", "\\u007f"))
+    # json escapes every control character except DEL.
+    print(json.dumps(_as_json_data(report), indent=2).replace("\x7f", "\\u007f"))
 
 
 def print_sections(sections: Mapping[str, object]) -> None:
-    """Each under its title: a list with an item to a line, and anything else as it prints."""
+    """Print each section that is not empty under its title. A list has one item on each line."""
     for title, content in sections.items():
         lines = content if isinstance(content, list) else str(content).splitlines()
         if lines:
             print(f"{title.replace('_', ' ').capitalize()}:", *lines, sep="\n  ")
 
 
-def _plain(value: Reflected) -> object:
-    import attrs  # which would slow the other commands
-
+def _as_json_data(value: Reflected) -> object:
     if attrs.has(type(value)):
         value = attrs.asdict(value, recurse=False)
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _as_json_data(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_as_json_data(item) for item in value]
     return str(value) if isinstance(value, enum.Enum) else value

@@ -1,10 +1,10 @@
-"""Making up the inputs that `bench` and `compare` are not given."""
+"""Generates the inputs that `bench` and `compare` are not given."""
 
 import argparse
 import contextlib
 import math
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -16,10 +16,15 @@ from managed_ort import (
     OnnxValueType,
 )
 from managed_ort._untyped import Array, UserData
+from managed_ort.cli import dimensions
+from managed_ort.cli.inputs import without_optional
 from managed_ort.errors import unknown_name
 
-_MOST_ELEMENTS, _MOST_DIMENSIONS = 2**31, 64
-_MOST_HINTS = 6
+Shape = tuple[int, ...]
+
+_MOST_ELEMENTS = 2**31
+_MOST_DIMENSIONS = 64
+_MOST_FLAGS_SHOWN = 12
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,94 +46,134 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def dimension(text: str) -> tuple[str, int]:
-    name, (size,) = shape(text)
-    return name, size
+# argparse puts the names of these two functions in its errors, as in "invalid shape value".
+def dimension(argument: str) -> tuple[str, int]:
+    name, sizes = shape(argument)
+    if len(sizes) != 1:
+        raise ValueError(argument)
+    return name, sizes[0]
 
 
-def shape(text: str) -> tuple[str, tuple[int, ...]]:
+def shape(argument: str) -> tuple[str, Shape]:
     """The sizes may be written `1,576`, `1x576` or `[1, 576]`. A scalar has none."""
-    name, _, spelled = text.rpartition("=")
-    spelled = spelled.strip("[]() ").replace("x", ",").removesuffix(",")
-    sizes = tuple(map(int, spelled.split(","))) if spelled else ()
+    name, _, text = argument.rpartition("=")
+    text = text.strip("[]() ").replace("x", ",").removesuffix(",")
+    sizes = tuple(map(int, text.split(","))) if text else ()
     if not name or min(sizes, default=0) < 0 or len(sizes) > _MOST_DIMENSIONS:
-        raise ValueError(text)
+        raise ValueError(argument)
     return name, sizes
 
 
 def generate(
     session: InferenceSession, arguments: argparse.Namespace, given: Mapping[str, UserData]
 ) -> dict[str, Array]:
-    nodes, sizes, shapes = session.input_metadata, dict(arguments.dim), dict(arguments.shape)
-    known = {size for node in nodes.values() for size in node.shape or () if isinstance(size, str)}
-    if unknown := sizes.keys() - known:
-        raise InvalidArgumentError(unknown_name("dimension", min(unknown), sorted(known)))
-    if unknown := shapes.keys() - nodes.keys():
-        raise InvalidArgumentError(f"--shape: {unknown_name('input', min(unknown), nodes)}")
-    if both := shapes.keys() & given.keys():
-        raise InvalidArgumentError(f"{min(both)!r} has both --shape and --input")
-    for name, node in nodes.items():  # generated inputs must agree with the others
-        if node.shape and (name in given or name in shapes):
-            actual = zip(node.shape, shapes.get(name) or _shape_of(given.get(name)), strict=False)
-            sizes = {label: size for label, size in actual if isinstance(label, str)} | sizes
+    """An array for each required input that was not given, and for each one with a `--shape`."""
+    nodes = session.input_metadata
+    shapes: dict[str, Shape] = dict(arguments.shape)
+    for name in shapes:
+        if name not in nodes:
+            raise InvalidArgumentError(f"--shape: {unknown_name('input', name, nodes)}")
+        if name in given:
+            raise InvalidArgumentError(f"{name!r} has both --shape and --input")
+    dimension_names = _dimension_names(nodes.values())
+    for name, _ in arguments.dim:
+        if name not in dimension_names:
+            raise InvalidArgumentError(unknown_name("dimension", name, sorted(dimension_names)))
+    known_sizes = _sizes_implied(nodes, given, shapes) | dict(arguments.dim)
+    sizes = dimensions.choose_sizes(dimension_names, known_sizes)
+
     random = np.random.default_rng(0)
-    return {
-        name: _example(node, shapes.get(name, _sized(node, sizes)), random)
-        for name, node in nodes.items()
-        if name not in given and (name in shapes or node.value_type is not OnnxValueType.OPTIONAL)
-    }
+    generated = {}
+    for name, node in nodes.items():
+        if name in shapes:
+            generated[name] = _example(node, shapes[name], random)
+        elif name not in given and node.value_type is not OnnxValueType.OPTIONAL:
+            generated[name] = _example(node, _shape_with(sizes, node), random)
+    return generated
 
 
-def _shape_of(data: UserData) -> tuple[int, ...]:
-    return (data if isinstance(data, np.ndarray) else np.array(data, object)).shape
+def _dimension_names(nodes: Iterable[NodeMetadata]) -> list[str]:
+    names = (size for node in nodes for size in node.shape or () if isinstance(size, str))
+    return list(dict.fromkeys(names))
 
 
-def _sized(node: NodeMetadata, sizes: dict[str, int]) -> tuple[int, ...] | None:
+def _sizes_implied(
+    nodes: Mapping[str, NodeMetadata], given: Mapping[str, UserData], shapes: Mapping[str, Shape]
+) -> dict[str, int]:
+    """The sizes that named dimensions have in the given inputs. Generated ones must agree."""
+    sizes: dict[str, int] = {}
+    for name, node in nodes.items():
+        if not node.shape or (name not in given and name not in shapes):
+            continue
+        actual_shape = shapes[name] if name in shapes else _shape_of(given[name])
+        for declared, actual in zip(node.shape, actual_shape, strict=False):
+            if isinstance(declared, str):
+                sizes.setdefault(declared, actual)
+    return sizes
+
+
+def _shape_of(data: UserData) -> Shape:
+    array = data if isinstance(data, np.ndarray) else np.array(data, object)
+    return array.shape
+
+
+def _shape_with(sizes: Mapping[str, int], node: NodeMetadata) -> Shape | None:
     if node.shape is None:
         return None
     return tuple(size if isinstance(size, int) else sizes.get(size or "", 1) for size in node.shape)
 
 
-def _example(
-    node: NodeMetadata, shape: tuple[int, ...] | None, random: "np.random.Generator"
-) -> Array:
-    tensor = (node.value_type is OnnxValueType.OPTIONAL and node.contained) or node
-    if tensor.value_type is not OnnxValueType.TENSOR or (dtype := tensor.dtype) is None:
-        raise InvalidArgumentError(f"cannot generate {node}; pass {_flag('--input', node, 'FILE')}")
+def _example(node: NodeMetadata, shape: Shape | None, random: "np.random.Generator") -> Array:
+    tensor = without_optional(node)
+    dtype = tensor.dtype
+    if tensor.value_type is not OnnxValueType.TENSOR or dtype is None:
+        flag = _flag("--input", node.name, "FILE")
+        raise InvalidArgumentError(f"cannot generate {node}; pass {flag}")
     if shape is None:
-        raise InvalidArgumentError(f"cannot generate {node}; pass {_flag('--shape', node, 'N,N')}")
+        flag = _flag("--shape", node.name, "N,N")
+        raise InvalidArgumentError(f"cannot generate {node}; pass {flag}")
     if math.prod(size or 1 for size in shape) > _MOST_ELEMENTS:
         raise InvalidArgumentError(f"{node} is too large to generate as {list(shape)}")
     if "float" in dtype.name:
         return random.random(shape, np.float32).astype(dtype, copy=False)
-    return np.full(shape, "text" if dtype.kind == "O" else 1, dtype)  # a valid mask or id
+    if dtype.kind == "O":
+        return np.full(shape, "text", dtype)
+    return np.ones(shape, dtype)  # One is valid both as a mask and as a token id.
 
 
 @contextlib.contextmanager
-def blamed(session: InferenceSession, generated: Mapping[str, Array]) -> Iterator[None]:
-    """If a run fails, say which flags would replace what was made up."""
+def explaining_failure(session: InferenceSession, generated: Mapping[str, Array]) -> Iterator[None]:
+    """If a run fails, add to its error what was guessed, in the form of the flags that set it."""
     try:
         yield
     except OnnxRuntimeError as error:
         if not generated:
             raise
-        nodes = [(session.input_metadata[name], array) for name, array in generated.items()]
-        flags = [flag for node, array in nodes for flag in _flags(node, array)]
-        flags = flags or [_flag("--input", node, "FILE") for node, _ in nodes]
-        more = " ..." * (len(flags) > _MOST_HINTS)
+        flags = []
+        for name, array in generated.items():
+            flags += _guesses(session.input_metadata[name], array)
+        flags = list(dict.fromkeys(flags)) or [_flag("--input", name, "FILE") for name in generated]
+        if len(flags) > _MOST_FLAGS_SHOWN:
+            flags[_MOST_FLAGS_SHOWN:] = ["..."]
         raise OnnxRuntimeError(
             "the run failed on generated inputs. Pass those that suit the model, in place of "
-            f"{' '.join(flags[:_MOST_HINTS])}{more}. The cause: {error}"
+            f"{' '.join(flags)}. The cause: {error}"
         ) from None
 
 
-def _flags(node: NodeMetadata, array: Array) -> Iterator[str]:
-    """What was guessed for an input, as the flag that sets it."""
-    if node.shape is None or not all(isinstance(size, int) for size in node.shape):
-        yield _flag("--shape", node, ",".join(map(str, array.shape)))
-    elif array.size == 1 and array.dtype.kind in "iu":
-        yield _flag("--input", node, "1")
+def _guesses(node: NodeMetadata, array: Array) -> list[str]:
+    """The flags for one input. `--dim` is preferred, since a decoder's many inputs share a few."""
+    if node.shape is None or None in node.shape:
+        return [_flag("--shape", node.name, ",".join(map(str, array.shape)))]
+    flags = [
+        _flag("--dim", declared, str(actual))
+        for declared, actual in zip(node.shape, array.shape, strict=False)
+        if isinstance(declared, str)
+    ]
+    if not flags and array.size == 1 and array.dtype.kind in "iu":
+        return [_flag("--input", node.name, "1")]
+    return flags
 
 
-def _flag(flag: str, node: NodeMetadata, value: str) -> str:
-    return f"{flag} {shlex.quote(f'{node.name}={value}')}"
+def _flag(flag: str, name: str, value: str) -> str:
+    return f"{flag} {shlex.quote(f'{name}={value}')}"

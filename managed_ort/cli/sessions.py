@@ -1,16 +1,17 @@
 """The flags that say how a model is opened."""
 
 import argparse
-import os
-from pathlib import Path
 
-from managed_ort import InferenceSession, SessionOptions
+from managed_ort import GraphOptimization, SessionOptions
 from managed_ort._untyped import UserData
+from managed_ort.cli.data_files import path_of
+
+SECOND_SIDE = "-b"  # The suffix of the flags that apply only to the second side of `compare`.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX file")
-    add_placement(parser)
+    add_side_arguments(parser)
     parser.add_argument("--threads", type=int, metavar="N", help="intra-op threads")
     parser.add_argument(
         "--custom-ops",
@@ -21,33 +22,50 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_placement(parser: argparse.ArgumentParser, suffix: str = "", whose: str = "") -> None:
-    where = parser.add_mutually_exclusive_group()
+def add_side_arguments(parser: argparse.ArgumentParser, suffix: str = "") -> None:
+    """Add the flags that the two sides of `compare` can set differently."""
+    scope = "for the second side alone, " if suffix else ""
+    placement = parser.add_mutually_exclusive_group()
     for flag, example in ("--provider", "trt,cuda,cpu"), ("--device", "npu,gpu,cpu"):
-        where.add_argument(
+        placement.add_argument(
             flag + suffix,
             action="extend",
             type=lambda names: [name.strip() for name in names.split(",")],
             metavar="NAMES",
-            help=f"{whose}in priority order, such as {example}",
+            help=f"{scope}in priority order, such as {example}",
         )
+    parser.add_argument(
+        "--graph-optimization" + suffix,
+        type=str.lower,
+        choices=[level.name.lower() for level in GraphOptimization],
+        help=f"{scope}how far the runtime optimises the graph",
+    )
 
 
-def options_of(arguments: argparse.Namespace, **more: UserData) -> SessionOptions:
-    flagged = {
-        "providers": arguments.provider,
-        "device": arguments.device,
-        "intra_op_threads": arguments.threads,
-        "custom_op_libraries": arguments.custom_ops,
-    }
-    return SessionOptions(**flagged | more)
+def side_fields(arguments: argparse.Namespace, suffix: str = "") -> dict[str, UserData]:
+    """The fields of `SessionOptions` that one side's flags set."""
+
+    def flag(name: str) -> UserData:
+        return getattr(arguments, name + suffix.replace("-", "_"))
+
+    fields = {}
+    if flag("provider") or flag("device"):
+        fields["providers"] = flag("provider")
+        fields["device"] = flag("device")
+    if flag("graph_optimization"):
+        fields["graph_optimization"] = flag("graph_optimization")
+    return fields
 
 
-def open_session(arguments: argparse.Namespace, **more: UserData) -> InferenceSession:
-    return InferenceSession(arguments.model, options_of(arguments, **more))
+def options_of(arguments: argparse.Namespace, **overrides: UserData) -> SessionOptions:
+    return SessionOptions(
+        intra_op_threads=arguments.threads,
+        custom_op_libraries=arguments.custom_ops,
+        **(side_fields(arguments) | overrides),
+    )
 
 
-def rereadable(spelled: str) -> str | bytes:
-    """A model's path, or its bytes if that is a pipe, which can be read only once."""
-    path = Path(os.path.expanduser(spelled))
-    return path.read_bytes() if path.is_fifo() or path.is_char_device() else spelled
+def rereadable(argument: str) -> str | bytes:
+    """A model's path. If that is a pipe, which can be read only once, the model's bytes."""
+    path = path_of(argument)
+    return path.read_bytes() if path.is_fifo() or path.is_char_device() else argument

@@ -1,4 +1,5 @@
 import shlex
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,13 @@ def files(tmp_path, monkeypatch):
     Path("huge.json").write_text('{"a": [1e400], "b": [1]}')
     Path("twice.json").write_text('{"a": [5, 7], "a": [1, 2]}')
     Path("header.npy").write_bytes(Path("b.npy").read_bytes().replace(b"}", b"("))
+    np.save("doubles.npy", np.ones(2))
+    Path("a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + bytes(20))
+    Path("table.csv").write_text("a,b\n1,2\n")
+    Path("latin.json").write_text('{"a": [1],\n"é": [2]}', "latin-1")
+    Path("comma.json").write_text('{"a": [1],}')
+    with zipfile.ZipFile("tensor.pt", "w") as archive:
+        archive.writestr("tensor/data.pkl", "")
     Path("cut.npz").write_bytes(Path("both.npz").read_bytes()[:99])
 
 

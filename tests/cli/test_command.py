@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
+from managed_ort import InferenceSession
 from managed_ort.cli.main import main
 from tests import models, real_models
 from tests.models import floats, node, tensor
@@ -60,6 +61,7 @@ def test_every_kind_of_result_is_shown_and_saved_without_pickle(command, declare
     command("run m.onnx --input x=x.json --output out.npz")
     with np.load("out.npz") as archive:
         assert {name: archive[name].tolist() for name in archive} == saved
+    assert command("run m.onnx --input out.npz") == command("run m.onnx --input x=x.json")
 
 
 @pytest.mark.parametrize(
@@ -95,6 +97,22 @@ def test_every_kind_of_result_is_shown_and_saved_without_pickle(command, declare
         ("run two.onnx --input a=header.npy", 1, "cannot read"),
         ("run two.onnx --input both.npz --output ./two.onnx", 1, "would overwrite"),
         ("run two.onnx --input both.npz --output both.npz", 1, "would overwrite"),
+        (
+            "run two.onnx --input a=doubles.npy",
+            1,
+            "Save the file again from array.astype('float32')",
+        ),
+        ("run two.onnx --input a.png", 1, "does not decode images"),
+        ("run two.onnx --input a=a.png", 1, "does not decode images"),
+        ("run two.onnx --input table.csv", 1, "save it with numpy.save"),
+        ("run two.onnx --input tensor.pt", 1, "PyTorch's files"),
+        ("run two.onnx --input latin.json", 1, "line 2 is not valid UTF-8"),
+        ("run two.onnx --input comma.json", 1, "not valid JSON"),
+        ("compare two.onnx two.onnx --expected both.npz", 1, "cannot be used with a second model"),
+        ("compare two.onnx --expected b.npy", 1, "missing inputs"),
+        ("compare two.onnx --input both.npz --expected both.npz", 1, "holds no outputs"),
+        ("compare two.onnx --input both.npz --expected b.npy", 1, "under the name of its output"),
+        ("compare two.onnx --input both.npz --expected both.json", 1, "is JSON"),
         ("run two.onnx --input huge.json", 1, "1e400 is too large"),
         ("run two.onnx --input a=both.npz", 1, "leave out NAME="),
         ("run two.onnx --input both.npz --output no/out.npz", 1, "--output"),
@@ -149,6 +167,60 @@ def test_bench_as_json(command):
     assert report["generated"] == {"a": [3], "b": [3]}  # since the two share a dimension
     assert 0 < report["latency_seconds"]["p50"] <= report["latency_seconds"]["max"]
     assert report["operator_seconds"].keys() == {"Add", "Sub"}
+
+
+def test_the_profile_counts_a_subgraphs_time_once_and_gives_shapes(command, monkeypatch):
+    then = "then_branch = t () => (float[n, n] a) {[product] a = MatMul(x, x)}"
+    otherwise = "else_branch = e () => (float[n, n] b) {b = Neg(x)}"
+    graph = f"(float[n, n] x, bool c) => (float[n, n] y) {{y = If(c) <{then}, {otherwise}>}}"
+    Path("m.onnx").write_bytes(models.parse(graph))
+    events = []
+    end_profiling = InferenceSession.end_profiling
+
+    def keep_the_trace(session):
+        path = end_profiling(session)
+        events[:] = json.loads(path.read_text())
+        return path
+
+    monkeypatch.setattr(InferenceSession, "end_profiling", keep_the_trace)
+    line = "bench m.onnx --dim n=200 --seconds 0.01 --profile"
+    assert "MatMul product: float[200, 200], float[200, 200] -> float[200, 200]" in command(line)
+    report = json.loads(command(f"{line} --json"))
+    ifs = [event["dur"] / 1e6 for event in events if event["args"].get("op_name") == "If"]
+    assert {node["operator"] for node in report["nodes"]} == {"If", "MatMul"}
+    assert sum(report["operator_seconds"].values()) == pytest.approx(np.mean(ifs))
+
+
+def save_decoder(mask_length):
+    """Its run fails unless the mask is as long as a cache and the new tokens together."""
+    caches = [tensor(f"cache{layer}", shape=["past"]) for layer in range(20)]
+    ends = [*caches, tensor("tokens", shape=["new"]), tensor("mask", shape=[mask_length])]
+    nodes = [
+        node("Concat", ["cache0", "tokens"], ["all"], axis=0),
+        node("MatMul", ["all", "mask"], ["y"]),
+    ]
+    Path("m.onnx").write_bytes(models.build(nodes, ends, [tensor("y", shape=[])]))
+
+
+@pytest.mark.parametrize(
+    ("mask_length", "flags", "past", "mask"),
+    [
+        ("past + new", "", 1, 2),
+        ("past + new", "--dim past=7 --dim new=3", 7, 10),
+        ("past + new", "--shape mask=10 --input tokens=[1,2]", 8, 10),
+        ("past + 1", "--dim past=0", 0, 1),
+        ("(4*past)//2 - 2", "--dim past=3", 3, 4),
+    ],
+)
+def test_a_dimension_may_be_a_formula_over_others(command, mask_length, flags, past, mask):
+    save_decoder(mask_length)
+    generated = json.loads(command(f"bench m.onnx {flags} --seconds 0.001 --json"))["generated"]
+    assert (generated["cache19"], generated["mask"]) == ([past], [mask])
+
+
+def test_a_failure_lists_the_guess_for_the_last_of_many_inputs(command):
+    save_decoder("total-length")
+    assert "--dim past=1 --dim new=1 --dim total-length=1." in command("bench m.onnx", code=1)
 
 
 def test_failing_generated_inputs_show_the_flags_that_replace_them(command):

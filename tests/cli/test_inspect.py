@@ -28,7 +28,22 @@ def test_a_model_that_cannot_load_is_shown_with_all_that_it_lacks(command):
     printed = command("inspect m.onnx")
     for part in "600 parameters in 2.4 KB", "weights.bin (missing)", "lacks:\n  IR version 99 (":
         assert part in printed
-    assert printed.endswith("  operator Frobnicate at opset 21\n")
+    assert "  operator Frobnicate at opset 21\nThe model does not load: this runtime" in printed
+
+
+def test_missing_weights_are_why_a_model_does_not_load(command):
+    models.save_external(models.linear(np.ones((30, 20), np.float32)), Path("m.onnx").absolute())
+    assert "does not load" not in command("inspect m.onnx --check")
+    Path("weights.bin").unlink()
+    assert command("inspect m.onnx").endswith("external data is missing: 'weights.bin'\n")
+    assert "weights.bin" in json.loads(command("inspect m.onnx --json --check", 1))["load_error"]
+
+
+def test_check_loads_the_weights_too(command):
+    models.save_external(models.linear(np.ones((30, 20), np.float32)), Path("m.onnx").absolute())
+    Path("weights.bin").write_bytes(bytes(16))
+    last_line = command("inspect m.onnx --check", code=1).splitlines()[-1]
+    assert last_line.startswith("The model does not load: ")
 
 
 def test_long_text_is_shortened_except_in_json(command):
