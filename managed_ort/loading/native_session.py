@@ -11,13 +11,13 @@ from managed_ort.environment import process
 from managed_ort.environment.devices import CPU_PROVIDER, Device
 from managed_ort.environment.logs import LogLevel
 from managed_ort.errors import InvalidArgumentError
+from managed_ort.graph.facts import Facts
 from managed_ort.loading.arena import Arena
 from managed_ort.loading.fingerprints import Fingerprints
 from managed_ort.loading.native_options import shared_arena_limit
 from managed_ort.loading.on_drop import on_drop
 from managed_ort.loading.source import Source
 from managed_ort.metadata.model import Description
-from managed_ort.model_file.facts import Facts
 from managed_ort.options.session import ExecutionMode, SessionOptions
 
 _NO_FAST_PATH_VARIABLE = "MANAGED_ORT_NO_SHORTCUT"

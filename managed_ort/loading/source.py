@@ -11,6 +11,7 @@ from managed_ort._cached import cached_property
 from managed_ort._untyped import Array
 from managed_ort.environment import fields
 from managed_ort.errors import InvalidArgumentError, InvalidModelError
+from managed_ort.graph.facts import Facts, facts_of
 from managed_ort.loading import config_keys, external_data
 from managed_ort.loading.fingerprints import Fingerprints, quick_fingerprint
 from managed_ort.loading.model_input import (
@@ -24,7 +25,6 @@ from managed_ort.loading.model_input import (
     why_not_a_model,
 )
 from managed_ort.loading.output_edits import OutputEdits, plan_output_edits
-from managed_ort.model_file.facts import Facts, facts_of
 from managed_ort.model_file.outline import outline_of
 from managed_ort.model_file.reader import ModelFile
 from managed_ort.options.session import SessionOptions

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
 from managed_ort import InvalidModelError
+from managed_ort.graph.facts import facts_of
 from managed_ort.model_file import reader, wire
-from managed_ort.model_file.facts import facts_of
 from managed_ort.model_file.reader import ModelFile, Node
 from tests import models
 from tests.support import SEEDED

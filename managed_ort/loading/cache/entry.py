@@ -15,12 +15,12 @@ from typing import NamedTuple
 import attrs
 
 from managed_ort._untyped import Reflected
+from managed_ort.graph.facts import Facts
 from managed_ort.loading.fingerprints import Fingerprint, Fingerprints, confirm_unchanged
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.metadata.frozen_map import FrozenMap
 from managed_ort.metadata.model import Description, ModelMetadata
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
-from managed_ort.model_file.facts import Facts
 
 MODEL_FILE = "model.onnx"
 WEIGHTS_FILE = "weights.bin"

@@ -3,8 +3,8 @@ import io
 import onnx
 import pytest
 
-from managed_ort.model_file.facts import facts_of
-from managed_ort.model_file.operators import LOOPS, SIZED_BY, UPDATES_IN_PLACE
+from managed_ort.graph.facts import facts_of
+from managed_ort.graph.operators import OPERATORS
 from managed_ort.model_file.reader import ModelFile
 from tests import models
 
@@ -54,17 +54,20 @@ def test_the_tables_agree_with_the_runtimes_own_schemas():
 
     schemas = {}
     for schema in sorted(get_all_operator_schema(), key=lambda schema: schema.since_version):
-        schemas[f"{schema.domain}.{schema.name}".lstrip(".").encode()] = schema
-    assert {*SIZED_BY, *LOOPS} <= schemas.keys()
-    for operator, pairs in UPDATES_IN_PLACE.items():
-        for past, present in pairs:
+        schemas[f"{schema.domain}.{schema.name}".lstrip(".")] = schema
+    assert OPERATORS.keys() - schemas.keys() <= {"CumProd"}  # which older runtimes lack
+    known = {name: OPERATORS[name] for name in OPERATORS.keys() & schemas.keys()}
+    for operator, entry in known.items():
+        for past, present in entry.in_place:
             names = schemas[operator].inputs[past].name, schemas[operator].outputs[present].name
             assert names[0].replace("past", "present") == names[1]
     sizing = "axes|shape|pads|starts|ends|steps|repeats|split|K|depth|sizes|scales|sequence_lens"
-    for operator, positions in SIZED_BY.items():
+    for operator, entry in known.items():
+        if entry.sized_by is None:
+            continue
         for position, given in enumerate(schemas[operator].inputs):
-            if given.name in sizing.split("|") and not operator.startswith(b"com.microsoft"):
-                assert position in positions, operator
+            if given.name in sizing.split("|") and not operator.startswith("com.microsoft"):
+                assert position in entry.sized_by, operator
 
 
 @pytest.mark.parametrize(
