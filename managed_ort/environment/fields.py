@@ -1,11 +1,15 @@
-"""How option classes declare and check their fields."""
+"""How option classes declare and check their fields.
+
+A *check* is a function that returns the normal form of a value, such as an absolute `Path` for a
+`str`, or raises TypeError or ValueError. The second half of this file has the common ones.
+"""
 
 import enum
 import operator
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import ClassVar, Self, TypeVar
 
 import attrs
 
@@ -14,10 +18,9 @@ from managed_ort.errors import InvalidArgumentError, InvalidTypeError, unknown_n
 from managed_ort.metadata.frozen_map import FrozenMap
 
 T = TypeVar("T")
-Check = Callable[
-    [UserData], T
-]  # returns the normal form of a value, or raises TypeError or ValueError
+Check = Callable[[UserData], T]
 StrPath = str | os.PathLike[str]
+NO_ENTRIES: FrozenMap[UserData] = FrozenMap()  # the default of a field that holds a mapping
 _INT_MAX = 2**31 - 1
 
 
@@ -50,38 +53,70 @@ def checked(name: str, check: Check[T], value: object) -> T:
 def option(
     check: Check[object],
     default: object = None,
-    compare: Callable[[Reflected], object] | None = None,
+    *,
+    compare_by: Callable[[Reflected], object] | None = None,
     **metadata: object,
 ) -> Reflected:
-    """Declare an attrs field whose value is checked and normalised when the object is made."""
+    """Declare a field of an `Options` class.
 
-    def convert(value: object, field: "attrs.Attribute[object]") -> object:
-        return value if value is default else checked(field.name, check, value)
+    Args:
+        check: Applied to any value but the default.
+        default: The value if none is given.
+        compare_by: Gives what `==` and `hash` use in place of the value.
+        metadata: Anything else that the class wants to record about the field.
+    """
+    metadata |= {"check": check, "compare_by": compare_by}
+    return attrs.field(default=default, metadata=metadata)
 
-    converter = attrs.Converter(convert, takes_field=True)
-    return attrs.field(default=default, converter=converter, eq=compare, metadata=metadata)
 
-
-@attrs.frozen(repr=False, slots=False)
 class Options:
-    """The base of the attrs classes that hold options."""
+    """The base of the frozen attrs classes that hold options. Each field is an `option()`.
+
+    Checking, comparing and printing are written once here. Having attrs generate them for each of
+    the fourteen subclasses would add several milliseconds to the import.
+    """
+
+    __attrs_attrs__: ClassVar[tuple["attrs.Attribute[object]", ...]]  # set by attrs
 
     def __new__(cls, *_: object, **given: object) -> Self:
         # Python's own error for an unknown keyword would not list the valid ones.
-        known = attrs.fields_dict(cls)
+        known = [field.name for field in cls.__attrs_attrs__]
         for name in given:
             if name not in known:
                 raise InvalidTypeError(unknown_name(f"{cls.__name__} option", name, known))
         return super().__new__(cls)
 
+    def __attrs_post_init__(self) -> None:
+        for field in self.__attrs_attrs__:
+            value = getattr(self, field.name)
+            if value is not field.default:
+                normalised = checked(field.name, field.metadata["check"], value)
+                object.__setattr__(self, field.name, normalised)  # since the class is frozen
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self):
+            return NotImplemented
+        return self is other or self._comparable() == other._comparable()
+
+    def __hash__(self) -> int:
+        return hash(self._comparable())
+
     def __repr__(self) -> str:
         """Show only the options that were changed from their defaults."""
         changed = [
-            f"{name}={getattr(self, name)!r}"
-            for name, field in attrs.fields_dict(type(self)).items()
-            if getattr(self, name) is not field.default
+            f"{field.name}={getattr(self, field.name)!r}"
+            for field in self.__attrs_attrs__
+            if getattr(self, field.name) is not field.default
         ]
         return f"{type(self).__name__}({', '.join(changed)})"
+
+    def _comparable(self) -> tuple[object, ...]:
+        values = []
+        for field in self.__attrs_attrs__:
+            value = getattr(self, field.name)
+            compare_by = field.metadata["compare_by"]
+            values.append(compare_by(value) if compare_by else value)
+        return tuple(values)
 
 
 def flag(value: object) -> bool:
@@ -121,13 +156,14 @@ def one_of(*valid: str) -> Check[str]:
 
 def path(value: UserData) -> Path:
     """An absolute path, so that it means the same after a `chdir` or in another process."""
-    if not (spelled := text(os.fsdecode(value))):
+    spelled = text(os.fsdecode(value))
+    if not spelled:
         raise ValueError("the path is empty")
     return Path(os.path.expanduser(spelled)).absolute()
 
 
 def setting(value: object) -> str:
-    """A value as the runtime's text-only settings spell it."""
+    """A raw setting as text, which is the only form in which the runtime takes it."""
     if isinstance(value, bool):
         return str(int(value))
     if isinstance(value, int | float | os.PathLike):
@@ -147,8 +183,10 @@ def mapping_of(check: Check[T]) -> Check[FrozenMap[T]]:
 
 
 def tuple_of(check: Check[T]) -> Check[tuple[T, ...]]:
-    """A list or tuple of values, or a single one."""
-    return lambda value: tuple(map(check, value if isinstance(value, list | tuple) else [value]))
+    """A check for a list or tuple of values. A single value counts as a list of one."""
 
+    def check_all(value: object) -> tuple[T, ...]:
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(map(check, items))
 
-NO_ENTRIES: FrozenMap[UserData] = FrozenMap()
+    return check_all

@@ -13,48 +13,67 @@ from managed_ort.environment.fields import Options, checked, flag, integer, opti
 thread_count = integer(1, 2048)
 
 
-@attrs.frozen(kw_only=True, repr=False, slots=False)
+@attrs.frozen(kw_only=True, eq=False, repr=False, slots=False)
 class ThreadPoolOptions(Options):
-    """One thread pool for every session in the process. See `OrtEnv.configure`."""
+    """Settings for one thread pool that all sessions share. Give them to `OrtEnv.configure`.
+
+    Attributes:
+        intra_op_threads: The number of threads that share one operator's work. The default is the
+            same as for a session.
+        inter_op_threads: The number of threads for the parallel execution mode. The default is the
+            variable `ORT_INTER_OP_NUM_THREADS`, or else 1.
+        spinning: Whether idle workers spin. It is off by default, since a shared pool cannot limit
+            how long they do.
+        denormals_as_zero: Whether the workers flush denormal floats to zero.
+
+    Raises:
+        InvalidArgumentError: A keyword is unknown, or its value has the wrong type or range.
+
+    Example:
+        >>> pool = ThreadPoolOptions(intra_op_threads=4)
+        >>> OrtEnv.configure(thread_pool=pool)  # doctest: +SKIP
+    """
 
     intra_op_threads: int | None = option(thread_count)
-    """Threads that share one operator's work. The default is the same as a session's."""
     inter_op_threads: int | None = option(thread_count)
-    """Threads for the parallel execution mode. The default is `ORT_INTER_OP_NUM_THREADS`, or 1."""
     spinning: bool = option(flag, False)
-    """Whether idle workers spin. A shared pool has no brief spin, so this is off by default."""
     denormals_as_zero: bool = option(flag, False)
-    """Whether the workers flush denormal floats to zero."""
 
 
 def count_in_variable(pool: Literal["INTRA", "INTER"]) -> int:
-    """The count that the runtime's environment variable for a pool asks for, or 0."""
+    """The count in `ORT_INTRA_OP_NUM_THREADS` or `ORT_INTER_OP_NUM_THREADS`, or 0 if unset."""
     variable = f"ORT_{pool}_OP_NUM_THREADS"
-    if (named := os.environ.get(variable, "").strip()) in ("", "0"):
+    text = os.environ.get(variable, "").strip()
+    if text in ("", "0"):
         return 0
-    return checked(variable, lambda value: thread_count(int(value)), named)
+    return checked(variable, lambda value: thread_count(int(value)), text)
 
 
 def default_thread_count() -> int:
-    """The variable's count, else the physical cores within the affinity and the quota.
+    """The intra-op threads for a session whose options name no count.
 
-    0 leaves the choice to the runtime, on systems that have neither.
+    It is 0, which lets the runtime choose, on a system that cannot restrict a process's CPUs.
     """
-    if named := count_in_variable("INTRA"):
-        return named
+    if from_variable := count_in_variable("INTRA"):
+        return from_variable
     return core_count() if hasattr(os, "sched_getaffinity") else 0
 
 
 def core_count() -> int:
-    """The cores that the process can keep busy."""
+    """The number of cores that the process can keep busy."""
     if not hasattr(os, "sched_getaffinity"):
         return os.cpu_count() or 1
     return usable_cores(os.sched_getaffinity(0), Path("/"))
 
 
 def usable_cores(cpus: set[int], root: Path) -> int:
-    topology = f"{root}/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list"
-    cores = {_read(topology % cpu) or cpu for cpu in cpus}
+    """Count the physical cores among these logical CPUs, up to the container's CPU quota.
+
+    `root` is the folder that holds Linux's `sys` and `proc`.
+    """
+    # The hyperthreads of one core have the same list of siblings.
+    siblings_file = f"{root}/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list"
+    cores = {_read(siblings_file % cpu) or cpu for cpu in cpus}
     return max(1, min([len(cores), *_quotas(root)]))
 
 
@@ -64,18 +83,20 @@ def _quotas(root: Path) -> Iterator[int]:
     for line in _read(f"{root}/proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         for folder in (group, *Path(group).parents):
-            if not controllers:  # version 2
-                limit = _read(f"{mount}{folder}/cpu.max").split()
-            elif "cpu" in controllers.split(","):
-                files = ("quota", "period")
-                limit = [_read(f"{mount}/cpu{folder}/cpu.cfs_{name}_us") for name in files]
+            # A limit is a quota of CPU time and the period that it applies to.
+            if not controllers:  # cgroup version 2
+                quota, _, period = _read(f"{mount}{folder}/cpu.max").partition(" ")
+            elif "cpu" in controllers.split(","):  # version 1
+                quota = _read(f"{mount}/cpu{folder}/cpu.cfs_quota_us")
+                period = _read(f"{mount}/cpu{folder}/cpu.cfs_period_us")
             else:
                 break
-            if limit and limit[0].isdigit():  # no limit is "max" or "-1"
-                yield int(limit[0]) // int(limit[1])
+            if quota.isdigit():  # without a limit it is "max" or "-1"
+                yield int(quota) // int(period)
 
 
 def _read(file: str) -> str:
+    """A small file's text, or nothing if it cannot be read."""
     with contextlib.suppress(OSError), open(file, "rb", buffering=0) as stream:  # noqa: PTH123
         return os.fsdecode(stream.readall()).strip()
     return ""

@@ -17,7 +17,20 @@ from managed_ort.values.adapter import LoraAdapter
 
 
 class CancellationToken:
-    """Stops the runs that were given it, from any thread. Once cancelled, it stays so."""
+    """Cancels runs from any thread. Give it to them in `RunOptions(cancellation=token)`.
+
+    One token can serve many runs. It cannot be reset, so make a new one after `cancel`.
+
+    Example:
+        >>> token = CancellationToken()
+        >>> token.cancel()
+        >>> with InferenceSession("model.onnx") as session:
+        ...     try:
+        ...         session.run({"x": [[1, 2, 3, 4]]}, options=RunOptions(cancellation=token))
+        ...     except RunCancelledError:
+        ...         print("cancelled")
+        cancelled
+    """
 
     def __init__(self) -> None:
         self._cancelled = False
@@ -29,8 +42,12 @@ class CancellationToken:
         return self._cancelled
 
     def cancel(self) -> None:
-        """Make current and later runs raise `RunCancelledError` when their operator ends."""
-        # A run joins `_runs` before it reads the flag, so neither order can miss it.
+        """Make the current and all later runs that have this token raise `RunCancelledError`.
+
+        It returns at once. A run that is under way stops when its current operator has finished.
+        """
+        # A run that starts at this moment adds itself to `_runs` and then reads the flag. We do
+        # the two in the opposite order, so at least one side sees the other.
         self._cancelled = True
         for run in self._runs.members():
             run.cancel(RunCancelledError)
@@ -48,41 +65,59 @@ def _token(value: object) -> CancellationToken:
     return value
 
 
-def _adapter(value: object) -> "LoraAdapter":
+def _adapter(value: object) -> LoraAdapter:
     if not isinstance(value, LoraAdapter):
         raise TypeError(f"expected a LoraAdapter, got {value!r:.60}")
     return value
 
 
-@attrs.frozen(kw_only=True, repr=False, slots=False)
+@attrs.frozen(kw_only=True, eq=False, repr=False, slots=False)
 class RunOptions(Options):
-    """Settings for a run. One object can serve many runs, on any thread."""
+    """Settings for a run. All are keywords, and all are optional.
+
+    The object is frozen, and can serve many runs on any thread. There is nothing to close.
+
+    Attributes:
+        tag: A label for this run's log records.
+        log_level: The least severity to log. The default is the session's.
+        log_verbosity: How much detail the verbose level has, in debug builds of the runtime.
+        shrink_arena: Whether to give the CPU arena's unused memory back when the run ends. Use it
+            for an unusually large request.
+        adapters: The LoRA adapters to run with. You still own them. No two may have the same
+            parameter.
+        profile_prefix: Records a trace of this run, in a file whose path starts with this. It needs
+            runtime 1.25.
+        config: Raw entries for the runtime's run configuration.
+        cancellation: A token that can cancel the run. It is left out when the options are pickled.
+
+    Raises:
+        InvalidArgumentError: A keyword is unknown, or its value has the wrong type or range.
+
+    Example:
+        >>> options = RunOptions(tag="request 17", shrink_arena=True)
+        >>> with InferenceSession("model.onnx") as session:
+        ...     session.run({"x": [[1, 2, 3, 4]]}, options=options)["y"].numpy()
+        array([[2., 4., 6., 8.]], dtype=float32)
+    """
 
     tag: str | None = option(fields.text)
-    """A label for this run's log records."""
     log_level: LogLevel | str | None = option(LogLevel)
-    """The least severity to log; the default is the session's."""
     log_verbosity: int | None = option(fields.integer())
-    """Detail at the verbose level, in debug builds of the runtime."""
     shrink_arena: bool = option(fields.flag, False)
-    """Give the CPU arena's unused memory back when the run ends, as after a peak."""
-    adapters: "Sequence[LoraAdapter]" = option(fields.tuple_of(_adapter), ())
-    """LoRA adapters to run with. They are borrowed, and no two may have the same parameter."""
+    adapters: Sequence[LoraAdapter] = option(fields.tuple_of(_adapter), ())
     profile_prefix: fields.StrPath | None = option(fields.path)
-    """Write a trace of this run, to a file whose path starts with this. It needs runtime 1.25."""
     config: Mapping[str, object] = option(fields.mapping_of(fields.setting), NO_ENTRIES)
-    """Raw run configuration entries."""
     cancellation: CancellationToken | None = option(_token)
-    """A token that stops the run. It is left out when the options are pickled."""
 
     @cached_property
     def _is_for_one_run(self) -> bool:
-        """Whether it has settings that neither a merged nor a brief run can honour."""
-        settings = self.tag, self.log_level, self.log_verbosity, self.profile_prefix
-        return settings != (None,) * 4 or self.shrink_arena or len(self.config) > 0
+        """Whether it needs an OrtRunOptions of its own, and so cannot share a run with others."""
+        optional = self.tag, self.log_level, self.log_verbosity, self.profile_prefix
+        return any(each is not None for each in optional) or self.shrink_arena or bool(self.config)
 
     def __copy__(self) -> "RunOptions":
-        return self  # frozen; and a copy made through `__reduce__` would lose the token
+        # The default would copy through `__reduce__`, which drops the token.
+        return self
 
     def __deepcopy__(self, _: object) -> "RunOptions":
         return self

@@ -1,4 +1,4 @@
-"""Choosing devices by kind."""
+"""Choosing devices by their kind."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,7 +9,7 @@ from managed_ort.errors import unknown_name
 
 
 class DevicePolicy(fields.Choice):
-    """The runtime's own ways to choose devices. Each may end on the CPU."""
+    """The runtime's own ways to choose devices. Any of them may choose the CPU."""
 
     DEFAULT = 0
     PREFER_CPU = 1
@@ -20,34 +20,56 @@ class DevicePolicy(fields.Choice):
     MIN_OVERALL_POWER = 6
 
 
-Wish = Device | DeviceType | str
+Wish = Device | DeviceType | str  # one exact device, or the best of a kind
 Selector = Callable[[Sequence[Device]], Device | Sequence[Device] | None]
-DeviceRequest = Wish | Sequence[Wish] | DevicePolicy | Selector
+DeviceRequest = Wish | Sequence[Wish] | DevicePolicy | Selector  # what `device=` takes
 
 
-def select_devices(devices: Sequence[Device], wanted: Wish | Sequence[Wish]) -> list[Device]:
-    """Choose from `devices` for each wanted kind or exact device, in priority order.
+def select_devices(
+    devices: Sequence[Device],
+    wanted: Device | DeviceType | str | Sequence[Device | DeviceType | str],
+) -> list[Device]:
+    """Choose devices in the way that `SessionOptions(device=...)` does.
 
-    Of a kind, a discrete device wins, then one whose provider comes from the hardware's own
-    vendor; a software adapter is never chosen. The CPU devices of the chosen providers follow.
-    The default CPU provider comes last, if it was wanted. A wish that cannot be met is left out.
+    Among the devices of one kind, a discrete one wins, and then one whose provider comes from the
+    hardware's own vendor. A GPU that is emulated in software is never chosen for a kind.
+
+    Args:
+        devices: The devices to choose from, such as `OrtEnv.instance().devices`.
+        wanted: A kind such as `"gpu"`, an exact device, or a list of those in priority order. An
+            item that no device matches is left out, and so is any item after the CPU.
+
+    Returns:
+        A new list, in priority order. The chosen devices come first, then the CPU devices of their
+        providers, and last the default CPU provider if it was wanted.
+
+    Raises:
+        InvalidArgumentError: An item of `wanted` is neither a device nor the name of a kind.
+
+    Example:
+        >>> chosen = select_devices(OrtEnv.instance().devices, ["gpu", "cpu"])
+        >>> chosen[-1].provider
+        'CPUExecutionProvider'
     """
-    chosen: list[Device | None] = []
-    companions: list[Device] = []
     cpus = [device for device in devices if device.type is DeviceType.CPU]
-    default = next((device for device in cpus if device.provider == CPU_PROVIDER), None)
+    default_cpu = [device for device in cpus if device.provider == CPU_PROVIDER][:1]
+    chosen: list[Device] = []
+    fallbacks: list[Device] = []
     for wish in fields.checked("wanted", to_wishes, wanted):
-        if wish in (DeviceType.CPU, default):
-            return list(dict.fromkeys(filter(None, [*chosen, *companions, default])))
+        if wish is DeviceType.CPU or wish in default_cpu:
+            fallbacks += default_cpu
+            break  # the CPU takes every node that is left
         if isinstance(wish, Device):
-            chosen.append(wish if wish in devices else None)
+            if wish in devices:
+                chosen.append(wish)
         elif best := best_device(devices, wish):
             chosen.append(best)
-            companions += [device for device in cpus if device.provider == best.provider]
-    return list(dict.fromkeys(filter(None, [*chosen, *companions])))
+            fallbacks += [device for device in cpus if device.provider == best.provider]
+    return list(dict.fromkeys(chosen + fallbacks))
 
 
 def to_request(value: UserData) -> DeviceRequest:
+    """The check for `SessionOptions.device`."""
     if callable(value) or isinstance(value, DevicePolicy):
         return value  # type: ignore[no-any-return]
     if isinstance(value, str) and value.upper() not in DeviceType.__members__:
@@ -59,10 +81,10 @@ def to_request(value: UserData) -> DeviceRequest:
     raise ValueError("the list is empty")
 
 
-def _wish(value: object) -> Device | DeviceType:
+def _to_wish(value: object) -> Device | DeviceType:
     if isinstance(value, Device | DeviceType):
         return value
     return DeviceType(fields.text(value))
 
 
-to_wishes = fields.tuple_of(_wish)
+to_wishes = fields.tuple_of(_to_wish)

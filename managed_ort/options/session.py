@@ -1,7 +1,5 @@
 """Options for opening a session."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Self
 
@@ -23,7 +21,7 @@ from managed_ort.values.conversion.user_data import to_tensor
 
 
 class GraphOptimization(Choice):
-    """How far the runtime rewrites the graph while loading."""
+    """How far the runtime optimises the graph while loading."""
 
     DISABLED = 0
     BASIC = 1
@@ -40,7 +38,7 @@ class ExecutionMode(Choice):
 
 
 class Spinning(Choice):
-    """What a worker thread does when it runs out of work. True and False are `always`, `never`."""
+    """How long an idle worker thread spins. True stands for `ALWAYS`, and False for `NEVER`."""
 
     NEVER = 0
     ALWAYS = 1
@@ -48,7 +46,8 @@ class Spinning(Choice):
 
 
 def _optimization(value: object) -> GraphOptimization:
-    return GraphOptimization(str(value) if isinstance(value, bool) else value)  # True is not 1
+    # True equals 1, so the enum would take it for BASIC. As text it is refused.
+    return GraphOptimization(str(value) if isinstance(value, bool) else value)
 
 
 def _shared_array(value: object) -> Array:
@@ -62,7 +61,8 @@ def _shared_array(value: object) -> Array:
 
 
 def _optimizer(value: object) -> str:
-    if not (name := fields.text(value)).replace(":", "_").isidentifier():
+    name = fields.text(value)
+    if not name.replace(":", "_").isidentifier():
         raise ValueError(f"{name!r} is no optimiser's name. Give several as a list")
     return name
 
@@ -76,95 +76,130 @@ def _file_contents(value: UserData) -> Array:
 
 
 def _identities(arrays: Mapping[str, object]) -> frozenset[tuple[str, int]]:
+    """Options are equal only if they hold the very same arrays, which are too large to compare."""
     return frozenset((name, id(array)) for name, array in arrays.items())
 
 
 _sizes = fields.mapping_of(fields.integer(0, 2**63 - 1))
 
 
-@attrs.frozen(kw_only=True, repr=False, slots=False)
+@attrs.frozen(kw_only=True, eq=False, repr=False, slots=False)
 class SessionOptions(Options):
-    """Settings for a session, checked when they are made. `attrs.evolve` makes a changed copy."""
+    """Settings for opening a session. All are keywords, and all are optional.
+
+    The object is frozen, is checked when it is made, and can serve any number of sessions. It holds
+    nothing native, so there is nothing to close. `attrs.evolve` makes a changed copy. A field of an
+    enum type also takes a member's name, in any letter case.
+
+    Attributes:
+        providers: The providers to try, in priority order. Each is a name such as `"cuda"`, a
+            record such as `CudaProvider(device_id=1)`, or a `(name, options)` pair. The default is
+            the CPU.
+        device: Chooses providers by their hardware, in place of `providers`. It is a kind such as
+            `"gpu"`, a `Device`, a list of those, a `DevicePolicy`, or a function that picks from
+            the available devices.
+        cpu_fallback: Whether the CPU may run the nodes that the chosen provider cannot.
+        intra_op_threads: The number of threads that share one operator's work. The default is the
+            number of cores that the process may use.
+        inter_op_threads: The number of threads that run operators side by side, in the parallel
+            execution mode.
+        spinning: How long an idle worker thread spins before it sleeps: `"brief"` (200
+            microseconds), `"always"` or `"never"`.
+        execution_mode: `"sequential"`, or `"parallel"` to run independent operators side by side.
+        graph_optimization: How far the runtime optimises the graph: `"disabled"`, `"basic"`,
+            `"extended"`, `"layout"` or `"all"`.
+        disabled_optimizers: The names of the runtime's optimisers to leave out, such as
+            `"ConstantFolding"`.
+        free_dimensions: Fixed sizes for named dimensions, such as `{"batch": 1}`.
+        free_dimensions_by_denotation: Fixed sizes for dimensions with a denotation, such as
+            `DATA_BATCH`.
+        strict_shape_inference: Whether to refuse a model whose declared shapes contradict the
+            inferred ones.
+        cast_chain_elimination: Whether to merge chains of casts, which can change rounding.
+        deterministic_compute: Whether to prefer kernels that give the same bits on every run.
+        extra_outputs: The names of tensors in the main graph that become outputs, after the model's
+            own.
+        optimized_model_path: Where to save the optimised graph.
+        cache_dir: A folder that keeps optimised models for the CPU. Later starts are then faster,
+            and processes share the memory of the weights.
+        cpu_arena: Whether to keep freed CPU memory for the next run.
+        memory_pattern: Whether the runtime plans one allocation for all of a run's intermediate
+            tensors, for each set of input shapes.
+        shared_initializers: Arrays that are used, without a copy, as the initializers of those
+            names. Do not change them afterwards. Sessions that are given the same arrays also share
+            their pre-packed forms. Only the CPU provider can use other values than the model's own.
+        external_data_dir: The folder of the model's external data. By default that is the model's
+            own folder, and a model given as bytes may read no files.
+        external_data: The contents of each external file that the model names, in place of files on
+            disk. The session does not keep these buffers.
+        allow_external_data: Whether the model may refer to other files at all.
+        allow_ort_format: Whether to accept the runtime's own `.ort` format as well as ONNX.
+        allow_compilation: Whether a provider may compile the model while loading.
+        custom_op_libraries: Shared libraries of custom operators.
+        log_id: A label for this session's log records.
+        log_level: The least severity to log. The default is the environment's.
+        log_verbosity: How much detail the verbose level has, in debug builds of the runtime.
+        profile_prefix: Records a trace, in a file whose path starts with this. See
+            `InferenceSession.end_profiling`.
+        config: Raw entries for the runtime's session configuration. They win over the entries that
+            other fields imply.
+
+    Raises:
+        InvalidArgumentError: A keyword is unknown, its value has the wrong type or range, or two
+            fields contradict each other.
+
+    Example:
+        >>> options = SessionOptions(intra_op_threads=1, free_dimensions={"batch": 2})
+        >>> with InferenceSession("model.onnx", options) as session:
+        ...     session.input_metadata["x"].shape
+        (2, 4)
+    """
 
     providers: Sequence[str | Provider | tuple[str, Mapping[str, object]]] | None = option(
         to_providers
     )
-    """Providers in priority order. The default is the CPU."""
     device: DeviceRequest | None = option(to_request)
-    """Instead of `providers`: a kind, a `Device`, a list of them, a policy or a function."""
     cpu_fallback: bool = option(flag, True)
-    """Whether single nodes may run on the CPU when another provider is in use."""
 
     intra_op_threads: int | None = option(thread_count)
-    """Threads that share one operator's work. The default is the cores the process may use."""
     inter_op_threads: int | None = option(thread_count)
-    """Threads that run operators side by side, in the parallel execution mode."""
     spinning: Spinning | str | bool = option(Spinning, Spinning.BRIEF)
-    """Whether idle workers spin for 200 microseconds, always or never."""
     execution_mode: ExecutionMode | str = option(ExecutionMode, ExecutionMode.SEQUENTIAL)
-    """Sequential or parallel."""
 
     graph_optimization: GraphOptimization | str = option(_optimization, GraphOptimization.ALL)
-    """How far to optimise the graph."""
     disabled_optimizers: Sequence[str] = option(fields.tuple_of(_optimizer), ())
-    """Optimisers and rewrite rules to leave out, by the runtime's names, as `"ConstantFolding"`."""
     free_dimensions: Mapping[str, int] = option(_sizes, NO_ENTRIES)
-    """Fixed sizes for named dimensions."""
     free_dimensions_by_denotation: Mapping[str, int] = option(_sizes, NO_ENTRIES)
-    """Fixed sizes for dimensions with a denotation, such as `DATA_BATCH`."""
     strict_shape_inference: bool = option(flag, False)
-    """Whether to refuse a model whose declared shapes contradict the inferred ones."""
     cast_chain_elimination: bool = option(flag, False)
-    """Whether to merge chains of casts, which can change rounding."""
     deterministic_compute: bool = option(flag, False)
-    """Whether to prefer kernels that give the same bits on every run."""
     extra_outputs: Sequence[str] = option(fields.tuple_of(fields.text), ())
-    """Tensors of the main graph to give as outputs too, after the model's own."""
     optimized_model_path: StrPath | None = option(fields.path)
-    """Where to save the optimised graph."""
     cache_dir: StrPath | None = option(fields.path)
-    """A folder that keeps optimised models, for fast starts and shared weights on the CPU."""
 
     cpu_arena: bool = option(flag, True)
-    """Whether to keep freed CPU memory for the next run."""
     memory_pattern: bool = option(flag, True)
-    """Whether to plan one allocation for each set of input shapes."""
     shared_initializers: Mapping[str, ArrayLike] = option(
-        fields.mapping_of(_shared_array), NO_ENTRIES, compare=_identities
+        fields.mapping_of(_shared_array), NO_ENTRIES, compare_by=_identities
     )
-    """Arrays to use, uncopied, for the model's initializers. Do not change them afterwards.
-
-    Sessions that are given the same arrays also share their pre-packed forms. Only the CPU
-    provider can use values other than the model's own.
-    """
 
     external_data_dir: StrPath | None = option(fields.path)
-    """Where the model's external data is. The default is beside a path, and nowhere for bytes."""
     external_data: Mapping[str, UserData] = option(
-        fields.mapping_of(_file_contents), NO_ENTRIES, compare=_identities
+        fields.mapping_of(_file_contents), NO_ENTRIES, compare_by=_identities
     )
-    """Instead of files: the bytes of each location that the model names. A session keeps none."""
     allow_external_data: bool = option(flag, True)
-    """Whether the model may refer to other files at all."""
     allow_ort_format: bool = option(flag, True)
-    """Whether to accept the runtime's own `.ort` format as well as ONNX."""
     allow_compilation: bool = option(flag, True)
-    """Whether a provider may compile the model while loading."""
     custom_op_libraries: Sequence[StrPath] = option(fields.tuple_of(fields.path), ())
-    """Shared libraries of custom operators."""
 
     log_id: str | None = option(fields.text)
-    """A label for this session's log records."""
     log_level: LogLevel | str | None = option(LogLevel)
-    """The least severity to log; the default is the environment's."""
     log_verbosity: int | None = option(fields.integer())
-    """Detail at the verbose level, in debug builds of the runtime."""
     profile_prefix: StrPath | None = option(fields.path)
-    """Record a trace in a file whose path starts with this; see `end_profiling`."""
     config: Mapping[str, object] = option(fields.mapping_of(fields.setting), NO_ENTRIES)
-    """Raw session configuration entries. They win over those that other fields imply."""
 
     def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
         if self.providers and self.device:
             raise InvalidArgumentError("give providers or device, not both")
         if self.external_data and self.external_data_dir:
@@ -173,33 +208,49 @@ class SessionOptions(Options):
             raise InvalidArgumentError("external_data_dir needs allow_external_data=True")
 
     def _without_buffers(self) -> Self:
-        """For a session to keep."""
+        """These options without `external_data`, so that a session does not keep that alive."""
         return attrs.evolve(self, external_data={}) if self.external_data else self
 
     @classmethod
     def hardened(cls, **changes: UserData) -> Self:
-        """Options for a model from a less trusted source. They narrow exposure, and are no sandbox.
+        """Make options for a model from a less trusted source.
 
-        ONNX format only, no graph optimisation, no compilation, no external files, one thread,
-        and no CPU fallback when a device or provider is named. Keywords set or override fields.
+        They allow only the ONNX format, and no graph optimisation, compilation or external files.
+        They use one thread, and turn `cpu_fallback` off if a device or provider is named. This
+        narrows what a hostile model can reach, but it is no sandbox.
+
+        Args:
+            **changes: Any fields of `SessionOptions`. They win over the settings above.
+
+        Returns:
+            New options.
+
+        Raises:
+            InvalidArgumentError: As for the constructor.
+
+        Example:
+            >>> options = SessionOptions.hardened(intra_op_threads=2)
+            >>> options.allow_external_data, options.intra_op_threads
+            (False, 2)
         """
-        named = bool(changes.get("device") or changes.get("providers"))
-        narrow: dict[str, UserData] = {
+        names_a_provider = bool(changes.get("device") or changes.get("providers"))
+        restrictions: dict[str, UserData] = {
             "allow_ort_format": False,
             "graph_optimization": GraphOptimization.DISABLED,
             "allow_compilation": False,
             "allow_external_data": False,
             "intra_op_threads": 1,
             "inter_op_threads": 1,
-            "cpu_fallback": not named,
+            "cpu_fallback": not names_a_provider,
         }
-        return cls(**narrow | changes)
+        return cls(**restrictions | changes)
 
 
 _DEFAULTS = SessionOptions()
 
 
 def session_options(given: object) -> SessionOptions:
+    """Check the `options` argument of a public function. None gives the defaults."""
     if not isinstance(given, SessionOptions | None):
         kind = f"{type(given).__module__}.{type(given).__name__}"
         raise InvalidTypeError(f"options: expected managed_ort.SessionOptions, got {kind}")

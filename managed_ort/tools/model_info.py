@@ -27,40 +27,44 @@ _MOST_DIMENSIONS = 1024
 
 @attrs.frozen(kw_only=True, repr=False)
 class ModelInfo:
-    """What a model's file says, as frozen plain data. `ModelInfo.read` makes one.
+    """What a model's file says, as frozen plain data. Get one from `ModelInfo.read`.
 
     A `.ort` file gives only its metadata and size. The other fields are then None or empty.
+
+    Attributes:
+        input_metadata: Each input as the file declares it, by name.
+        output_metadata: Each output as the file declares it. A session may infer more of its shape.
+        overridable_initializer_metadata: The initializers that a run may replace.
+        model_metadata: What the model says about itself.
+        file_bytes: The size of the model's own file, without its external data.
+        ir_version: The version of the file format.
+        opsets: The version of each domain's operators, with `""` for the standard domain.
+        operators: The number of nodes with each operator, commonest first, including those in
+            subgraphs and functions. A name outside the standard domain starts with its domain, as
+            `ai.onnx.ml.ZipMap` does.
+        parameter_count: The number of elements in all stored tensors, which are initializers and
+            constants.
+        weight_bytes: The bytes that those elements take, whether they are in the file or external.
+        external_files: The files of external data, as the model names them. They need not exist.
+        tensor_names: What `extra_outputs` can name: the main graph's inputs, initializers and
+            computed tensors.
+        producers: The operator that makes each computed tensor of the main graph, in the order of
+            its nodes.
     """
 
     input_metadata: Mapping[str, NodeMetadata]
-    """Each input as the file declares it, by name."""
     output_metadata: Mapping[str, NodeMetadata]
-    """Each output as the file declares it. A session may infer more of its shape."""
     overridable_initializer_metadata: Mapping[str, NodeMetadata]
-    """The initializers that a run may replace."""
     model_metadata: ModelMetadata
-    """What the model says about itself."""
     file_bytes: int
-    """The size of the model's own file, without its external data."""
     ir_version: int | None = None
-    """The version of the file format."""
     opsets: Mapping[str, int] = FrozenMap()
-    """The version of each domain's operators, with `""` for the standard domain."""
     operators: Mapping[str, int] = FrozenMap()
-    """How many nodes have each operator, commonest first, with those in subgraphs and functions.
-
-    A name outside the standard domain starts with its domain, as `ai.onnx.ml.ZipMap` does.
-    """
     parameter_count: int | None = None
-    """The elements of every stored tensor: initializers and constants, wherever they stand."""
     weight_bytes: int | None = None
-    """The bytes that those elements take, whether they are in the file or external."""
     external_files: tuple[str, ...] = ()
-    """The files of external data, as the model names them. They need not exist."""
     tensor_names: tuple[str, ...] = ()
-    """What `extra_outputs` can name: the main graph's inputs, initializers and computed tensors."""
     producers: Mapping[str, str] = FrozenMap()
-    """The operator that makes each computed tensor of the main graph, in the order of its nodes."""
 
     @classmethod
     def read(cls, model: ModelLike, options: SessionOptions | None = None) -> Self:

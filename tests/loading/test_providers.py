@@ -18,6 +18,7 @@ from managed_ort import InferenceSession, ProviderUnavailableError, SessionOptio
 from managed_ort._native import api
 from managed_ort.environment.native_env import native_env
 from managed_ort.loading import providers
+from managed_ort.options.providers import settings_of
 from tests import models
 from tests.support import ROOT, in_subprocess, isolated, needs_path
 
@@ -110,7 +111,7 @@ def test_directml_changes_the_options_only_when_it_is_used():
 )
 def test_a_raw_boolean_is_spelled_as_its_provider_reads_it(name, spelled):
     (record,) = SessionOptions(providers=[(name, {"on": True, "off": False})]).providers
-    assert [record._native_options()[key] for key in ("on", "off")] == spelled
+    assert [settings_of(record)[key] for key in ("on", "off")] == spelled
 
 
 @pytest.fixture

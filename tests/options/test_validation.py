@@ -8,6 +8,7 @@ import pytest
 
 import managed_ort as mo
 from managed_ort import InvalidArgumentError, RunOptions, SessionOptions
+from managed_ort.options.providers import settings_of
 
 
 @pytest.mark.parametrize(
@@ -70,21 +71,21 @@ def test_a_token_is_copied_with_its_options_but_not_pickled():
 
 
 def test_provider_records_use_the_runtimes_keys(tmp_path):
-    assert mo.CudaProvider(memory_limit=5)._native_options() == {
+    assert settings_of(mo.CudaProvider(memory_limit=5)) == {
         "device_id": "0",
         "gpu_mem_limit": "5",
         "cudnn_conv_algo_search": "HEURISTIC",
     }
-    plain = mo.TensorRTProvider()._native_options()
+    plain = settings_of(mo.TensorRTProvider())
     assert plain["trt_fp16_enable"] == "0"
     assert not [key for key in plain if "cache" in key]
     cached = mo.TensorRTProvider(engine_cache_dir=tmp_path, options={"device_id": 1})
-    assert cached._native_options() == plain | {
+    assert settings_of(cached) == plain | {
         "device_id": "1",
         "trt_engine_cache_enable": "1",
         "trt_engine_cache_path": str(tmp_path),
     }
-    assert mo.NnapiProvider(fp16=True, cpu_disabled=True)._native_options() == {"flags": "5"}
+    assert settings_of(mo.NnapiProvider(fp16=True, cpu_disabled=True)) == {"flags": "5"}
 
 
 def test_records_work_with_attrs_and_inspect():
