@@ -27,7 +27,7 @@ class Stored(NamedTuple):
     element_type: int  # as the file numbers it
     shape: tuple[int, ...]
     data: Blob  # its little-endian bytes; empty if they are encoded otherwise, or external
-    external: dict[str, str]  # location, offset and length
+    external: dict[str, str]  # location, offset and length; empty if the data is not external
 
 
 def element_type_numbered(code: int) -> TensorElementType:
@@ -235,6 +235,7 @@ class ModelFile:
 def stored(message: Blob) -> Stored:
     name, element_type, shape, external = b"", 0, [], dict[str, str]()
     data: Blob = b""
+    is_external = False
     for field, number, contents in fields(message):
         if field == tags.TENSOR_SIZES:
             shape.append(number)
@@ -248,7 +249,11 @@ def stored(message: Blob) -> Stored:
             data = contents
         elif field == tags.TENSOR_EXTERNAL:
             external.update([entry(contents)])
-    return Stored(name, element_type, tuple(shape), data, external)
+        elif field == tags.TENSOR_PLACE:
+            # Protobuf reads an enum as 32 bits, and ignores a value that the enum does not have.
+            is_external = {0: False, 1: True}.get(number & 0xFFFFFFFF, is_external)
+    # A tool that moves the data inline may leave the entries behind. The runtime ignores them.
+    return Stored(name, element_type, tuple(shape), data, external if is_external else {})
 
 
 def entry(message: Blob) -> tuple[str, str]:

@@ -1,23 +1,26 @@
 """Files change while we read them, and nothing that we write may replace one that we read."""
 
 import contextlib
+import itertools
 import os
 import shutil
 import threading
 import time
 
 import numpy as np
+import onnx
 import pytest
 
 from managed_ort import (
     InferenceSession,
     InvalidArgumentError,
     InvalidModelError,
+    ModelInfo,
     OrtEnv,
     SessionOptions,
     compile_model,
 )
-from managed_ort.loading import fingerprints, from_source
+from managed_ort._native import api
 from tests import models
 from tests.support import isolated, linux_only, needs_symlinks
 
@@ -35,61 +38,95 @@ def factor_of(session):
 @linux_only
 @isolated
 def test_a_model_that_is_copied_over_while_it_opens(tmp_path):
+    path, new = tmp_path / "m.onnx", tmp_path / "new.onnx"
+    feed = {"x": np.ones((1, 8), np.float32)}
+
+    def answer():
+        with InferenceSession(path) as session:
+            return session.run(feed)[0].numpy().tolist()
+
     def redeploy():
-        while not done:
-            shutil.copyfile(tmp_path / "new.onnx", tmp_path / "m.onnx")  # which first truncates it
+        for _ in range(5):
+            shutil.copyfile(new, path)  # which first truncates it
             time.sleep(0.003)
 
-    for name in "new.onnx", "m.onnx":
-        (tmp_path / name).write_bytes(models.forest(trees=40))
-    done, feed = [], {"x": np.ones((1, 8), np.float32)}
-    with InferenceSession(tmp_path / "m.onnx") as session:
-        wanted = session.run(feed)[0].numpy()
-    (thread := threading.Thread(target=redeploy, daemon=True)).start()
-    for _ in range(25):
-        with (
-            contextlib.suppress(InvalidModelError),
-            InferenceSession(tmp_path / "m.onnx") as session,
-        ):
-            assert session.run(feed)[0].numpy() == wanted
-    done.append(True)
-    thread.join()
+    for file in path, new:
+        file.write_bytes(models.forest(trees=40))
+    wanted = answer()
+    for _ in range(5):
+        thread = threading.Thread(target=redeploy)
+        thread.start()
+        while thread.is_alive():
+            with contextlib.suppress(InvalidModelError):  # it may have met half a file
+                assert answer() == wanted
+        assert answer() == wanted
 
 
-@pytest.mark.parametrize("times", [1, 99])
-def test_a_model_never_runs_with_the_facts_of_the_one_that_it_replaced(
-    open_model, tmp_path, monkeypatch, times
-):
-    def replace_and_open(*arguments):
-        if left:
-            (tmp_path / "next").write_bytes(models.counter() + b"\x32\x01%c" % left.pop())
-            (tmp_path / "next").replace(path)
-        return real(*arguments)
+@pytest.fixture
+def while_loading(monkeypatch):
+    """Calls a function after each model has been read, just before the runtime reads it too."""
 
-    path, left, real = (
-        tmp_path / "m.onnx",
-        list(range(times)),
-        from_source.open_on_first_working_provider,
-    )
+    def install(action):
+        def create_session(*arguments, **keywords):
+            action()
+            return real(*arguments, **keywords)
+
+        real = api.CreateSession
+        monkeypatch.setattr(api, "CreateSession", create_session)
+
+    return install
+
+
+def test_a_model_that_is_replaced_while_it_opens_is_read_again(open_model, tmp_path, while_loading):
+    path = tmp_path / "m.onnx"
     path.write_bytes(models.neg())
-    monkeypatch.setattr(from_source, "open_on_first_working_provider", replace_and_open)
-    if times == 1:
-        assert open_model(path)._use().session.facts.loops
-    else:
-        with pytest.raises(InvalidModelError, match="has changed meanwhile"):
-            open_model(path)
+    replacement = models.save_external(scaling(3), tmp_path / "next.onnx")
+    while_loading(lambda: replacement.exists() and replacement.replace(path))
+    session = open_model(path)
+    assert factor_of(session) == 3
+    assert session.files == (path, tmp_path / "weights.bin")  # which the first model did not have
+
+
+def test_a_model_that_keeps_changing_is_refused(open_model, tmp_path, while_loading):
+    path, factors = tmp_path / "m.onnx", itertools.count(2)
+    path.write_bytes(models.neg())
+    while_loading(lambda: path.write_bytes(scaling(next(factors)).SerializeToString()))
+    with pytest.raises(InvalidModelError, match="has changed meanwhile"):
+        open_model(path)
 
 
 @linux_only
-def test_large_weights_that_were_just_written_are_not_read_for_a_fingerprint(tmp_path):
-    (file := tmp_path / "weights.bin").write_bytes(bytes(16 << 20))
-    file.touch()
-    earlier = {str(file): fingerprints.quick_fingerprint(file)}
-    assert earlier[str(file)].digest is None
-    with file.open("r+b") as stream:
-        stream.write(b"1")
-    with pytest.raises(fingerprints.FileChangedError):
-        fingerprints.confirm_unchanged(earlier)
+def test_large_weights_that_were_just_written_are_not_hashed_and_yet_watched(
+    open_model, tmp_path, while_loading, monkeypatch
+):
+    def overwrite_once():
+        if not loads:
+            with weights.open("r+b") as stream:
+                stream.write(np.float32(6).tobytes())
+        loads.append(True)
+
+    path = models.save_external(scaling(2), tmp_path / "m.onnx")
+    time.sleep(0.05)  # the model's own small file would be hashed while it is new
+    weights, loads = tmp_path / "weights.bin", []
+    with weights.open("ab") as stream:
+        stream.write(bytes(64 << 20))
+    weights.touch()
+    monkeypatch.delattr("hashlib.file_digest")
+    while_loading(overwrite_once)
+    assert factor_of(open_model(path)) == 3
+    assert len(loads) == 2
+
+
+@pytest.mark.parametrize("data_location", [None, onnx.TensorProto.DEFAULT])
+def test_a_stale_external_data_entry_is_ignored(data_location):
+    model = scaling(2)
+    (weights,) = model.graph.initializer
+    weights.external_data.add(key="location", value="gone.bin")
+    if data_location is not None:
+        weights.data_location = data_location
+    assert ModelInfo.read(model).external_files == ()
+    with InferenceSession(model, SessionOptions.hardened()) as session:
+        assert factor_of(session) == 2
 
 
 def test_a_session_names_its_files(open_model, tmp_path):

@@ -23,6 +23,7 @@ from tests.support import SEEDED
 def external(name):
     tensor = numpy_helper.from_array(np.zeros((2, 3), np.float32), name)
     tensor.external_data.add(key="location", value=f"{name}.bin")
+    tensor.data_location = tensor.EXTERNAL
     return tensor
 
 
@@ -77,7 +78,9 @@ def theirs(data):
         for attribute in function.attribute_proto:
             visit_attribute(attribute)
     locations = {
-        as_bytes({e.key: e.value for e in t.external_data}.get("location", "")) for t in tensors
+        as_bytes({e.key: e.value for e in t.external_data}.get("location", ""))
+        for t in tensors
+        if t.data_location == t.EXTERNAL
     }
     stored = [(as_bytes(t.name), [n % 2**64 for n in t.dims]) for t in model.graph.initializer]
     nodes.pop((b"", (), ()), None)
