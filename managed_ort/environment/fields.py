@@ -76,7 +76,7 @@ class Options:
     the fourteen subclasses would add several milliseconds to the import.
     """
 
-    __attrs_attrs__: ClassVar[tuple["attrs.Attribute[object]", ...]]  # set by attrs
+    __attrs_attrs__: ClassVar[tuple[Reflected, ...]]  # the fields, which attrs sets
 
     def __new__(cls, *_: object, **given: object) -> Self:
         # Python's own error for an unknown keyword would not list the valid ones.

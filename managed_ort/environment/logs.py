@@ -1,11 +1,14 @@
-"""Passing the runtime's log to Python's `logging`."""
+"""Passing the runtime's log to Python's `logging`.
 
-import contextlib
+The runtime logs while it holds its own locks, where no Python code may run. So its callback only
+queues each record, and `flush` delivers them once the C call has returned.
+"""
+
 import functools
 import logging
 
 from managed_ort._native.functions import decode
-from managed_ort._native.logs import records
+from managed_ort._native.logs import Record, records
 from managed_ort._native.messages import one_line, without_source
 from managed_ort.environment.fields import Choice
 from managed_ort.errors import OnnxRuntimeError, printable
@@ -14,7 +17,7 @@ from managed_ort.errors import OnnxRuntimeError, printable
 @functools.cache
 def logger() -> logging.Logger:
     ours = logging.getLogger("managed_ort")
-    ours.addHandler(logging.NullHandler())  # or `logging` itself would print warnings
+    ours.addHandler(logging.NullHandler())  # without a handler, `logging` prints to stderr
     return ours
 
 
@@ -28,8 +31,15 @@ class LogLevel(Choice):
     FATAL = 4
 
 
-_PYTHON_LEVELS = (10, 20, 30, 40, 50)  # from logging.DEBUG to logging.CRITICAL
-# Failures that the runtime also returns, and a complaint about exporters that nobody can act on.
+_PYTHON_LEVELS = {
+    LogLevel.VERBOSE: logging.DEBUG,
+    LogLevel.INFO: logging.INFO,
+    LogLevel.WARNING: logging.WARNING,
+    LogLevel.ERROR: logging.ERROR,
+    LogLevel.FATAL: logging.CRITICAL,
+}
+# Messages that are demoted to the debug level. The first two repeat an error that is raised anyway.
+# The last complains of a shape that the model's exporter declared, which a user cannot change.
 _NOISE = (
     "Non-zero status code returned while running",
     "Exception during initialization",
@@ -38,18 +48,30 @@ _NOISE = (
 
 
 def flush(raised: BaseException | None = None) -> None:
-    """Deliver the queued records. An error record goes into what is being `raised` instead."""
-    with contextlib.suppress(IndexError):  # other threads drain the queue too
-        while True:
-            _, severity, _, log_id, place, raw_message = records.popleft()
-            message = one_line(decode(raw_message))
-            if message.startswith(_NOISE):
-                severity = 0
-            elif isinstance(raised, OnnxRuntimeError) and severity >= LogLevel.ERROR.value:
-                severity = 0
-                cause = without_source(message)
-                if cause not in str(raised):  # this is often the only place that has it
-                    raised.args = (f"{raised} ({cause})",)
-            source = printable(decode(log_id or b""))
-            extra = {"ort_log_id": source, "ort_location": decode(place or b"")}
-            logger().log(_PYTHON_LEVELS[severity], "[%s] %s", source, message, extra=extra)
+    """Deliver the queued records to the logger.
+
+    If an error is being `raised`, the text of each error record is added to its message, since the
+    log is often the only place where the runtime gives the cause. The record is then demoted.
+    """
+    while records:
+        try:
+            record = records.popleft()
+        except IndexError:  # another thread took the last one
+            return
+        _deliver(record, raised)
+
+
+def _deliver(record: Record, raised: BaseException | None) -> None:
+    _, severity, _, raw_log_id, location, raw_message = record
+    level = _PYTHON_LEVELS[LogLevel(severity)]
+    message = one_line(decode(raw_message))
+    if message.startswith(_NOISE):
+        level = logging.DEBUG
+    elif isinstance(raised, OnnxRuntimeError) and level >= logging.ERROR:
+        level = logging.DEBUG
+        cause = without_source(message)
+        if cause not in str(raised):
+            raised.args = (f"{raised} ({cause})",)
+    log_id = printable(decode(raw_log_id or b""))
+    extra = {"ort_log_id": log_id, "ort_location": decode(location or b"")}
+    logger().log(level, "[%s] %s", log_id, message, extra=extra)

@@ -1,6 +1,7 @@
 """The system's own threads, even where gevent or eventlet has replaced them with greenlets.
 
-A greenlet cannot take its turn while the engine runs, so it could never stop a run.
+Greenlets share one thread, and none gets a turn while that thread is inside the runtime. So a
+greenlet could never cancel a run, and our timers and workers need real threads, locks and queues.
 """
 
 import _thread
@@ -23,14 +24,18 @@ __all__ = [
     "start_thread",
 ]
 
-if not TYPE_CHECKING:  # a second instance of the built-in module, which nobody has patched
+if not TYPE_CHECKING:
+    # gevent patches the imported `_thread`, so we make a fresh instance of that built-in module.
     _spec = importlib.machinery.BuiltinImporter.find_spec("_thread")
     _thread = importlib.util.module_from_spec(_spec)
     _spec.loader.exec_module(_thread)
 
-get_ident, get_native_id = _thread.get_ident, _thread.get_native_id
-start_thread = _thread.start_new_thread  # which the interpreter's exit does not wait for
-HAS_GIL = "free-threading" not in sys.version  # such a build counts references its own way, always
+get_ident = _thread.get_ident
+get_native_id = _thread.get_native_id
+start_thread = _thread.start_new_thread  # the interpreter does not wait for such a thread at exit
+# False on a free-threaded build even while its GIL is on, since it still counts references its own
+# way.
+HAS_GIL = "free-threading" not in sys.version
 L = TypeVar("L")
 
 
@@ -43,10 +48,10 @@ def new_reentrant_lock() -> _thread.RLock:
 
 
 def safely_entered(lock: L) -> L:
-    """A lock that Ctrl-C cannot leave held.
+    """Wrap a lock so that a Ctrl-C at the start of a `with` block cannot leave it held.
 
-    Python 3.14 handles signals after an `__enter__` that is written in C, before the `with` block
-    has begun (CPython gh-148874).
+    Python 3.14 handles signals after an `__enter__` that is written in C, but before the block has
+    begun, so `__exit__` would never be called (CPython gh-148874).
     """
     if sys.version_info[:2] == (3, 14):
         return _EnteredInPython(lock)  # type: ignore[return-value, arg-type]
@@ -57,8 +62,12 @@ class _EnteredInPython:
     __slots__ = ("__exit__", "acquire", "locked", "release")
 
     def __init__(self, lock: _thread.LockType) -> None:
-        self.__exit__, self.locked = lock.__exit__, lock.locked
-        self.acquire, self.release = lock.acquire, lock.release
+        self.__exit__ = lock.__exit__
+        self.acquire = lock.acquire
+        self.release = lock.release
+        self.locked = lock.locked
 
     def __enter__(self) -> None:
-        (_,) = map(self.acquire, (True,))  # signals are handled after a call, but not after this
+        # This is `self.acquire(True)`. Python handles signals after a plain call, but not after
+        # unpacking an iterator.
+        (_,) = map(self.acquire, (True,))

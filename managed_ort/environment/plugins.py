@@ -13,7 +13,10 @@ _NAME = re.compile(r"onnxruntime_(ep_\w+|qnn)")
 
 
 def package_names() -> list[str]:
-    """A plugin holds a native library, so it is a real folder even in a frozen application."""
+    """The names of the installed plugin packages, found by listing the folders of `sys.path`.
+
+    That works in a frozen application too, since a package with a native library is a real folder.
+    """
     names: set[str] = set()
     for site in sys.path:
         with contextlib.suppress(OSError), os.scandir(site or ".") as entries:
