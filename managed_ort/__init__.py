@@ -27,6 +27,7 @@ from managed_ort.errors import (
 from managed_ort.execution.io_binding import IoBinding
 from managed_ort.execution.prepared import PreparedRun
 from managed_ort.execution.stream import Stream
+from managed_ort.loading.model_input import ModelProtoLike
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.metadata.model import ModelMetadata
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
@@ -121,6 +122,7 @@ __all__ = [
     "ModelInfo",
     "ModelMetadata",
     "ModelNotFoundError",
+    "ModelProtoLike",
     "NamedOnnxValue",
     "NamedProvider",
     "NativeOrtValueCollectionOwner",

@@ -8,7 +8,7 @@ from tests.support import ROOT, python
 
 EXPORTS = """
     Batcher BatcherStatistics QueueFullError Stream LoraAdapter MemoryUsage NodePlacement Placement
-    SparseArray MemoryLimitError Suitability check_compiled_model
+    SparseArray MemoryLimitError Suitability check_compiled_model ModelProtoLike
     CancellationToken CoreMLProvider CpuProvider CudaProvider Device DevicePolicy DeviceType
     DirectMLProvider DisposableNamedOnnxValue ExecutionMode ForkError GraphOptimization
     InferenceSession InvalidArgumentError InvalidModelError InvalidTypeError IoBinding LibraryError

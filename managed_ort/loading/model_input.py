@@ -16,13 +16,15 @@ from managed_ort.errors import (
 )
 
 
-class ModelProto(Protocol):
-    """An `onnx.ModelProto`, which is accepted without importing that package."""
+class ModelProtoLike(Protocol):
+    """Stands for `onnx.ModelProto` in type hints, so that `onnx` need not be installed."""
 
-    def SerializeToString(self) -> bytes: ...
+    def SerializeToString(self) -> bytes:
+        """The model's bytes."""
 
 
-ModelLike = fields.StrPath | bytes | bytearray | memoryview | IO[bytes] | ModelProto
+ModelLike = fields.StrPath | bytes | bytearray | memoryview | IO[bytes] | ModelProtoLike
+
 MAX_BYTES = 2**31 - 1  # protobuf's limit, and that of the runtime's `int` for the length
 HEAD_BYTES = 64  # enough to tell what kind of file it is
 TOO_LARGE = "larger than ONNX's limit of 2 GiB. Save its weights as external data"
@@ -67,7 +69,7 @@ def bytes_of(model: UserData) -> bytes:
     )
 
 
-def _serialised(model: ModelProto) -> bytes:
+def _serialised(model: ModelProtoLike) -> bytes:
     try:
         data = model.SerializeToString()
     except MemoryError:

@@ -8,7 +8,7 @@ from typing import Self
 import attrs
 
 from managed_ort._native.functions import decode
-from managed_ort.errors import InvalidModelError
+from managed_ort.errors import InvalidModelError, clears_frames
 from managed_ort.loading.from_source import open_from_source
 from managed_ort.loading.model_input import ModelLike
 from managed_ort.loading.source import read_source
@@ -18,7 +18,7 @@ from managed_ort.metadata.node import NodeMetadata
 from managed_ort.model_file import tags
 from managed_ort.model_file.declarations import description_of, opsets_of
 from managed_ort.model_file.reader import ModelFile, Node, element_type_numbered, stored
-from managed_ort.model_file.wire import DAMAGED, Blob, fields, parts, size_of
+from managed_ort.model_file.wire import DAMAGED, Blob, parts, size_of
 from managed_ort.options.session import SessionOptions, session_options
 from managed_ort.tools.inspecting import structure_of
 
@@ -67,74 +67,112 @@ class ModelInfo:
     producers: Mapping[str, str] = FrozenMap()
 
     @classmethod
+    @clears_frames
     def read(cls, model: ModelLike, options: SessionOptions | None = None) -> Self:
-        """Describe anything that `InferenceSession` takes, even a model that cannot be loaded.
+        """Describe a model without loading it, even one that the runtime cannot load.
 
-        The weights are skipped, and the runtime is not started. Only a `.ort` file is opened in a
-        session, with these `options`, since nothing else can read it.
+        The weights are skipped, and the runtime is not started. The exception is a `.ort` file,
+        which only the runtime can read, so it is briefly opened in a session.
+
+        Args:
+            model: Anything that `InferenceSession` takes as a model.
+            options: The options for that session. They do not matter for an ONNX file.
+
+        Returns:
+            Plain data. No file stays open, and there is nothing to close.
+
+        Raises:
+            ModelNotFoundError: There is no such file.
+            InvalidModelError: The file is damaged, or is no model.
+
+        Example:
+            >>> info = ModelInfo.read("model.onnx")
+            >>> info
+            <ModelInfo (x: float32[batch, 4]) -> (y: float32[batch, 4])>
+            >>> dict(info.operators)
+            {'Add': 1}
         """
         options = session_options(options)
         with structure_of(model) as found:
             if isinstance(found, ModelFile):
-                return cls._of(description_of(found), size_of(found.whole), **_contents(found))
-        return cls._of(
-            open_from_source(read_source(found, options), options).description, len(found)
-        )
+                return cls._of_onnx_file(found)
+        session = open_from_source(read_source(found, options), options)
+        return cls._of_description(session.description, file_bytes=len(found))
 
     @classmethod
-    def _of(cls, description: Description, size: int, **contents: object) -> Self:
+    def _of_description(cls, description: Description, file_bytes: int) -> Self:
         return cls(
             input_metadata=description.inputs,
             output_metadata=description.outputs,
             overridable_initializer_metadata=description.initializers,
             model_metadata=description.model,
-            file_bytes=size,
-            **contents,  # type: ignore[arg-type]
+            file_bytes=file_bytes,
+        )
+
+    @classmethod
+    def _of_onnx_file(cls, model: ModelFile) -> Self:
+        if not parts(model.whole, tags.MODEL_GRAPH):  # it is some other protobuf message
+            raise InvalidModelError(DAMAGED)
+        described = cls._of_description(description_of(model), size_of(model.whole))
+        model.graph.parse_all()
+        totals = _Totals(model)
+        producers = {
+            decode(name): decode(node.operator)
+            for node in model.graph.nodes()
+            for name in node.outputs
+            if name
+        }
+        return attrs.evolve(
+            described,
+            ir_version=model.ir_version,
+            opsets=FrozenMap(opsets_of(model.opsets)),
+            operators=FrozenMap(totals.operators.most_common()),
+            parameter_count=totals.parameters,
+            weight_bytes=totals.weight_bytes,
+            external_files=tuple(sorted(totals.external_files)),
+            tensor_names=tuple(map(decode, model.graph.tensor_names())),
+            producers=FrozenMap(producers),
         )
 
     def __repr__(self) -> str:
-        inputs, outputs = (
-            ", ".join(map(str, nodes.values()))
-            for nodes in (self.input_metadata, self.output_metadata)
-        )
+        inputs = ", ".join(map(str, self.input_metadata.values()))
+        outputs = ", ".join(map(str, self.output_metadata.values()))
         return f"<ModelInfo ({inputs}) -> ({outputs})>"
 
 
-def _contents(model: ModelFile) -> dict[str, object]:
-    if not parts(model.whole, tags.MODEL_GRAPH):  # as in some other protobuf message
+class _Totals:
+    """What one walk over all the graphs and functions of a model adds up."""
+
+    def __init__(self, model: ModelFile) -> None:
+        self.operators = collections.Counter[str]()
+        self.parameters = 0
+        self.weight_bytes = 0
+        self.external_files: set[str] = set()
+        for part in model.walk():
+            if isinstance(part, Node) and part.operator:
+                self.operators[decode(part.operator)] += 1
+            for message in part.tensors:
+                self._add_tensor(message)
+
+    def _add_tensor(self, message: Blob) -> None:
+        tensor = stored(message)
+        count = _element_count(tensor.shape)
+        element_type = element_type_numbered(tensor.element_type)
+        self.parameters += count
+        if element_type.bits:
+            self.weight_bytes += element_type.bytes_for(count)
+        else:  # strings, or a type from a later version of the format
+            self.weight_bytes += _bytes_in_file(message)
+        if location := tensor.external.get("location"):
+            self.external_files.add(location)
+
+
+def _element_count(shape: tuple[int, ...]) -> int:
+    # The rank is checked first, since the product of a million sizes would take minutes.
+    if len(shape) > _MOST_DIMENSIONS or math.prod(shape) >= 2**63:
         raise InvalidModelError(DAMAGED)
-    model.graph.parse_all()
-    operators, files = collections.Counter[bytes](), set[str]()
-    parameters = weight_bytes = 0
-    for part in model.walk():
-        if isinstance(part, Node) and part.operator:
-            operators[part.operator] += 1
-        for message in part.tensors:
-            tensor = stored(message)
-            count, kind = _count(tensor.shape), element_type_numbered(tensor.element_type)
-            parameters += count
-            weight_bytes += kind.bytes_for(count) if kind.bits else _unsized_bytes(message)
-            files.add(tensor.external.get("location", ""))
-    made = [(name, node.operator) for node in model.graph.nodes() for name in node.outputs if name]
-    return {
-        "ir_version": model.ir_version,
-        "opsets": FrozenMap(opsets_of(model.opsets)),
-        "operators": FrozenMap((decode(name), count) for name, count in operators.most_common()),
-        "parameter_count": parameters,
-        "weight_bytes": weight_bytes,
-        "external_files": tuple(sorted(files - {""})),
-        "tensor_names": tuple(map(decode, model.graph.tensor_names())),
-        "producers": FrozenMap((decode(name), decode(operator)) for name, operator in made),
-    }
+    return math.prod(shape)
 
 
-def _count(shape: tuple[int, ...]) -> int:
-    if len(shape) > _MOST_DIMENSIONS or (count := math.prod(shape)) >= 2**63:
-        raise InvalidModelError(DAMAGED)
-    return count
-
-
-def _unsized_bytes(tensor: Blob) -> int:
-    """For strings, or a type from a later version of the format."""
-    data = tags.TENSOR_STRINGS, *tags.TENSOR_PLAIN_DATA
-    return sum(size_of(contents) for field, _, contents in fields(tensor) if field in data)
+def _bytes_in_file(tensor: Blob) -> int:
+    return sum(map(size_of, parts(tensor, tags.TENSOR_STRINGS, *tags.TENSOR_PLAIN_DATA)))

@@ -1,6 +1,7 @@
-"""Finding all that the runtime lacks for a model, where a failed load names only the first.
+"""`find_unsupported`: all that the runtime lacks for a model. A failed load names only the first.
 
-The C API has no list of versions or operators. So each is tried in a model of its own.
+The C API does not list the versions and operators that it supports. So we make a *probe* for each,
+which is a model of one node, and read the error that the runtime gives for it.
 """
 
 import re
@@ -9,7 +10,7 @@ from collections.abc import Iterator, Mapping
 import attrs
 
 from managed_ort._native.functions import decode, encode
-from managed_ort.errors import InvalidModelError
+from managed_ort.errors import InvalidModelError, clears_frames
 from managed_ort.loading.fallback import open_on_first_working_provider
 from managed_ort.loading.model_input import MAX_BYTES, ModelLike
 from managed_ort.loading.runtime_model import RuntimeModel
@@ -23,103 +24,132 @@ from managed_ort.model_file.writer import field
 from managed_ort.options.session import GraphOptimization, SessionOptions, session_options
 from managed_ort.tools.inspecting import structure_of
 
-_OLD_IR_VERSION, _OLD_OPSET = 8, 13
-_IR_LIMIT, _OPSET_LIMIT = r"max supported IR version: (\d+)", r"is till opset (\d+)"
+# Versions that every supported runtime reads, for probes that ask about something else.
+_SAFE_IR_VERSION = 8
+_SAFE_OPSET = 13
+
+# Patterns in the runtime's errors.
+_IR_LIMIT = r"max supported IR version: (\d+)"
+_OPSET_LIMIT = r"is till opset (\d+)"
 _NO_OPERATOR = r"No Op registered for|is not a registered function/op|is deprecated in domain"
-_NO_KERNEL = r"Could not find an implementation for (\S+)\((\d+)\) node"
+_NO_KERNEL = r"Could not find an implementation for (?P<operator>\S+)\((?P<version>\d+)\) node"
 
 
+@clears_frames
 def find_unsupported(model: ModelLike, options: SessionOptions | None = None) -> tuple[str, ...]:
-    """Each version and operator of a model that this runtime lacks, in a line of text.
+    """List each version and operator of a model that this runtime lacks.
 
-    It starts the runtime, and needs neither the model's weights nor its external data. The
-    providers and custom-operator libraries of `options` count. A known operator may still lack a
-    kernel for its element types, which shows only if nothing else is lacking.
+    It starts the runtime, but needs neither the model's weights nor its external data. A known
+    operator may still lack a kernel for its element types. That shows only if nothing else is
+    lacking.
+
+    Args:
+        model: Anything that `InferenceSession` takes as a model.
+        options: Only their providers, device and custom-operator libraries count.
+
+    Returns:
+        A line of text for each thing that is lacking. It is empty if nothing is, and for a `.ort`
+        file.
+
+    Raises:
+        ModelNotFoundError: There is no such file.
+        InvalidModelError: The file is damaged, or is no model.
+        ProviderUnavailableError: No provider that `options` ask for is available.
+
+    Example:
+        >>> find_unsupported("model.onnx")
+        ()
     """
     given = session_options(options)
-    plain = SessionOptions(
+    for_probes = SessionOptions(
         custom_op_libraries=given.custom_op_libraries, intra_op_threads=1, log_level="fatal"
     )
+    for_kernels = attrs.evolve(
+        for_probes,
+        providers=given.providers,
+        device=given.device,
+        graph_optimization=GraphOptimization.DISABLED,
+    )
     with structure_of(model) as found:
-        if isinstance(found, bytes):  # the ORT format, which either opens or does not
+        if isinstance(found, bytes):
             return ()
-        trial = attrs.evolve(
-            plain,
-            providers=given.providers,
-            device=given.device,
-            graph_optimization=GraphOptimization.DISABLED,
-        )
-        return tuple(_unknown(found, plain)) or tuple(_without_kernels(found, trial))
+        lacking = tuple(_unknown_versions_and_operators(found, for_probes))
+        return lacking or tuple(_missing_kernels(found, for_kernels))
 
 
-def _without_kernels(model: ModelFile, options: SessionOptions) -> Iterator[str]:
-    """The runtime names the first such node in the file, so each that it names moves to the end."""
-    named: set[bytes] = set()
-    while sum(map(size_of, pieces := edits.for_a_trial(model, last=named))) <= MAX_BYTES:
-        found = re.search(_NO_KERNEL, _refusal(writer.joined(pieces).tobytes(), options))
-        if not found or encode(found[1]) in named:
-            return
-        named.add(encode(found[1]))
-        yield f"a kernel for version {found[2]} of {found[1]} on its element types"
+def _unknown_versions_and_operators(model: ModelFile, options: SessionOptions) -> Iterator[str]:
+    probe = _probe({"": _SAFE_OPSET}, ir_version=model.ir_version)
+    if limit := re.search(_IR_LIMIT, _error_for(probe, options)):
+        yield f"IR version {model.ir_version} (it reads up to {limit[1]})"
 
-
-def _unknown(model: ModelFile, options: SessionOptions) -> Iterator[str]:
-    needed = model.ir_version
-    if most := re.search(_IR_LIMIT, _refusal(_probe({"": _OLD_OPSET}, ir_version=needed), options)):
-        yield f"IR version {needed} (it reads up to {most[1]})"
-    functions = parts(model.whole, tags.MODEL_FUNCTION)
-    imports = [each for function in functions for each in parts(function, tags.FUNCTION_OPSET)]
-    opsets = opsets_of(imports + model.opsets)
+    functions = model.function_messages
+    function_opsets = [each for body in functions for each in parts(body, tags.FUNCTION_OPSET)]
+    opsets = opsets_of(function_opsets + model.opsets)
     for domain, version in opsets.items():
-        if most := re.search(_OPSET_LIMIT, _refusal(_probe({domain: version}), options)):
-            yield f"opset {version} of {domain or 'ai.onnx'} (it has up to {most[1]})"
-            opsets[domain] = int(most[1])
-    defined = {
-        operator_in(text(each, tags.FUNCTION_DOMAIN), text(each, tags.FUNCTION_NAME))
-        for each in functions
+        if limit := re.search(_OPSET_LIMIT, _error_for(_probe({domain: version}), options)):
+            yield f"opset {version} of {domain or 'ai.onnx'} (it has up to {limit[1]})"
+            opsets[domain] = int(limit[1])  # so that its operators can still be probed
+
+    defined_by_model = {
+        operator_in(text(body, tags.FUNCTION_DOMAIN), text(body, tags.FUNCTION_NAME))
+        for body in functions
     }
     nodes = {part.operator: part for part in model.walk() if isinstance(part, Node)}
-    for operator in sorted(nodes.keys() - defined - {b""}):
+    for operator in sorted(nodes.keys() - defined_by_model - {b""}):
         name = text(nodes[operator].message, tags.NODE_OPERATOR)
         domain = decode(operator.removesuffix(name).removesuffix(b"."))
-        probe = _probe({domain: opsets.get(domain, 1)}, name, domain)
-        if re.search(_NO_OPERATOR, _refusal(probe, options)):
-            yield f"operator {decode(operator)} at opset {opsets.get(domain, 1)}"
+        version = opsets.get(domain, 1)
+        if re.search(_NO_OPERATOR, _error_for(_probe({domain: version}, name, domain), options)):
+            yield f"operator {decode(operator)} at opset {version}"
+
+
+def _missing_kernels(model: ModelFile, options: SessionOptions) -> Iterator[str]:
+    """Load the model without its weights, once for each operator that lacks a kernel.
+
+    The runtime names only the first such node in the file. So the nodes of each operator that it
+    has named are moved to the end for the next load.
+    """
+    reported: set[bytes] = set()
+    while True:
+        pieces = edits.for_a_trial(model, last=reported)
+        if sum(map(size_of, pieces)) > MAX_BYTES:
+            return
+        found = re.search(_NO_KERNEL, _error_for(writer.joined(pieces).tobytes(), options))
+        if not found or encode(found["operator"]) in reported:
+            return
+        reported.add(encode(found["operator"]))
+        yield f"a kernel for version {found['version']} of {found['operator']} on its element types"
 
 
 def _probe(
     opsets: Mapping[str, int],
     operator: bytes = b"Identity",
     domain: str = "",
-    ir_version: int = _OLD_IR_VERSION,
+    ir_version: int = _SAFE_IR_VERSION,
 ) -> bytes:
-    """A model of one node, which is refused for its input's type if the operator is known.
+    """A model of one node, whose input has a type that no operator accepts.
 
-    That check comes before shape inference, which could crash on a node with the wrong inputs.
+    If the runtime knows the operator, it refuses the model for that type. It does so before shape
+    inference, which could crash on a node that has the wrong number of inputs.
     """
     value_type = field(tags.TYPE_TENSOR, field(tags.ELEMENT_TYPE, TensorElementType.FLOAT))
-    for _ in range(2):  # no operator takes a sequence of sequences
+    for _ in range(2):  # a sequence of sequences
         value_type = field(tags.TYPE_SEQUENCE, field(tags.CONTAINED, value_type))
+    graph_input = field(tags.VALUE_NAME, b"x") + field(tags.VALUE_TYPE, value_type)
     node = writer.node(operator, [b"x"], [b"y"]) + field(tags.NODE_DOMAIN, encode(domain))
-    graph = field(tags.GRAPH_NODE, node) + field(tags.GRAPH_OUTPUT, field(tags.VALUE_NAME, b"y"))
-    graph += field(
-        tags.GRAPH_INPUT, field(tags.VALUE_NAME, b"x") + field(tags.VALUE_TYPE, value_type)
-    )
-    imports = (
-        field(
-            tags.MODEL_OPSET, field(tags.OPSET_DOMAIN, encode(name)) + field(tags.OPSET_VERSION, n)
-        )
-        for name, n in opsets.items()
-    )
-    return (
-        field(tags.MODEL_IR_VERSION, ir_version)
-        + field(tags.MODEL_GRAPH, graph)
-        + b"".join(imports)
-    )
+
+    graph = field(tags.GRAPH_NODE, node)
+    graph += field(tags.GRAPH_INPUT, graph_input)
+    graph += field(tags.GRAPH_OUTPUT, field(tags.VALUE_NAME, b"y"))
+    model = field(tags.MODEL_IR_VERSION, ir_version) + field(tags.MODEL_GRAPH, graph)
+    for name, version in opsets.items():
+        opset = field(tags.OPSET_DOMAIN, encode(name)) + field(tags.OPSET_VERSION, version)
+        model += field(tags.MODEL_OPSET, opset)
+    return model
 
 
-def _refusal(model: bytes, options: SessionOptions) -> str:
-    """What the runtime says against a model, if anything."""
+def _error_for(model: bytes, options: SessionOptions) -> str:
+    """The runtime's own message for loading a model, or an empty string if it loads."""
     try:
         open_on_first_working_provider(RuntimeModel.unchanged(Source(data=model)), options)
     except InvalidModelError as error:

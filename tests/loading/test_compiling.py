@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 from managed_ort import (
+    InferenceSession,
     InvalidArgumentError,
     ModelInfo,
     OrtEnv,
@@ -76,3 +77,32 @@ def test_a_compiled_model_suits_the_machine_that_made_it(tmp_path, monkeypatch):
     assert runtime.endswith("and this is 9.9")
     assert cpu.endswith("another kind of CPU")
     assert provider.endswith("for CPUExecutionProvider, which is not here")
+
+
+def change_a_node(model):
+    model.graph.node[0].input.reverse()
+
+
+def change_a_weight(model):
+    model.graph.initializer[0].raw_data = (-W).tobytes()
+
+
+@pytest.mark.parametrize("change", [change_a_node, change_a_weight])
+def test_a_compiled_model_that_was_edited_does_not_suit(tmp_path, change):
+    compiled = compile_model(models.linear(W), tmp_path / "compiled.onnx")
+    model = onnx.load(compiled)
+    change(model)
+    onnx.save(model, compiled)
+    for form in compiled, compiled.read_bytes(), model:
+        assert check_compiled_model(form).reasons == ("it was changed after it was compiled",)
+    assert check_compiled_model(compile_model(compiled, tmp_path / "again.onnx"))
+
+
+def test_a_file_from_a_release_that_recorded_no_hash_still_suits(tmp_path):
+    compiled = compile_model(models.linear(W), tmp_path / "compiled.onnx").read_bytes()
+    up_to_the_note = compiled[: compiled.rindex(b'["CPUExecutionProvider"], []]')]
+    released = up_to_the_note + b'["CPUExecutionProvider"], []]'
+    assert len(released) < len(compiled)
+    assert check_compiled_model(released)
+    with InferenceSession(released) as session:
+        np.testing.assert_array_equal(session.run({"x": X})[0], W)

@@ -68,6 +68,6 @@ def test_no_operator_is_missed_or_crashes_when_it_is_tried():
         probe = unsupported._probe(
             {schema.domain: schema.since_version}, schema.name.encode(), schema.domain
         )
-        refusal = unsupported._refusal(probe, options)
+        refusal = unsupported._error_for(probe, options)
         assert refusal or schema.name == "Constant", schema.name  # which is no node to the runtime
         assert schema.deprecated or not re.search(unsupported._NO_OPERATOR, refusal), refusal
