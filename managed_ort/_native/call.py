@@ -67,15 +67,18 @@ class Call:
     def fill(self, values: Sequence[Array | HasHandle | None]) -> None:
         """Put values in the first slots, until `clear`. None leaves its slot empty."""
         self._values = values
-        for slot, value in enumerate(values):
-            if type(value) is not ndarray:
-                if value is not None:
-                    self.lend(slot, value.handle)  # type: ignore[union-attr]
-            elif isinstance(value.base, Block) and isinstance(value.base.keeps, Handle):
-                # The array of an `OrtValue` or a result lies directly over a native tensor.
-                self.lend(slot, value.base.keeps)
-            else:
-                self._wrappers[slot](value, self._cell_pointers[slot])
+        slot = 0
+        for value in values:
+            if type(value) is ndarray:
+                base: object = value.base
+                if type(base) is Block and isinstance(base.keeps, Handle):
+                    # The array of an `OrtValue` or a result lies directly over a native tensor.
+                    self.lend(slot, base.keeps)
+                else:
+                    self._wrappers[slot](value, self._cell_pointers[slot])
+            elif value is not None:
+                self.lend(slot, value.handle)  # type: ignore[union-attr]
+            slot += 1  # noqa: SIM113 (`enumerate` takes twice as long)
 
     def lend(self, slot: int, value: Handle) -> None:
         """Put a value that has another owner in a slot that is empty or lent."""

@@ -29,6 +29,7 @@ def execute(request: Request, control: RunControl | None) -> list[Payload]:
 
 
 def execute_to_results(request: Request, control: RunControl | None) -> RunResults:
+    """The whole of a checked request's run, as one function for a worker thread to call."""
     return results_of(request.signature.positions, execute(request, control))
 
 

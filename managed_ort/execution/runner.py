@@ -3,7 +3,7 @@
 from managed_ort._untyped import UserData
 from managed_ort.execution import naming
 from managed_ort.execution.control import RunControl
-from managed_ort.execution.execute import execute_to_results
+from managed_ort.execution.execute import execute
 from managed_ort.execution.fast_path import FastPath
 from managed_ort.execution.job_queue import JobQueue
 from managed_ort.execution.naming import Inputs, Names, OutputNames
@@ -14,7 +14,7 @@ from managed_ort.loading.native_session import NativeSession
 from managed_ort.metadata.node import OnnxValueType
 from managed_ort.options.run import RunOptions
 from managed_ort.values.base import held_by
-from managed_ort.values.results import RunResults
+from managed_ort.values.results import RunResults, results_of
 
 _MOST_SIGNATURES = 64
 
@@ -51,9 +51,9 @@ class Runner:
             return results
         control = RunControl.of(self.session, options, timeout)
         request = self.check(inputs, names, out, control)
-        results = execute_to_results(request, control)
-        self._fast_path.observe(request, results)
-        return results
+        outputs = execute(request, control)
+        self._fast_path.observe(request, outputs)
+        return results_of(request.signature.positions, outputs)
 
     async def run_async(
         self,

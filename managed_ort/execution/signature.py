@@ -171,7 +171,7 @@ class Signature:
     def collect(self, call: Call) -> list[Payload]:
         """Take every output from a call in which the runtime has allocated them all."""
         outputs: list[Payload] = []
-        for position in range(len(self.outputs)):
+        for position in self.positions.values():
             outputs.append(self.collect_one(call, position))
         return outputs
 

@@ -10,6 +10,8 @@ two calls, every run takes the general path and gives the same results.
 """
 
 import collections
+import itertools
+from collections.abc import Iterator
 
 from numpy import ndarray
 
@@ -21,12 +23,13 @@ from managed_ort.execution.fast_path.reused_tensors import FREE, ReusedTensors, 
 from managed_ort.execution.naming import Names
 from managed_ort.execution.request import Request
 from managed_ort.options.run import RunOptions
-from managed_ort.values.results import RunResults, payloads_of, results_of
+from managed_ort.values.kinds.payload import Payload
+from managed_ort.values.results import RunResults, results_of
 
 _MOST_KEYS = 64  # that have tensors
 _MOST_SETS = 3  # of tensors for one key, so that a loop may hold on to its last two results
 _MOST_COUNTED = 4096
-_LONGEST_BACK_OFF = 256  # in runs on the general path
+_LONGEST_BACK_OFF = 1024  # in runs on the general path
 
 
 class FastPath:
@@ -34,7 +37,8 @@ class FastPath:
 
     def __init__(self) -> None:
         self._tensors: dict[object, collections.deque[ReusedTensors]] = {}  # by `_key_of`
-        self._general_runs: dict[object, int] = {}  # by signature and cost key
+        # A counter of the runs on the general path, for each signature and cost key.
+        self._general_runs = collections.defaultdict[object, Iterator[int]](itertools.count)
         self._steering_inputs: frozenset[str] = frozenset()
 
     def try_run(
@@ -62,36 +66,34 @@ class FastPath:
                 tensors.binding.run(None)
             else:
                 tensors.binding.run(RunControl.of(tensors.signature.session, options, timeout))
-            return results_of(tensors.signature.positions, tensors.outputs)
+            return results_of(tensors.positions, tensors.outputs)
         finally:
             sets.appendleft(tensors)  # the sets take turns, so the oldest result is tried next
 
-    def observe(self, request: Request, results: RunResults) -> None:
+    def observe(self, request: Request, outputs: list[Payload]) -> None:
         """Count a run on the general path, and make tensors for its shapes if they recur."""
         # Without the GIL, a reference count that other threads change cannot be read.
         if request.cost_key is None or request.targets or not HAS_GIL:
             return
-        shapes = (request.signature, request.cost_key)
-        count = self._general_runs.get(shapes, 0) + 1
-        self._general_runs[shapes] = count
+        count = next(self._general_runs[request.signature, request.cost_key]) + 1
         if count == 1:
             if len(self._general_runs) > _MOST_COUNTED:
-                self._general_runs = {}
-        # Making tensors costs about ten runs, and is wasted if the caller keeps every result. So
+                self._general_runs.clear()
+        # Making tensors costs about twenty runs, and is wasted if the caller keeps every result. So
         # we back off, and make them after 2, 4, 8... runs.
         elif count % _LONGEST_BACK_OFF == 0:
-            self._add_tensors(request, results, may_evict=True)
+            self._add_tensors(request, outputs, may_evict=True)
         elif count.bit_count() == 1:
-            self._add_tensors(request, results, may_evict=False)
+            self._add_tensors(request, outputs, may_evict=False)
 
-    def _add_tensors(self, request: Request, results: RunResults, *, may_evict: bool) -> None:
+    def _add_tensors(self, request: Request, outputs: list[Payload], *, may_evict: bool) -> None:
         signature = request.signature
         self._steering_inputs = frozenset(signature.session.facts.steered_by or ())
         key = self._key_of(request.feed(), signature.output_names)
         is_full = key not in self._tensors and len(self._tensors) >= _MOST_KEYS
         if is_full and not may_evict:
             return
-        tensors = ReusedTensors.like(request, list(payloads_of(results).values()))
+        tensors = ReusedTensors.like(request, outputs)
         if tensors is None:
             return
         if is_full:
@@ -101,7 +103,8 @@ class FastPath:
     def _key_of(self, inputs: dict[str, UserData], names: Names) -> object:
         """All that decides whether a set of tensors fits a call. No set fits an empty key."""
         key: object = names
-        for name, array in inputs.items():
+        for name in inputs:
+            array = inputs[name]
             if type(array) is not ndarray:
                 return ()
             key = (key, name, array.shape, array.dtype)  # nesting is the cheapest way to extend

@@ -35,6 +35,7 @@ class ReusedTensors:
 
     def __init__(self, request: Request, output_arrays: list[Array]) -> None:
         self.signature = request.signature
+        self.positions = request.signature.positions
         inputs = [_native_copy(value, api.PLAN_VALUE) for value in request.inputs]
         buffers = [_native_copy(array, api.VALUE) for array in output_arrays]
         targets = Targets(self.signature, dict(enumerate(buffers)))
