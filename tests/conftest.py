@@ -15,14 +15,13 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # A shell's background job ignores Ctrl-C, and so would each interpreter that a test starts.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    config.addinivalue_line("markers", "isolated: runs in an interpreter of its own")
-    config.addinivalue_line("markers", "needs_gil: relies on exact reference counts")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if "fast_path" in item.fixturenames:
+            item.add_marker("fast_path")
             item.add_marker("needs_gil")
         if item.get_closest_marker("needs_gil") and not has_gil():
             item.add_marker(pytest.mark.skip(reason="needs the GIL, for exact reference counts"))

@@ -34,6 +34,23 @@ def test_a_page_runs_and_prints_what_it_says(page, folder):
     assert printed.splitlines() == re.findall(r"print\(.*\)  # (.*)", script)
 
 
+RUN_DOCTESTS = """
+import doctest, importlib, pkgutil, numpy, managed_ort
+
+names = {name: getattr(managed_ort, name) for name in managed_ort.__all__} | {"np": numpy}
+runner = doctest.DocTestRunner()
+for module in pkgutil.walk_packages(managed_ort.__path__, "managed_ort."):
+    if not module.name.startswith(("managed_ort.__main__", "managed_ort._pyinstaller")):
+        for test in doctest.DocTestFinder().find(importlib.import_module(module.name), globs=names):
+            runner.run(test)
+print("failed:", runner.failures, "tried any:", runner.tries > 0)
+"""
+
+
+def test_the_examples_in_docstrings_print_what_they_say(folder):
+    assert python("-W", "error", "-c", RUN_DOCTESTS, cwd=folder) == "failed: 0 tried any: True\n"
+
+
 def test_quickstart(tmp_path):
     printed = python(EXAMPLES / "quickstart.py", cwd=tmp_path)
     assert printed.startswith("input  float_input: float32[3, 2]\n")

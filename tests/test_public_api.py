@@ -1,5 +1,8 @@
 import inspect
 import pickle
+import types
+import typing
+from pathlib import Path
 
 import pytest
 
@@ -50,11 +53,33 @@ def test_the_exported_names():
 
 @pytest.mark.parametrize("name", managed_ort.__all__)
 def test_each_name_and_its_members_have_docstrings(name):
+    assert getattr(managed_ort, name).__doc__
+    for member, value in members_of(getattr(managed_ort, name)).items():
+        assert value.__doc__, member
+
+
+@pytest.mark.parametrize("name", managed_ort.__all__)
+def test_type_hints_can_be_read_at_run_time(name):
     exported = getattr(managed_ort, name)
-    assert exported.__doc__
-    for member, value in vars(exported).items():
-        if not member.startswith("_") and (inspect.isroutine(value) or isinstance(value, property)):
-            assert getattr(exported, member).__doc__, member
+    members = members_of(exported).values()
+    for value in exported, getattr(exported, "__init__", None), *members:
+        function = getattr(value, "fget", value)
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        if code and "managed_ort" in Path(code.co_filename).parts:  # not one that attrs generates
+            assert "return" in typing.get_type_hints(function)
+
+
+def members_of(exported):
+    """The public methods and properties that the package defines, inherited ones included."""
+    ours = [base for base in getattr(exported, "__mro__", ()) if "managed_ort" in base.__module__]
+    names = {name for base in ours for name in vars(base) if not name.startswith("_")}
+    members = {name: getattr(exported, name, None) for name in names}
+    return {
+        name: value
+        for name, value in members.items()
+        if isinstance(value, property)
+        or (inspect.isroutine(value) and not isinstance(value, types.MemberDescriptorType))
+    }
 
 
 @pytest.mark.parametrize("name", [name for name in managed_ort.__all__ if name.endswith("Error")])

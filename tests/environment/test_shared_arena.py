@@ -9,11 +9,10 @@ from managed_ort import (
     InvalidArgumentError,
     MemoryLimitError,
     OrtEnv,
-    RunOptions,
     SessionOptions,
 )
 from tests import models
-from tests.support import isolated, linux_only, nothing_left
+from tests.support import isolated, linux_only, nothing_left, warm_up
 
 MB = 1 << 20
 
@@ -77,8 +76,8 @@ def test_a_session_opens_although_the_arena_is_full():
         kept = []
         for size in 50_000, 5000, 1:
             with contextlib.suppress(MemoryLimitError):
-                while True:  # with a tag, no run takes the shortcut and its own memory
-                    kept.append(first.run({"x": np.ones(size, "f")}, options=RunOptions(tag="t")))
+                while True:
+                    kept.append(first.run({"x": np.ones(size, "f")}))
         with pytest.raises(MemoryLimitError, match="with its weights"):
             InferenceSession(models.linear(np.ones((512, 512), np.float32)))
         with InferenceSession(models.neg()) as second:
@@ -86,3 +85,18 @@ def test_a_session_opens_although_the_arena_is_full():
                 negate(second, 1)
             kept.clear()
             assert negate(second, 1)[0] == -1
+
+
+@isolated
+def test_a_warm_small_model_meets_the_limit_with_the_same_error():
+    OrtEnv.configure(arena_limit=4 * MB)
+    model = models.parse("(float[n] x) => (float[n] y) { t = Neg(x)  u = Exp(t)  y = Add(t, u) }")
+    feed, kept = {"x": np.ones(1000, np.float32)}, []
+    with InferenceSession(model) as small, InferenceSession(models.neg()) as other:
+        warm_up(small, feed)
+        for size in 50_000, 500:
+            with contextlib.suppress(MemoryLimitError):
+                while True:
+                    kept.append(other.run({"x": np.ones(size, "f")}))
+        with pytest.raises(MemoryLimitError):
+            small.run(feed)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from managed_ort import InvalidArgumentError, OrtValue, live_handles
+from managed_ort._native import tensors
 from tests import models
 from tests.models import floats
 from tests.support import WARM, address, handles_now, has_gil, official, same, warm_up
@@ -93,3 +94,17 @@ def test_a_failed_run_is_not_repeated(runtime_calls, open_model):
             with pytest.raises(InvalidArgumentError, match=r"'y'.*\[2\].*\[3\]"):
                 fail()
             assert len(runtime_calls) == 1
+
+
+@pytest.mark.parametrize("source", ["from_numpy", "empty", "result"])
+def test_a_values_own_tensor_goes_to_the_runtime(monkeypatch, open_model, source):
+    value = {
+        "from_numpy": lambda: OrtValue.from_numpy(np.ones(2, np.float32)),
+        "empty": lambda: OrtValue.empty(2, np.float32),
+        "result": lambda: open_model(models.neg()).run({"x": [1, 2]})[0],
+    }[source]()
+    value.numpy()[:] = 3, 4
+    wrapped = []
+    monkeypatch.setattr(tensors, "wrapper", lambda _: lambda *arguments: wrapped.append(arguments))
+    assert open_model(models.neg()).run({"x": value})[0].numpy().tolist() == [-3, -4]
+    assert not wrapped
