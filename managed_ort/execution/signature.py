@@ -68,7 +68,7 @@ class Signature:
     def _steering_slots(self) -> list[int] | None:
         """The inputs whose values help decide the cost of a run. None if no cost is proved."""
         steering = self.session.facts.steered_by
-        if steering is None or not self.session.allows_shortcuts:
+        if steering is None or not self.session.allows_brief_runs:
             return None
         if not self.slots.keys() >= set(steering):
             return None

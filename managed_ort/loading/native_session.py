@@ -76,7 +76,7 @@ class NativeSession:
             )
 
     @property
-    def allows_shortcuts(self) -> bool:
+    def allows_brief_runs(self) -> bool:
         """Whether runs may take the fast path, which calls the runtime while it holds the GIL.
 
         The graph must prove that the input shapes decide its cost. And no other thread may need
