@@ -77,7 +77,7 @@ class InferenceSession(SessionUser[Runner]):
                 f"unknown argument {listing(unknown)}. "
                 "Settings go in InferenceSession(model, SessionOptions(...))"
             )
-        load = functools.partial(loader.load, model, session_options(options))
+        load = functools.partial(loader.open_model, model, session_options(options))
         native, self._origin = LoadControl.for_constructor(timeout).call(load)
         self._options = session_options(options)._without_buffers()
         self._description = native.description
@@ -400,7 +400,7 @@ class InferenceSession(SessionUser[Runner]):
     def _reopen(self) -> None:
         if self._held is not None:  # another thread has reopened the session
             return
-        native = loader.load_again(self._origin, self._options)
+        native = loader.reopen_after_fork(self._origin, self._options)
         runner = Runner(native)
         self._providers = native.providers  # the child may have skipped a device of the parent's
         if self._held is None:  # unless another thread has closed the session meanwhile

@@ -1,4 +1,4 @@
-"""The thread that stops work at its deadline. It starts on first use, and never polls."""
+"""The thread that cancels work at its deadline. It starts on first use, and never polls."""
 
 import contextlib
 import functools
@@ -10,36 +10,52 @@ from managed_ort.environment import process
 from managed_ort.environment.os_threads import new_lock, start_thread
 from managed_ort.errors import RunTimeoutError
 
-_LONGEST_SLEEP = 3600.0
+_LONGEST_SLEEP = 3600.0  # seconds, since a lock cannot wait for an infinite time
+
+
+def cancel_at(deadline: float, work: process.Cancellable) -> None:
+    """Cancel some work at a time on the monotonic clock, if that object is still alive then."""
+    _timer().add(deadline, work)
 
 
 class _Timer:
     def __init__(self) -> None:
         self._deadlines: dict[ref[process.Cancellable], float] = {}
-        # A lock and no queue, since a SimpleQueue waits for ever if its timeout ends too soon.
-        self._nudge = new_lock()
-        self._wakes_at = self._nudged_for = math.inf
+        # The thread sleeps by waiting for this lock, so releasing the lock wakes it. We do not use
+        # a SimpleQueue, whose `get` can wait for ever when it is given a very short timeout.
+        self._wake_up = new_lock()
+        self._sleeps_until = math.inf
+        self._woken_for = math.inf  # the deadline for which `add` last woke the thread
         start_thread(self._keep_time, ())
 
     def add(self, deadline: float, work: process.Cancellable) -> None:
-        self._deadlines[ref(work, self._deadlines.pop)] = deadline
-        if deadline < self._wakes_at:
-            self._nudged_for = deadline
-            with contextlib.suppress(RuntimeError):  # a nudge is waiting already
-                self._nudge.release()
+        reference = ref(work, self._deadlines.pop)  # the entry goes when the work does
+        self._deadlines[reference] = deadline
+        if deadline < self._sleeps_until:
+            self._woken_for = deadline
+            with contextlib.suppress(RuntimeError):  # another thread has just released it
+                self._wake_up.release()
 
     def _keep_time(self) -> None:
-        """It sleeps to a deadline whose run has ended too, so that later ones need not wake it."""
-        nudged = math.inf
-        while True:
-            self._wakes_at = math.inf  # so that a deadline added during the scan nudges
-            self._wakes_at = wakes_at = min(self._stop_late_work(), nudged)
-            wait = min(max(wakes_at - monotonic(), 0), _LONGEST_SLEEP)
-            nudged = self._nudged_for if self._nudge.acquire(timeout=wait) else math.inf
+        """Cancel late work, sleep until the next deadline, and repeat.
 
-    def _stop_late_work(self) -> float:
-        """Returns the next deadline."""
-        now, deadlines = monotonic(), self._deadlines.copy()
+        A short run has usually ended before the thread that it woke gets to look. The thread sleeps
+        until that run's deadline all the same. Later runs with the same timeout have later
+        deadlines, so they need not wake it again.
+        """
+        woken_for = math.inf
+        while True:
+            self._sleeps_until = math.inf  # so that any deadline added from now on wakes us
+            sleeps_until = min(self._cancel_late_work(), woken_for)
+            self._sleeps_until = sleeps_until
+            seconds = min(max(sleeps_until - monotonic(), 0), _LONGEST_SLEEP)
+            was_woken = self._wake_up.acquire(timeout=seconds)
+            woken_for = self._woken_for if was_woken else math.inf
+
+    def _cancel_late_work(self) -> float:
+        """Cancel all work whose deadline has passed, and return the next deadline."""
+        now = monotonic()
+        deadlines = self._deadlines.copy()  # other threads change the original
         for reference, deadline in deadlines.items():
             if deadline <= now and (work := reference()):
                 work.cancel(RunTimeoutError)
@@ -47,9 +63,4 @@ class _Timer:
 
 
 _timer = functools.cache(_Timer)
-process.after_fork(_timer.cache_clear)
-
-
-def stop_at(deadline: float, work: process.Cancellable) -> None:
-    """Stop some work at a time on the monotonic clock, if the object is still alive then."""
-    _timer().add(deadline, work)
+process.after_fork(_timer.cache_clear)  # a child does not have the parent's thread

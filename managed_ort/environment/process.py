@@ -1,4 +1,10 @@
-"""Keeping native work out of the way of `fork` and of the interpreter's exit."""
+"""Keeping the threads that are inside the runtime from meeting a `fork` or the interpreter's exit.
+
+A child that is forked while another thread loads a model inherits the runtime's process-wide locks
+in their locked state, and hangs. A process that exits while a daemon thread is inside the runtime
+destroys the runtime under that thread, and aborts. So each thread that enters the runtime without
+the GIL is listed in `in_flight`, and hooks here make a fork and the exit wait for such threads.
+"""
 
 import atexit
 import contextlib
@@ -16,24 +22,34 @@ from managed_ort.errors import ForkError
 
 
 class Cancellable(Protocol):
-    def cancel(self, reason: type[BaseException]) -> None: ...
+    """A run or a load that another thread can end early."""
+
+    def cancel(self, reason: type[BaseException]) -> None:
+        """Make the work raise `reason` as soon as it can."""
 
 
-# The threads that are inside the runtime without the GIL, each with the control that stops its
-# run, or with None for work that cannot be stopped.
+# The threads that are inside the runtime without the GIL, by their ids. A thread in a run has the
+# object that cancels that run. A thread in `native_work` has None.
 in_flight: dict[int, Cancellable | None] = {}
-# gevent replaces the `ident` of the main thread, but not its `native_id`.
+
+# The id of the main thread. gevent replaces `ident` with a greenlet's id, so we ask the system
+# ourselves if this is the main thread. gevent leaves `native_id` as it is.
 _main = threading.main_thread()
 main_thread = get_ident() if _main.native_id == get_native_id() else _main.ident
-exiting = False
-_accelerator_process: int | None = None
-_fork_gate = safely_entered(threading.RLock())
+
+exiting = False  # once it is True, only the main thread may enter the runtime
+_pid_that_uses_accelerator: int | None = None
+_fork_gate = safely_entered(threading.RLock())  # whoever holds it keeps `native_work` from starting
 _held_across_fork: list[handles.Handle] = []
 
 
 @contextlib.contextmanager
 def native_work() -> Iterator[None]:
-    """Around loading and other slow calls: a fork or exit waits, and the log is delivered."""
+    """Enclose a slow call into the runtime other than a run, such as loading a model.
+
+    A fork or the exit waits for the block to end. What the runtime has logged is delivered after
+    it. Blocks may be nested.
+    """
     thread = get_ident()
     outermost = thread not in in_flight
     try:
@@ -41,7 +57,7 @@ def native_work() -> Iterator[None]:
             with _fork_gate:
                 in_flight[thread] = None
         if exiting and thread != main_thread:
-            raise SystemExit  # ends a daemon thread quietly
+            raise SystemExit  # ends a daemon thread without a traceback
         yield
     except Exception as error:
         logs.flush(error)
@@ -54,78 +70,83 @@ def native_work() -> Iterator[None]:
 
 @contextlib.contextmanager
 def alone_in_the_runtime() -> Iterator[None]:
-    """`native_work` that waits for that of every other thread, and keeps more from starting."""
+    """Like `native_work`, but no other thread is in such a block at the same time."""
     with _fork_gate:
         _wait_for_native_work()
         with native_work():
             yield
 
 
-def _wait_for_native_work() -> None:
-    while None in others():
-        time.sleep(0.001)
+def others() -> list[Cancellable | None]:
+    """The entries of `in_flight` for all threads but this one."""
+    return [work for thread, work in in_flight.copy().items() if thread != get_ident()]
 
 
 def use_accelerator() -> None:
-    """Note that a device driver is in use, or refuse if that was the parent of a fork."""
-    global _accelerator_process
-    if _accelerator_process not in (None, os.getpid()):
+    """Record that this process uses a device's driver. It raises if its parent already did."""
+    global _pid_that_uses_accelerator
+    if _pid_that_uses_accelerator not in (None, os.getpid()):
         raise ForkError(
             "the parent process used a provider other than the CPU, and device drivers do not "
             "survive a fork. Start workers with the 'spawn' or 'forkserver' method."
         )
-    _accelerator_process = os.getpid()
+    _pid_that_uses_accelerator = os.getpid()
 
 
 def after_fork(callback: Callable[[], object]) -> None:
+    """Have a function called in each forked child, on the systems that can fork."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=callback)
 
 
-def others() -> list[Cancellable | None]:
-    """What other threads are doing inside the runtime."""
-    return [work for thread, work in in_flight.copy().items() if thread != get_ident()]
+def _wait_for_native_work() -> None:
+    """Wait for the other threads' `native_work`. Runs take no process-wide lock, and may go on."""
+    while None in others():
+        time.sleep(0.001)
 
 
 def _before_fork() -> None:
-    """Loading takes process-wide native locks, which a child would inherit locked for good."""
     _fork_gate.acquire()
     _wait_for_native_work()
     # A child drops the other threads' `threading.local` data before it calls any hook of ours.
+    # Releasing a session there would hang, so we hold every handle until the child has disowned it.
     for kind in api.SESSION, api.IO_BINDING, api.DEVICE_VALUE, api.VALUE:
         _held_across_fork.extend(kind.live.members())
 
 
 def _resume_in_parent() -> None:
-    held, _held_across_fork[:] = _held_across_fork[:], []
+    held = _held_across_fork.copy()
+    _held_across_fork.clear()
     _fork_gate.release()
-    del held  # only now, since a release may take long
+    del held  # after the gate is open, since this may release a session, which is slow
 
 
 def _reset_in_child() -> None:
     global main_thread, _fork_gate
-    main_thread, _fork_gate = get_ident(), safely_entered(threading.RLock())
+    main_thread = get_ident()
+    _fork_gate = safely_entered(threading.RLock())
     handles.disown_all()
     _held_across_fork.clear()
     in_flight.clear()
     records.clear()
 
 
-class _LastWord:
-    """Gets daemon threads out of the engine before the process destroys it under them.
+class _AfterExitHandlers:
+    """At exit, cancels the runs of daemon threads and waits until they have left the runtime.
 
-    `atexit` drops its handlers only after calling them all, so `__del__` comes after those of the
-    application, which may still need their threads to run models.
+    This must come after the application's own `atexit` handlers, which may still need their threads
+    to run models. `atexit` first calls all handlers and then drops them, so we act in `__del__`.
     """
 
-    _due = False  # multiprocessing also drops the handlers, uncalled, in each child
+    # `multiprocessing` drops the handlers in each child without calling them. That is no exit.
+    _was_called = False
 
     def __call__(self) -> None:
-        self._due = True
+        self._was_called = True
 
     def __del__(self) -> None:
         global exiting
-        exiting = self._due
+        exiting = self._was_called
         while exiting and (working := others()):
             for work in filter(None, working):
                 work.cancel(SystemExit)
@@ -133,7 +154,7 @@ class _LastWord:
         logs.flush()
 
 
-atexit.register(_LastWord())
+atexit.register(_AfterExitHandlers())
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_before_fork,

@@ -85,7 +85,7 @@ class RunControl:
     @property
     def has_settings(self) -> bool:
         """Whether the options set more than a token and adapters, such as a tag or a log level."""
-        return self._options is not None and self._options._is_for_one_run
+        return self._options is not None and self._options._has_native_settings
 
     def allows_brief_run(self) -> bool:
         """Whether a brief run may go without these options. Raises if it is cancelled already."""
@@ -101,10 +101,10 @@ class RunControl:
     def register(self, work: process.Cancellable) -> None:
         """Have the token and the deadline cancel some work. Raises if it is too late to start."""
         if self._options and self._options.cancellation:
-            self._options.cancellation._stops(work)
+            self._options.cancellation._add_run(work)
         self._raise_if_cancelled()
         if self.deadline < math.inf:
-            deadlines.stop_at(self.deadline, work)
+            deadlines.cancel_at(self.deadline, work)
 
     def run(self, call: Call) -> int | None:
         """Call the runtime on this thread, without the GIL, and return the call's OrtStatus.

@@ -10,7 +10,7 @@ from managed_ort._native.handles import Handle
 from managed_ort.errors import RunCancelledError, RunTimeoutError
 from managed_ort.execution import interrupts
 from managed_ort.execution.control import Reason, RunControl
-from managed_ort.loading import opening
+from managed_ort.loading import creation
 
 T = TypeVar("T")
 
@@ -61,13 +61,13 @@ class LoadControl(RunControl):
             self.register(self)
         except (RunTimeoutError, RunCancelledError) as error:
             self.cancel(type(error))
-        token = opening.on_native_load.set(self._on_native_load)
+        token = creation.on_native_load.set(self._on_native_load)
         try:
             self._on_native_load(None)
             return load()
         finally:
             self._session_options = None
-            opening.on_native_load.reset(token)
+            creation.on_native_load.reset(token)
 
     def _on_native_load(self, session_options: Handle | None) -> None:
         """Loading calls this with its OrtSessionOptions before each native load, and None after."""

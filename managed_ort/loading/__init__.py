@@ -1,6 +1,6 @@
 """Opening a model: from what the user gave to a `NativeSession`.
 
-Start reading at `loader.py`. It takes these steps, in this order:
+Start reading at `open_model` in `loader.py`. It takes these steps, in this order:
 
 1. `source.py` turns a path, bytes or a file object into a `Source`.
 2. `checks.py` refuses a model that the options forbid, and options that would overwrite it.
@@ -8,7 +8,7 @@ Start reading at `loader.py`. It takes these steps, in this order:
    and in order to fill the cache, `from_source.py` takes the remaining steps.
 4. `runtime_model.py` decides what the runtime is given. Every change to the graph is made there.
 5. `fallback.py` tries the providers in order, until one of them takes the model.
-6. `opening.py` makes the C call that creates the session, once for each such attempt.
+6. `creation.py` makes the C call that creates the session, once for each such attempt.
 7. `describe.py` copies the session's inputs, outputs and metadata into Python objects.
 8. `fingerprints.py` confirms that no file of the model was replaced in the meantime.
 

@@ -13,8 +13,8 @@ from managed_ort.environment.env import OrtEnv
 from managed_ort.environment.logs import logger
 from managed_ort.errors import ForkError, OnnxRuntimeError, ProviderUnavailableError
 from managed_ort.loading import providers, shared_weights
+from managed_ort.loading.creation import create_session
 from managed_ort.loading.failures import INVALID_PROTOBUF
-from managed_ort.loading.opening import create_session
 from managed_ort.loading.providers import Candidate
 from managed_ort.loading.runtime_model import RuntimeModel
 from managed_ort.loading.source import Source

@@ -33,7 +33,7 @@ class Origin(NamedTuple):
     files: Fingerprints  # of every file that was read
 
 
-def load(model: ModelLike, options: SessionOptions) -> tuple[NativeSession, Origin]:
+def open_model(model: ModelLike, options: SessionOptions) -> tuple[NativeSession, Origin]:
     """Open a model. If a deployment replaces its files meanwhile, open the new ones instead."""
     retries_left = _RETRIES
     while True:
@@ -52,7 +52,7 @@ def load(model: ModelLike, options: SessionOptions) -> tuple[NativeSession, Orig
     return session, Origin(fields.path(model), source.path, session.files)
 
 
-def load_again(origin: Origin, options: SessionOptions) -> NativeSession:
+def reopen_after_fork(origin: Origin, options: SessionOptions) -> NativeSession:
     """Open a model in a forked child, provided that its files are still those the parent read."""
     if origin.real_path is None:
         raise ForkError(

@@ -52,7 +52,8 @@ class CancellationToken:
         for run in self._runs.members():
             run.cancel(RunCancelledError)
 
-    def _stops(self, run: Cancellable) -> None:
+    def _add_run(self, run: Cancellable) -> None:
+        """Have `cancel` reach this run, for as long as the object is alive."""
         self._runs.add(run)
 
     def __reduce__(self) -> NoReturn:
@@ -110,8 +111,11 @@ class RunOptions(Options):
     cancellation: CancellationToken | None = option(_token)
 
     @cached_property
-    def _is_for_one_run(self) -> bool:
-        """Whether it needs an OrtRunOptions of its own, and so cannot share a run with others."""
+    def _has_native_settings(self) -> bool:
+        """Whether any field must be passed to the runtime, apart from the LoRA adapters.
+
+        Such a run needs an OrtRunOptions of its own, and is never merged with another.
+        """
         optional = self.tag, self.log_level, self.log_verbosity, self.profile_prefix
         return any(each is not None for each in optional) or self.shrink_arena or bool(self.config)
 

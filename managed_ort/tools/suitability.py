@@ -120,7 +120,7 @@ def _objections_of_providers(
     strict = {"session.fail_on_suboptimal_compiled_model": True, **options.config}
     options = attrs.evolve(options, config=strict, graph_optimization="disabled", cache_dir=None)
     try:
-        loader.load(model, options)
+        loader.open_model(model, options)
     except (InvalidModelError, ProviderUnavailableError) as error:
         return [str(error)]
     return []

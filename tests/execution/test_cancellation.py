@@ -379,7 +379,7 @@ def test_the_timer_outlives_waits_of_a_microsecond():
     deadlines._LONGEST_SLEEP = 1e-6
     stopped, end = queue.Queue(), time.monotonic() + 4
     for microseconds in itertools.cycle(range(60)):
-        deadlines.stop_at(time.monotonic() + microseconds / 1e6, work := Work())
+        deadlines.cancel_at(time.monotonic() + microseconds / 1e6, work := Work())
         while stopped.get(timeout=30) is not work:
             pass
         if time.monotonic() > end:

@@ -56,7 +56,7 @@ def time_out(model, folder):
 
     # The deadline passes when the load has begun, however slow the machine is.
     watched = []
-    deadlines.stop_at = lambda _, work: watched.append(work)
+    deadlines.cancel_at = lambda _, work: watched.append(work)
     codes = while_loading(lambda: watched[0].cancel(RunTimeoutError))
     with nothing_left(), pytest.raises(RunTimeoutError, match="opening the model took longer"):
         InferenceSession(model, SessionOptions(cache_dir=folder), timeout=600)
