@@ -8,6 +8,15 @@ from typing import TYPE_CHECKING
 import managed_ort
 from managed_ort.compat import capi, installing, lacking, runtime
 from managed_ort.compat.binding import IOBinding
+from managed_ort.compat.devices import (
+    OrtDevice,
+    OrtEpDevice,
+    OrtHardwareDevice,
+    OrtHardwareDeviceType,
+    get_ep_devices,
+    register_execution_provider_library,
+    unregister_execution_provider_library,
+)
 from managed_ort.compat.metadata import ModelMetadata, NodeArg
 from managed_ort.compat.options import (
     ExecutionMode,
@@ -18,7 +27,9 @@ from managed_ort.compat.options import (
 from managed_ort.compat.run_options import LoraAdapter, RunOptions
 from managed_ort.compat.runtime import (
     disable_telemetry_events,
+    get_all_providers,
     get_available_providers,
+    get_build_info,
     get_device,
     get_version_string,
     preload_dlls,
@@ -68,15 +79,24 @@ __all__ = [
     "LoraAdapter",
     "ModelMetadata",
     "NodeArg",
+    "OrtDevice",
+    "OrtEpDevice",
+    "OrtHardwareDevice",
+    "OrtHardwareDeviceType",
     "OrtValue",
     "RunOptions",
     "SessionOptions",
     "capi",
     "disable_telemetry_events",
+    "get_all_providers",
     "get_available_providers",
+    "get_build_info",
     "get_device",
+    "get_ep_devices",
     "get_version_string",
     "install",
     "preload_dlls",
+    "register_execution_provider_library",
     "set_default_logger_severity",
+    "unregister_execution_provider_library",
 ]

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-import enum
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import attrs
+import numpy as np
 
 import managed_ort
+from managed_ort._untyped import UserData
 from managed_ort.compat import failures, lacking
+from managed_ort.compat.devices import OrtEpDevice, options_that_select
+from managed_ort.compat.providers import ProviderChoice, parse_providers
 from managed_ort.compat.settings import (
     Defaults,
+    OfficialEnum,
     Options,
     SessionFlag,
     Setting,
@@ -25,16 +29,7 @@ from managed_ort.compat.values import OrtValue
 _DATA_FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
 
 
-class _Enum(enum.IntEnum):
-    """Like the official enums, a member prints as its name, and is true even if its value is 0."""
-
-    __str__ = enum.Enum.__str__
-
-    def __bool__(self) -> bool:
-        return True
-
-
-class GraphOptimizationLevel(_Enum):
+class GraphOptimizationLevel(OfficialEnum):
     """How far the runtime rewrites the graph while loading."""
 
     ORT_DISABLE_ALL = 0
@@ -44,14 +39,14 @@ class GraphOptimizationLevel(_Enum):
     ORT_ENABLE_ALL = 99
 
 
-class ExecutionMode(_Enum):
+class ExecutionMode(OfficialEnum):
     """Whether independent operators run side by side."""
 
     ORT_SEQUENTIAL = 0
     ORT_PARALLEL = 1
 
 
-class ExecutionOrder(_Enum):
+class ExecutionOrder(OfficialEnum):
     """The order of independent operators. The C API cannot set it, so it has no effect."""
 
     DEFAULT = 0
@@ -59,10 +54,17 @@ class ExecutionOrder(_Enum):
     MEMORY_EFFICIENT = 2
 
 
+@attrs.frozen
+class _AddedProvider:
+    name: str
+    options: Mapping[str, str]
+    devices: Sequence[managed_ort.Device] = ()
+
+
 class SessionOptions(Options):
     """Settings for a session, which it reads when it opens."""
 
-    __slots__ = ("_libraries", "_mappings")
+    __slots__ = ("_external_initializers", "_libraries", "_mappings", "_providers")
 
     intra_op_num_threads = count_setting("intra_op_threads")
     inter_op_num_threads = count_setting("inter_op_threads")
@@ -83,12 +85,7 @@ class SessionOptions(Options):
     execution_order = Setting(ExecutionOrder.DEFAULT, ExecutionOrder)
     use_per_session_threads = Setting(True, as_flag)
 
-    add_external_initializers = lacking.Member()
-    add_external_initializers_from_files_in_memory = lacking.Member()
-    add_provider = lacking.Member()
-    add_provider_for_devices = lacking.Member()
     clear_ep_context_data_read_func = lacking.Member()
-    has_providers = lacking.Member()
     set_ep_context_data_read_func = lacking.Member()
     set_load_cancellation_flag = lacking.Member()
     set_provider_selection_policy = lacking.Member()
@@ -99,6 +96,8 @@ class SessionOptions(Options):
         # The entries to add to each field of the managed options that is a mapping.
         self._mappings: dict[str, dict[str, object]] = {}
         self._libraries: tuple[str, ...] = ()
+        self._providers: tuple[_AddedProvider, ...] = ()
+        self._external_initializers: dict[str, OrtValue] = {}
 
     def add_session_config_entry(self, key: str, value: str, /) -> None:
         """Set a raw configuration entry."""
@@ -119,6 +118,45 @@ class SessionOptions(Options):
     def add_initializer(self, name: str, value: OrtValue, /) -> None:
         """Use a value in place of one of the model's initializers, without copying it."""
         self._add_to_mapping("shared_initializers", name, value.numpy())
+
+    def add_external_initializers(
+        self, names: Sequence[str], values: Sequence[OrtValue], /
+    ) -> None:
+        """Give the values of the initializers whose data is external. This needs `onnx`."""
+        if len(names) != len(values):
+            raise RuntimeError("names and values must have the same length")
+        added = dict(zip(map(as_text, names), values, strict=True))
+        self._external_initializers = self._external_initializers | added
+
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[UserData], lengths: Sequence[int], /
+    ) -> None:
+        """Give the contents of the files that the model names as its external data."""
+        if not len(names) == len(buffers) == len(lengths):
+            raise RuntimeError("names, buffers and lengths must have the same length")
+        for name, buffer, length in zip(names, buffers, lengths, strict=True):
+            self._add_to_mapping("external_data", name, np.frombuffer(buffer, np.uint8)[:length])
+
+    def add_provider(self, name: str, provider_options: Mapping[str, str], /) -> None:
+        """Add a provider by its name. Those that were added earlier come first."""
+        self._providers += (_AddedProvider(as_text(name), dict(provider_options)),)
+
+    def add_provider_for_devices(
+        self, ep_devices: Sequence[OrtEpDevice], provider_options: Mapping[str, str], /
+    ) -> None:
+        """Add the one provider that offers these devices, which come from `get_ep_devices`."""
+        if not all(isinstance(device, OrtEpDevice) for device in ep_devices):
+            raise TypeError(f"expected a list of OrtEpDevice, got {ep_devices!r:.60}")
+        names = {device.ep_name for device in ep_devices}
+        if len(names) != 1:
+            problem = f"give one or more devices of a single provider, not of {sorted(names)}"
+            raise failures.official_error(managed_ort.InvalidArgumentError(problem))
+        devices = [device.managed for device in ep_devices]
+        self._providers += (_AddedProvider(names.pop(), dict(provider_options), devices),)
+
+    def has_providers(self) -> bool:
+        """Whether a provider has been added."""
+        return bool(self._providers)
 
     def register_custom_ops_library(self, path: str, /) -> None:
         """Add a library of custom operators, which is loaded when a session opens."""
@@ -146,6 +184,42 @@ def managed_session_options(
         fields["profile_prefix"] = options.profile_file_prefix if options.enable_profiling else None
     # A model that is given as a path finds its external data beside that path.
     data_folder = fields["config"].pop(_DATA_FOLDER_ENTRY, fields["external_data_dir"])
-    fields["external_data_dir"] = data_folder if from_bytes else None
+    reads_folder = from_bytes and not fields["external_data"]
+    fields["external_data_dir"] = data_folder if reads_folder else None
+    if _adds_only_devices(options):
+        devices = [device for provider in options._providers for device in provider.devices]
+        fields["device"] = [*devices, "cpu"]
+        fields["providers"] = None
     with failures.as_runtime_error:
         return managed_ort.SessionOptions(**fields)
+
+
+def providers_to_name(options: SessionOptions) -> ProviderChoice:
+    """The added providers that `managed_session_options` could not select through their devices."""
+    if _adds_only_devices(options):
+        return {}
+    pairs = []
+    for provider in options._providers:
+        selection = options_that_select(provider.devices) if provider.devices else {}
+        pairs.append((provider.name, {**selection, **provider.options}))
+    return parse_providers(pairs, None)
+
+
+def _adds_only_devices(options: SessionOptions) -> bool:
+    """Managed options take either exact devices, or providers by name with their options."""
+    added = options._providers
+    return bool(added) and all(provider.devices and not provider.options for provider in added)
+
+
+def with_external_initializers(
+    options: SessionOptions, model: str | bytes, managed: managed_ort.SessionOptions
+) -> tuple[str | bytes, managed_ort.SessionOptions]:
+    """The model and the managed options, changed to use any added external initializers."""
+    if not options._external_initializers:
+        return model, managed
+    # This module imports `onnx`, which is slow to import and is not one of our dependencies.
+    from managed_ort.compat.external_initializers import as_external_data
+
+    edited_model, files = as_external_data(model, options._external_initializers)
+    external_data = {**managed.external_data, **files}
+    return edited_model, attrs.evolve(managed, external_data=external_data, external_data_dir=None)

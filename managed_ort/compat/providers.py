@@ -19,7 +19,7 @@ _WITH_A_DEVICE_ID = ("CUDAExecutionProvider", "TensorrtExecutionProvider")
 
 def parse_providers(providers: UserData, provider_options: UserData) -> ProviderChoice:
     """Read names with a parallel list of options, or a list of names and (name, options) pairs."""
-    if providers is None:
+    if not providers:
         return {}
     entries = [providers] if isinstance(providers, str) else providers
     if not isinstance(entries, Sequence) or not isinstance(provider_options, Sequence | None):

@@ -8,6 +8,16 @@ from managed_ort.compat import failures
 from managed_ort.compat.settings import Defaults
 
 _GPU_BUILDS = {"CUDAExecutionProvider", "MIGraphXExecutionProvider", "ROCMExecutionProvider"}
+# Every provider that some build of the runtime has, best first. The C API has no such list.
+_ALL_PROVIDERS = """
+    Tensorrt CUDA MIGraphX OpenVINO Dnnl VitisAI QNN Nnapi VSINPU Js CoreML Dml Rknpu WebNN WebGpu
+    Xnnpack CANN Azure CPU
+"""
+
+
+def get_all_providers() -> list[str]:
+    """The providers of all builds, best first, whether or not this build has them."""
+    return [f"{name}ExecutionProvider" for name in _ALL_PROVIDERS.split()]
 
 
 def get_available_providers() -> list[str]:
@@ -23,6 +33,11 @@ def get_device() -> str:
 def get_version_string() -> str:
     """The version of ONNX Runtime, which `__version__` has too."""
     return OrtEnv.instance().version
+
+
+def get_build_info() -> str:
+    """The runtime's own line about its build."""
+    return OrtEnv.instance().build_info
 
 
 def disable_telemetry_events() -> None:

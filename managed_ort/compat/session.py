@@ -14,7 +14,12 @@ from managed_ort.compat import failures, lacking, opening
 from managed_ort.compat.binding import IOBinding, run_binding
 from managed_ort.compat.feeds import Feed, FeedConverter
 from managed_ort.compat.metadata import ModelMetadata, NodeArg
-from managed_ort.compat.options import SessionOptions, managed_session_options
+from managed_ort.compat.options import (
+    SessionOptions,
+    managed_session_options,
+    providers_to_name,
+    with_external_initializers,
+)
 from managed_ort.compat.providers import CPU, options_in_use, parse_providers, warn
 from managed_ort.compat.run_options import RunOptions, managed_run_options
 from managed_ort.compat.values import OrtValue
@@ -186,13 +191,18 @@ class InferenceSession:
 
     def __open(self, providers: Providers, provider_options: ProviderOptions) -> None:
         choice = parse_providers(providers, provider_options)
+        if not choice:
+            choice = providers_to_name(self._sess_options)
+        elif self._sess_options.has_providers():
+            warn("The `providers` argument is used in place of those in the SessionOptions.")
         options = managed_session_options(
             self._sess_options,
             from_bytes=self._model_bytes is not None,
             disabled_optimizers=self.__disabled_optimizers,
         )
         try:
-            self.__holder = opening.open_on(choice, self.__model, options)
+            model, options = with_external_initializers(self._sess_options, self.__model, options)
+            self.__holder = opening.open_on(choice, model, options)
         except OnnxRuntimeError as error:
             raise failures.official_error(error) from error
         session = self.__holder.session()

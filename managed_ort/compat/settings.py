@@ -6,6 +6,7 @@ attributes a program has assigned, and makes managed options from them when they
 
 from __future__ import annotations
 
+import enum
 import operator
 import os
 from collections.abc import Callable
@@ -16,6 +17,15 @@ from managed_ort import LogLevel
 from managed_ort._untyped import Reflected, UserData
 
 T = TypeVar("T")
+
+
+class OfficialEnum(enum.IntEnum):
+    """Like the official enums, a member prints as its name, and is true even if its value is 0."""
+
+    __str__ = enum.Enum.__str__
+
+    def __bool__(self) -> bool:
+        return True
 
 
 class Defaults:

@@ -10,7 +10,7 @@ import numpy as np
 
 import managed_ort
 from managed_ort import TensorElementType
-from managed_ort._untyped import Array, UserData
+from managed_ort._untyped import Array, DType, UserData
 from managed_ort.compat import lacking
 from managed_ort.compat.failures import as_runtime_error
 
@@ -21,6 +21,16 @@ _RENUMBERED = {
     25: TensorElementType.UINT2,
     26: TensorElementType.INT2,
 }
+
+
+class _CapsuleProducer:
+    """Gives a bare DLPack capsule the `__dlpack__` method that a consumer calls."""
+
+    def __init__(self, capsule: object) -> None:
+        self._capsule = capsule
+
+    def __dlpack__(self, **_request: object) -> object:
+        return self._capsule
 
 
 class OrtValue:
@@ -95,9 +105,11 @@ class OrtValue:
 
     @classmethod
     def from_dlpack(cls, data: object, /) -> OrtValue:
-        """Share the host memory of any object with `__dlpack__`."""
+        """Share the host memory of a DLPack capsule, or of any object with `__dlpack__`."""
         with as_runtime_error:
-            return cls(managed_ort.OrtValue.from_dlpack(data))
+            if hasattr(data, "__dlpack__"):
+                return cls(managed_ort.OrtValue.from_dlpack(data))
+            return cls(_from_capsule(data))
 
     def numpy(self) -> Array:
         """A view of a tensor on the host, or a copy of one on a device."""
@@ -180,6 +192,10 @@ class OrtValue:
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.managed.__dlpack_device__()
 
+    def _get_c_value(self) -> OrtValue:
+        """The official class wraps a C++ object. PyTorch asks for it, to call its `__dlpack__`."""
+        return self
+
     def _type_and_shape(self) -> tuple[TensorElementType, tuple[int, ...]]:
         element_type = self.managed.element_type
         shape = self.managed.shape
@@ -221,10 +237,26 @@ def at_address(
             return OrtValue(managed_ort.OrtValue.empty(shape, dtype))
         if dtype.hasobject or not address:
             raise RuntimeError(f"cannot bind {dtype} elements at address {address}")
-        # The array interface has no name for bfloat16, so the elements are described as raw bytes.
-        layout = {"data": (address, False), "shape": (*shape,), "typestr": f"|V{dtype.itemsize}"}
-        memory = np.asarray(types.SimpleNamespace(__array_interface__=layout))
-        return OrtValue(managed_ort.OrtValue.from_numpy(memory.view(dtype)))
+        return OrtValue(managed_ort.OrtValue.from_numpy(_array_at(address, shape, dtype)))
+
+
+def _from_capsule(capsule: object) -> managed_ort.OrtValue:
+    is_unversioned = '"dltensor"' in repr(capsule)  # Python has no other way to read its name.
+    value = managed_ort.OrtValue.from_dlpack(_CapsuleProducer(capsule))
+    if not is_unversioned:
+        return value
+    # Before DLPack 1.0, a capsule could not say whether it may be written to. numpy assumes that
+    # it may not, but programs bind such capsules as outputs.
+    array = value.numpy()
+    writable = _array_at(array.ctypes.data, array.shape, array.dtype, owner=array)
+    return managed_ort.OrtValue.from_numpy(writable)
+
+
+def _array_at(address: int, shape: Sequence[int], dtype: DType, owner: object = None) -> Array:
+    """A writable array over the memory at an address. It keeps `owner` alive."""
+    # The array interface has no name for bfloat16, so the elements are described as raw bytes.
+    layout = {"data": (address, False), "shape": tuple(shape), "typestr": f"|V{dtype.itemsize}"}
+    return np.asarray(types.SimpleNamespace(__array_interface__=layout, owner=owner)).view(dtype)
 
 
 def _element_type_numbered(number: int) -> TensorElementType:

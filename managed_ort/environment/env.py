@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import NoReturn
 
-from managed_ort._native import library, wheels
+from managed_ort._native import api, library, wheels
 from managed_ort.environment import fields
 from managed_ort.environment.devices import Device
 from managed_ort.environment.logs import LogLevel
@@ -128,6 +128,11 @@ class OrtEnv:
     def version(self) -> str:
         """The version of ONNX Runtime."""
         return library.load().version
+
+    @property
+    def build_info(self) -> str:
+        """The runtime's own line about its build, with the commit and the build type."""
+        return str(api.GetBuildInfoString())
 
     @property
     def library_path(self) -> Path:

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import managed_ort
@@ -100,7 +101,19 @@ def test_the_wheels_tools_run_on_compat(tmp_path):
 
 
 @isolated
-def test_defaults_lie_beneath_what_the_program_asks_for(tmp_path):
+def test_the_quantisers_preprocessing_keeps_the_weights_of_a_model_in_memory(tmp_path):
+    compat.install()
+    from onnxruntime.quantization import quant_pre_process
+
+    weights = np.random.default_rng(0).standard_normal((64, 64), np.float32)
+    model = models.linear(weights)
+    quant_pre_process(model, tmp_path / "ready.onnx", skip_symbolic_shape=True)
+    (saved,) = onnx.load(tmp_path / "ready.onnx").graph.initializer
+    assert np.array_equal(onnx.numpy_helper.to_array(saved), weights)
+
+
+@isolated
+def test_what_the_program_sets_wins_over_the_defaults(tmp_path):
     sizes = {"n": 2, "batch": 7}
     defaults = {"cache_dir": tmp_path, "free_dimensions": sizes, "cpu_arena": False}
     compat.install(SessionOptions(intra_op_threads=3, providers=["cuda"], **defaults))

@@ -1,5 +1,7 @@
 """`OrtValue` and `IOBinding`, on both modules."""
 
+import weakref
+
 import numpy as np
 import pytest
 from onnx import TensorProto
@@ -72,6 +74,44 @@ def test_the_newest_types_have_the_numbers_of_onnx_files():
             [4], code := getattr(TensorProto, name)
         )
         assert (value.data_type(), value.element_type()) == (f"tensor({name.lower()})", code)
+
+
+@pytest.mark.parametrize("request_", [{}, {"max_version": (1, 0)}], ids=["legacy", "versioned"])
+def test_a_bare_dlpack_capsule_can_be_an_input_and_a_buffer(request_):
+    def program(ort):
+        request = request_ if ort is compat else {}  # The official module reads only legacy ones.
+        x, y = X + 0, X * 0
+        values = [ort.OrtValue.from_dlpack(each.__dlpack__(**request)) for each in (x, y)]
+        binding = (negating := session(ort)).io_binding()
+        binding.bind_ortvalue_input("x", values[0])
+        binding.bind_ortvalue_output("y", values[1])
+        negating.run_with_iobinding(binding)
+        return y, described(values[0])
+
+    agree(program)
+
+
+def test_a_value_keeps_the_memory_of_its_capsule_alive():
+    array = X + 0
+    is_alive = weakref.ref(array)
+    value = compat.OrtValue.from_dlpack(array.__dlpack__())
+    del array
+    assert is_alive() is not None
+    del value
+    assert is_alive() is None
+
+
+def test_pytorch_reads_a_bfloat16_output_as_its_onnx_program_does():
+    torch = pytest.importorskip("torch")
+    narrowing = models.parse("(float[n] x) => (bfloat16[n] y) {y = Cast<to=16>(x)}")
+
+    def program(ort):
+        feed = {"x": ort.OrtValue.ortvalue_from_numpy(X)}
+        (y,) = session(ort, narrowing).run_with_ort_values(None, feed)
+        tensor = torch.from_dlpack(y._get_c_value())
+        return tensor.dtype, tensor.tolist()
+
+    agree(program)
 
 
 def test_dlpack_shares_memory():

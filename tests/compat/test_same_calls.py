@@ -82,6 +82,13 @@ def test_messages_have_the_words_that_programs_look_for(feed):
     assert messages[0] == messages[1]
 
 
+def test_output_names_may_be_a_numpy_array():
+    """The official module tests the array for truth, so it takes only an array of one name."""
+    adding = session(compat, models.sum_and_difference())
+    outputs = adding.run(np.array(["difference", "sum"]), AB)
+    assert [output.tolist() for output in outputs] == [[-4, -5], [6, 9]]
+
+
 def test_an_initializer_can_be_overridden():
     def program(ort):
         adding = session(ort, WITH_DEFAULT)

@@ -57,6 +57,7 @@ def test_types_are_spelled_alike():
 @cases(
     default=(),
     empty=([],),
+    empty_with_options=([], [{}]),
     cpu=([CPU],),
     with_options=([CPU], [{"arena_extend_strategy": "kSameAsRequested"}]),
     pair=([(CPU, {})],),
@@ -98,6 +99,8 @@ def test_the_module():
             [(str(member), repr(member), int(member), bool(member)) for member in members],
             (ort.__version__, ort.get_version_string(), ort.get_device()),
             ort.get_available_providers(),
+            ort.get_all_providers(),
+            ort.get_build_info(),
         )
 
     agree(program)
@@ -105,7 +108,15 @@ def test_the_module():
     agree(lambda ort: ort.set_default_logger_severity("3"), "TypeError")
 
 
-CLASSES = "InferenceSession", "IOBinding", "OrtValue", "RunOptions", "SessionOptions"
+CLASSES = (
+    "InferenceSession",
+    "IOBinding",
+    "OrtDevice",
+    "OrtEpDevice",
+    "OrtValue",
+    "RunOptions",
+    "SessionOptions",
+)
 
 
 @pytest.mark.parametrize("name", CLASSES)

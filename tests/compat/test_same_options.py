@@ -91,6 +91,49 @@ def test_a_folder_for_the_weights_of_a_model_given_as_bytes(tmp_path):
     agree(program)
 
 
+def without_weights():
+    """A model whose initializer names a file that does not exist."""
+    model = models.linear(np.zeros((2, 2), np.float32))
+    onnx.external_data_helper.set_external_data(model.graph.initializer[0], "absent.bin")
+    model.graph.initializer[0].ClearField("raw_data")
+    return model.SerializeToString()
+
+
+def with_external_initializer(ort, model, name, weights):
+    options = ort.SessionOptions()
+    value = ort.OrtValue.ortvalue_from_numpy(weights)
+    options.add_external_initializers([name], [value])
+    return ort.InferenceSession(model, options).run(None, {"x": X[None]})
+
+
+@pytest.mark.parametrize("from_bytes", [False, True])
+def test_external_initializers(from_bytes, tmp_path):
+    (path := tmp_path / "m.onnx").write_bytes(without_weights())
+    model = path.read_bytes() if from_bytes else path
+    agree(lambda ort: with_external_initializer(ort, model, "w", np.stack([X, X * 3])))
+
+
+@cases(
+    unknown=(without_weights(), "v", np.stack([X, X])),
+    other_shape=(without_weights(), "w", np.stack([X, X]).reshape(1, 4)),
+    other_type=(without_weights(), "w", np.ones((2, 2), np.int32)),
+    not_external=(models.linear(np.stack([X, X])).SerializeToString(), "w", np.stack([X, X])),
+)
+def test_mistaken_external_initializers(case):
+    agree(lambda ort: with_external_initializer(ort, *case), "Fail")
+
+
+def test_external_files_in_memory():
+    weights = np.stack([X, X * 3]).tobytes()
+
+    def program(ort):
+        options = ort.SessionOptions()
+        options.add_external_initializers_from_files_in_memory(["absent.bin"], [weights], [16])
+        return ort.InferenceSession(without_weights(), options).run(None, {"x": X[None]})
+
+    agree(program)
+
+
 @pytest.mark.parametrize("level", ["ORT_DISABLE_ALL", "ORT_ENABLE_BASIC"])
 def test_saving_and_profiling(level, tmp_path):
     model = models.parse("(float[n] x) => (float[n] y) {a = Identity(x) y = Neg(a)}")
