@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Iterable
 
@@ -24,6 +25,8 @@ from managed_ort.errors import listing, printable
 
 # How `find_unsupported` starts its line for a model that is at fault itself.
 _DOES_NOT_LOAD = "does not load: "
+# How the error of a failed load starts. The report has already said as much.
+_ERROR_PREFIX = r"^cannot load (the model|'.*?'): "
 
 
 @attrs.define
@@ -131,7 +134,8 @@ def _print_as_text(info: ModelInfo, findings: _Findings) -> None:
     }
     print_sections({title: list(map(short, lines)) for title, lines in sections.items()})
     if findings.load_error:
-        print(f"The model does not load: {short(findings.load_error, most=1000)}")
+        cause = re.sub(_ERROR_PREFIX, "", findings.load_error)
+        print(f"The model does not load: {short(cause, most=1000)}")
 
 
 def _format_lines(info: ModelInfo) -> list[str]:

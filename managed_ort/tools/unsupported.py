@@ -4,6 +4,7 @@ The C API does not list the versions and operators that it supports. So we make 
 which is a model of one node, and read the error that the runtime gives for it.
 """
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 
@@ -22,6 +23,7 @@ from managed_ort.model_file.reader import ModelFile, Node, operator_in
 from managed_ort.model_file.wire import parts, size_of, text
 from managed_ort.model_file.writer import field
 from managed_ort.options.session import GraphOptimization, SessionOptions, session_options
+from managed_ort.session import InferenceSession
 from managed_ort.tools.inspecting import structure_of
 
 # Versions that every supported runtime reads, for probes that ask about something else.
@@ -37,7 +39,7 @@ _NO_KERNEL = r"Could not find an implementation for (?P<operator>\S+)\((?P<versi
 
 @clears_frames
 def find_unsupported(model: ModelLike, options: SessionOptions | None = None) -> tuple[str, ...]:
-    """List each version and operator of a model that this runtime lacks.
+    """List each version and operator of a model that this runtime lacks, or why it does not load.
 
     It starts the runtime, but needs neither the model's weights nor its external data. A known
     operator may still lack a kernel for its element types. That shows only if nothing else is
@@ -45,11 +47,11 @@ def find_unsupported(model: ModelLike, options: SessionOptions | None = None) ->
 
     Args:
         model: Anything that `InferenceSession` takes as a model.
-        options: Only their providers, device and custom-operator libraries count.
+        options: Their providers, device and custom-operator libraries decide what is lacking.
 
     Returns:
-        A line of text for each thing that is lacking. It is empty if nothing is, and for a `.ort`
-        file.
+        A line of text for each thing that is lacking. If nothing is, but the model is at fault
+        itself, there is one line that starts with `does not load: `. Otherwise it is empty.
 
     Raises:
         ModelNotFoundError: There is no such file.
@@ -72,9 +74,16 @@ def find_unsupported(model: ModelLike, options: SessionOptions | None = None) ->
     )
     with structure_of(model) as found:
         if isinstance(found, bytes):
-            return ()
-        lacking = tuple(_unknown_versions_and_operators(found, for_probes))
-        return lacking or tuple(_missing_kernels(found, for_kernels))
+            return tuple(_load_failure(found, given))  # Only the runtime reads the ORT format.
+        if lacking := tuple(_unknown_versions_and_operators(found, for_probes)):
+            return lacking
+        missing_kernels, last_error = _load_without_weights(found, for_kernels)
+        if missing_kernels or not last_error:
+            return missing_kernels
+        # That load may have failed only for lack of the weights, so the whole model decides.
+        is_path = isinstance(model, str | os.PathLike)
+        whole = model if is_path else writer.joined([found.whole]).tobytes()
+    return tuple(_load_failure(whole, given))
 
 
 def _unknown_versions_and_operators(model: ModelFile, options: SessionOptions) -> Iterator[str]:
@@ -103,22 +112,36 @@ def _unknown_versions_and_operators(model: ModelFile, options: SessionOptions) -
             yield f"operator {decode(operator)} at opset {version}"
 
 
-def _missing_kernels(model: ModelFile, options: SessionOptions) -> Iterator[str]:
-    """Load the model without its weights, once for each operator that lacks a kernel.
+def _load_without_weights(model: ModelFile, options: SessionOptions) -> tuple[tuple[str, ...], str]:
+    """Return a line for each operator that lacks a kernel, and the last load's error, if any.
 
     The runtime names only the first such node in the file. So the nodes of each operator that it
-    has named are moved to the end for the next load.
+    has named are moved to the end, and the model is loaded again.
     """
-    reported: set[bytes] = set()
+    lines: dict[bytes, str] = {}  # by operator
+    error = ""
     while True:
-        pieces = edits.for_a_trial(model, last=reported)
+        pieces = edits.for_a_trial(model, last=lines.keys())
         if sum(map(size_of, pieces)) > MAX_BYTES:
-            return
-        found = re.search(_NO_KERNEL, _error_for(writer.joined(pieces).tobytes(), options))
-        if not found or encode(found["operator"]) in reported:
-            return
-        reported.add(encode(found["operator"]))
-        yield f"a kernel for version {found['version']} of {found['operator']} on its element types"
+            break
+        error = _error_for(writer.joined(pieces).tobytes(), options)
+        found = re.search(_NO_KERNEL, error)
+        if not found or encode(found["operator"]) in lines:
+            break
+        kernel = f"version {found['version']} of {found['operator']}"
+        lines[encode(found["operator"])] = f"a kernel for {kernel} on its element types"
+    return tuple(lines.values()), error
+
+
+def _load_failure(model: ModelLike, options: SessionOptions) -> Iterator[str]:
+    """Open the whole model, without logging or writing any file."""
+    quiet = attrs.evolve(
+        options, log_level="fatal", cache_dir=None, optimized_model_path=None, profile_prefix=None
+    )
+    try:
+        InferenceSession(model, quiet).close()
+    except InvalidModelError as error:
+        yield f"does not load: {error}"
 
 
 def _probe(

@@ -1,8 +1,10 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 
 from managed_ort import InferenceSession, SessionOptions
 from tests import models
@@ -29,6 +31,24 @@ def test_a_model_that_cannot_load_is_shown_with_all_that_it_lacks(command):
     for part in "600 parameters in 2.4 KB", "weights.bin (missing)", "lacks:\n  IR version 99 (":
         assert part in printed
     assert "  operator Frobnicate at opset 21\nThe model does not load: this runtime" in printed
+
+
+@pytest.mark.parametrize(
+    ("graph", "cause"),
+    [
+        ("(float16[2] x, float[2] w) => (y) {y = Add(x, w)}", "Type Error"),
+        ("(float[2, 3] x, float[4, 5] w) => (y) {y = MatMul(x, w)}", "Incompatible dimensions"),
+    ],
+)
+def test_a_broken_model_is_shown_and_then_why_it_does_not_load(command, graph, cause):
+    Path("m.onnx").write_bytes(models.parse(graph))
+    printed = command("inspect m.onnx")
+    assert printed.startswith("Inputs:")
+    assert re.fullmatch(f"The model does not load: .*{cause}.*", printed.splitlines()[-1])
+    assert command("inspect m.onnx --check", code=1) == printed
+    report = json.loads(command("inspect m.onnx --json"))
+    assert report["unsupported"] == []
+    assert cause in report["load_error"]
 
 
 def test_missing_weights_are_why_a_model_does_not_load(command):

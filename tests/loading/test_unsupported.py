@@ -1,7 +1,9 @@
+import io
 import re
 
 import numpy as np
 import onnx
+import pytest
 
 from managed_ort import find_unsupported
 from tests import models, real_models
@@ -49,6 +51,33 @@ def test_every_missing_kernel_is_listed_without_the_weights(tmp_path):
     assert find_unsupported(path) == tuple(
         f"a kernel for version 9 of {name} on its element types" for name in ("Acosh", "Atanh")
     )
+
+
+@pytest.mark.parametrize(
+    ("graph", "cause"),
+    [
+        ("(float16[2] x, float[2] w) => (y) {y = Add(x, w)}", "Type Error"),
+        ("(float[2, 3] x, float[4, 5] w) => (y) {y = MatMul(x, w)}", "Incompatible dimensions"),
+        ("(float[2] x) => (y) {y = Add(x, nowhere)}", "nowhere"),
+    ],
+)
+def test_a_model_that_is_at_fault_itself_does_not_load(graph, cause, tmp_path, caplog):
+    model = parse(graph)
+    onnx.save(model, path := tmp_path / "m.onnx")
+    stream = io.BufferedReader(io.BytesIO(path.read_bytes()))
+    for form in model, path, path.read_bytes(), stream:
+        (line,) = find_unsupported(form)
+        assert line.startswith("does not load: ")
+        assert cause in line
+    assert not caplog.text
+
+
+def test_external_data_inside_a_node_is_not_taken_for_a_fault(tmp_path):
+    model = parse("(float[2] x) => (y) {k = Constant<value = float[2] {1, 2}>() y = Add(x, k)}")
+    model.graph.node[0].attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(models.floats(1, 2)))
+    path = tmp_path / "m.onnx"
+    onnx.save(model, path, save_as_external_data=True, size_threshold=0, convert_attribute=True)
+    assert find_unsupported(path) == ()
 
 
 def test_a_model_that_loads_lacks_nothing():
