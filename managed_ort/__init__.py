@@ -60,8 +60,9 @@ from managed_ort.values.collection import NativeOrtValueCollectionOwner
 from managed_ort.values.kinds.sparse_array import SparseArray
 from managed_ort.values.named import DisposableNamedOnnxValue, NamedOnnxValue
 from managed_ort.values.ort_value import OrtValue
+from managed_ort.values.pin import Pin
 from managed_ort.values.results import RunResults
-from managed_ort.values.tensor import OrtValueTensor, Pin
+from managed_ort.values.tensor import OrtValueTensor
 
 if TYPE_CHECKING:
     from managed_ort.batching.batch_queue import BatcherStatistics

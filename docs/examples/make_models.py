@@ -16,4 +16,11 @@ MODELS = {
 
 for name, graph in MODELS.items():
     onnx.save(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]>{graph}'), name)
+CLASSIFIER = """
+    <ir_version: 10, opset_import: ["" : 21, "ai.onnx.ml" : 3]>
+    cat_or_dog (float[rows, 2] x) => (seq(map(string, float)) probabilities) {
+        scores = Softmax(x)
+        probabilities = ai.onnx.ml.ZipMap <classlabels_strings = ["cat", "dog"]> (scores)
+    }"""
+onnx.save(onnx.parser.parse_model(CLASSIFIER), "classifier.onnx")
 onnx.save(toy_decoder(), "decoder.onnx")

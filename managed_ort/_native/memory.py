@@ -10,6 +10,7 @@ import numpy as np
 from managed_ort._untyped import Array, CData, DType
 
 Shape = tuple[int, ...]
+MOST_BYTES = 2**56  # the size of the largest tensor that can be viewed
 # For a C function that only checks a buffer's size, when the buffer is known to fit.
 ANY_SIZE = ctypes.c_size_t.from_param(sys.maxsize)
 
@@ -31,7 +32,8 @@ class Block(ctypes.Array[ctypes.c_ubyte]):
 
     __slots__ = ("keeps",)
     keeps: object
-    _type_, _length_ = ctypes.c_ubyte, 2**56
+    _type_ = ctypes.c_ubyte
+    _length_ = MOST_BYTES
     __getitem__ = __setitem__ = __iter__ = None  # type: ignore[assignment]
 
 

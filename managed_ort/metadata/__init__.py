@@ -1,1 +1,1 @@
-"""What a model says of itself, as frozen plain data."""
+"""Descriptions of a model and of a session, as frozen records that hold nothing native."""

@@ -16,10 +16,16 @@ class TensorElementType(enum.IntEnum):
     """The type of a tensor's elements.
 
     The numbers are the C API's, which differ from the ONNX file format's above 23.
+
+    Attributes:
+        bits: The width of one element in native memory; 0 for strings.
+
+    Example:
+        >>> print(TensorElementType.FLOAT, TensorElementType.FLOAT.bits)
+        float32 32
     """
 
     bits: int
-    """The width of one element in native memory; 0 for strings."""
     _dtype_name: str
     _viewable: bool  # whether numpy lays the type out as the runtime does
     _dlpack_code: int | None  # for the types whose code numpy does not know
@@ -61,20 +67,33 @@ class TensorElementType(enum.IntEnum):
 
     @classmethod
     def _missing_(cls, value: object) -> "TensorElementType | None":
-        return cls.UNDEFINED if isinstance(value, int) else None  # a later runtime's type
+        """Take an unknown number, which a later runtime may report, as `UNDEFINED`."""
+        return cls.UNDEFINED if isinstance(value, int) else None
 
     @cached_property
     def dtype(self) -> DType:
         """The numpy dtype: `object` for strings, and one from `ml_dtypes` where numpy has none."""
         if self is TensorElementType.UNDEFINED:
             raise InvalidTypeError("this element type is unknown to managed_ort")
-        if self < TensorElementType.BFLOAT16:
+        if is_numpys_own(self):
             return np.dtype(self._dtype_name)
-        dtype: DType = np.dtype(getattr(importlib.import_module("ml_dtypes"), self._dtype_name))
+        ml_dtypes = importlib.import_module("ml_dtypes")  # slow to import, and seldom needed
+        dtype: DType = np.dtype(getattr(ml_dtypes, self._dtype_name))
         return dtype
 
     def bytes_for(self, count: int) -> int:
-        """The native memory that this many elements take, packed as ONNX packs them."""
+        """The size of a number of elements in native memory, where 4 and 2 bits are packed.
+
+        Args:
+            count: The number of elements.
+
+        Returns:
+            Their size in bytes, rounded up.
+
+        Example:
+            >>> TensorElementType.INT4.bytes_for(5)
+            3
+        """
         return (count * self.bits + 7) // 8
 
     def __str__(self) -> str:
@@ -90,6 +109,24 @@ class TensorElementType(enum.IntEnum):
 _BY_DTYPE_NAME = {member._dtype_name: member for member in TensorElementType}
 
 
+def is_viewable(element_type: TensorElementType) -> bool:
+    """Whether numpy lays these elements out as the runtime does, so that an array can view them.
+
+    It does not for strings, nor for the 4-bit and 2-bit types, which the runtime packs.
+    """
+    return element_type.bits >= 8
+
+
+def is_float(element_type: TensorElementType) -> bool:
+    """Whether the elements are real floating-point numbers, of any width."""
+    return "float" in element_type._dtype_name
+
+
+def is_numpys_own(element_type: TensorElementType) -> bool:
+    """Whether numpy has this type itself. The others come from `ml_dtypes`."""
+    return element_type < TensorElementType.BFLOAT16
+
+
 @functools.lru_cache(maxsize=128)
 def element_type_of(dtype: DType) -> TensorElementType:
     """The element type that arrays of a dtype hold, in either byte order."""
@@ -100,7 +137,7 @@ def element_type_of(dtype: DType) -> TensorElementType:
 
 @functools.lru_cache(maxsize=128)
 def shareable_type(dtype: DType) -> TensorElementType | None:
-    """`element_type_of`, if the runtime lays its elements out as this dtype does."""
+    """The element type of a dtype whose arrays the runtime can read in place, or else None."""
     element_type = element_type_of(dtype)
     return element_type if element_type._viewable and dtype.isnative else None
 

@@ -7,7 +7,7 @@ V = TypeVar("V")
 
 
 class FrozenMap(Mapping[str, V]):
-    """Read-only and ordered. Unlike `MappingProxyType`, it can be hashed and pickled."""
+    """A read-only mapping. Unlike `MappingProxyType`, it can be hashed and pickled."""
 
     def __init__(self, items: Mapping[str, V] | Iterable[tuple[str, V]] = ()) -> None:
         self._items = dict(items)

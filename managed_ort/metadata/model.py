@@ -9,28 +9,36 @@ from managed_ort.errors import printable
 from managed_ort.metadata.frozen_map import FrozenMap
 from managed_ort.metadata.node import NodeMetadata
 
-NO_VERSION = 2**63 - 1
-Labels = tuple[int | str, ...]  # a classifier's, which are all of one type
+NO_VERSION = 2**63 - 1  # what the runtime reports for a model that has no version
+Labels = tuple[int | str, ...]  # the labels of a classifier's classes, all of one type
 
 
 @attrs.frozen
 class ModelMetadata:
-    """What a model says about itself. It prints one filled-in field to a line."""
+    """What a model says about itself. `str()` gives a line for each field that is filled in.
+
+    Attributes:
+        producer_name: The tool that wrote the model.
+        graph_name: The name of the main graph.
+        domain: The model's namespace.
+        description: The model's doc string.
+        graph_description: The main graph's doc string.
+        version: The model's own version. The runtime reports 2**63 - 1 for a model that has none.
+        custom_metadata: The model's free-form properties, read-only and sorted by key.
+
+    Example:
+        >>> with InferenceSession("model.onnx") as session:
+        ...     session.model_metadata.graph_name
+        'double_it'
+    """
 
     producer_name: str
-    """The tool that wrote the model."""
     graph_name: str
-    """The name of the main graph."""
     domain: str
-    """The model's namespace."""
     description: str
-    """The model's doc string."""
     graph_description: str
-    """The main graph's doc string."""
     version: int
-    """The model's own version. The runtime reports 2**63 - 1 for a model that has none."""
     custom_metadata: Mapping[str, str]
-    """The model's free-form properties, read-only and sorted by key."""
 
     def __str__(self) -> str:
         fields = attrs.asdict(self, recurse=False)
@@ -49,5 +57,6 @@ class Description(NamedTuple):
     outputs: Mapping[str, NodeMetadata]
     initializers: Mapping[str, NodeMetadata]
     model: ModelMetadata
-    # The outputs whose ZipMap was lifted, which the engine gives as scores, with their labels.
+    # The labels of each output whose final ZipMap was lifted out of the graph. The runtime gives
+    # such an output as a matrix of scores, and we present it as a sequence of maps.
     lifted: Mapping[str, Labels] = FrozenMap()

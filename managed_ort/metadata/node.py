@@ -29,20 +29,33 @@ class OnnxValueType(enum.IntEnum):
 
 @attrs.frozen(repr=False)
 class NodeMetadata:
-    """What a model declares about one value. It prints as `pixels: float32[batch, 3, 224, 224]`."""
+    """What a model declares about one of its inputs, outputs or initializers.
+
+    Attributes:
+        name: The value's name. It is empty in a `contained` description.
+        value_type: Tensor, sequence, map, optional, sparse tensor or opaque.
+        element_type: A tensor's element type; None for other kinds.
+        shape: For each dimension of a tensor, its size, its name, or None if it has neither.
+            The shape itself is None if the rank is unknown.
+        key_type: The type of a map's keys; None for other kinds.
+        contained: The description of a sequence's elements, a map's values, or an optional's
+            contents; None for other kinds.
+
+    Example:
+        >>> with InferenceSession("model.onnx") as session:
+        ...     x = session.input_metadata["x"]
+        >>> print(x)
+        x: float32[batch, 4]
+        >>> x.shape
+        ('batch', 4)
+    """
 
     name: str
-    """The value's name; empty for a nested description."""
     value_type: OnnxValueType
-    """Tensor, sequence, map, optional, sparse tensor or opaque."""
     element_type: TensorElementType | None = None
-    """A tensor's element type; None for other kinds."""
     shape: tuple[int | str | None, ...] | None = None
-    """A size, a name or None for each dimension; None itself when the rank is unknown."""
     key_type: TensorElementType | None = None
-    """The type of a map's keys."""
     contained: "NodeMetadata | None" = None
-    """A sequence's elements, a map's values, or what an optional holds."""
 
     @property
     def dtype(self) -> DType | None:
@@ -66,3 +79,7 @@ class NodeMetadata:
 
     def __repr__(self) -> str:
         return f"<NodeMetadata {self}>"
+
+
+# attrs wrote `__init__` before the class had a name, so `typing.get_type_hints` could not find it.
+NodeMetadata.__init__.__annotations__["contained"] = NodeMetadata | None

@@ -7,33 +7,41 @@ import attrs
 
 from managed_ort.errors import printable
 
-_MOST_OPERATORS = 8
+_MOST_OPERATORS = 8  # that the summary names for each provider
 
 
 @attrs.frozen
 class NodePlacement:
-    """One node of the graph, and the provider that took it."""
+    """One node of the graph, and the provider that runs it.
+
+    Attributes:
+        name: The node's name, which may be empty.
+        operator: The node's operator. Its domain comes first, unless that is the standard one.
+        provider: The provider's full name.
+    """
 
     name: str
-    """The node's name, which may be empty."""
     operator: str
-    """Its operator, after its domain if that is not the standard one."""
     provider: str
-    """The provider's full name."""
 
 
 @attrs.frozen(repr=False)
 class Placement:
-    """Which provider took each node, and where each input and output lives. It prints a summary."""
+    """Which provider runs each node, and where the inputs and outputs are. `str()` summarises it.
+
+    Attributes:
+        nodes: The nodes as they were when the providers chose among them, before any fusion.
+            There are none for a `.ort` file.
+        inputs: For each input, the memory that the runtime reads it from: `"cpu"`, or a device
+            such as `"gpu:0"`.
+        outputs: For each output, the memory that the runtime writes it to.
+        partial: Whether `nodes` may be incomplete. Runtimes before 1.31 leave out WebGPU's nodes.
+    """
 
     nodes: tuple[NodePlacement, ...]
-    """The nodes when the providers chose, before any fusing. Empty for a `.ort` file."""
     inputs: Mapping[str, str]
-    """The memory that the engine reads each input from: `"cpu"`, or such as `"gpu:0"`."""
     outputs: Mapping[str, str]
-    """The memory that the engine writes each output to."""
     partial: bool = False
-    """Whether the runtime may have left nodes out, as those before 1.31 do with WebGPU's."""
 
     def __str__(self) -> str:
         operators = collections.defaultdict[str, collections.Counter[str]](collections.Counter)
@@ -42,13 +50,14 @@ class Placement:
         lines = []
         for provider, counts in operators.items():
             named = [f"{count:,} {name}" for name, count in counts.most_common(_MOST_OPERATORS)]
-            named += ["..."] * (len(counts) > _MOST_OPERATORS)
+            if len(counts) > _MOST_OPERATORS:
+                named.append("...")
             share = f"{counts.total():,} of {len(self.nodes):,} nodes"
             lines.append(f"{provider}: {share} ({', '.join(named)})")
         if self.partial:
             lines.append("This runtime may have left nodes out. From 1.31 it lists them all.")
-        for kind, places in ("input", self.inputs), ("output", self.outputs):
-            lines += [f"{kind} {name}: {place}" for name, place in places.items()]
+        lines += [f"input {name}: {place}" for name, place in self.inputs.items()]
+        lines += [f"output {name}: {place}" for name, place in self.outputs.items()]
         return "\n".join(map(printable, lines))
 
     def __repr__(self) -> str:

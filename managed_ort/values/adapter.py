@@ -24,25 +24,45 @@ _serials = itertools.count()
 
 
 class Adapter(NamedTuple):
+    """What a `LoraAdapter` owns."""
+
     handle: Handle
     parameters: Mapping[str, NodeMetadata]
-    serial: int  # tells it from every other, to those who must not keep it alive
+    serial: int  # identifies the adapter without keeping it alive
 
 
 class LoraAdapter(Owner[Adapter]):
-    """LoRA weights, for `RunOptions(adapters=[adapter])`. It serves any session, on any thread.
+    """LoRA weights, which replace some of a model's initializers in the runs that ask for them.
+
+    One adapter can be used with any session, and on any thread.
 
     Args:
-        source: The path or the bytes of a `.onnx_adapter` file. They are copied.
+        source: The path or the bytes of a `.onnx_adapter` file. The contents are copied.
+
+    Raises:
+        ModelNotFoundError: There is no file at the path.
+        InvalidArgumentError: The file is damaged, or is not an adapter.
+
+    Example:
+        >>> import onnxruntime
+        >>> file = onnxruntime.AdapterFormat()
+        >>> shift = onnxruntime.OrtValue.ortvalue_from_numpy(np.float32([10]))
+        >>> file.set_parameters({"shift": shift})
+        >>> file.export_adapter("shift.onnx_adapter")
+        >>> with LoraAdapter("shift.onnx_adapter") as adapter:
+        ...     with InferenceSession("adaptable.onnx") as session:
+        ...         session.run({"x": [1]}, options=RunOptions(adapters=[adapter]))[0].numpy()
+        array([11.], dtype=float32)
     """
 
     def __init__(self, source: fields.StrPath | bytes | bytearray | memoryview) -> None:
         self._held = CLOSED
         file, subject = _read(source)
-        OrtEnv.instance()
+        OrtEnv.instance()  # starts the runtime
         try:
             self._parameters = FrozenMap(parameters_in(file))
-            with process.native_work():  # from a path it would be mapped, and a rewrite would crash
+            # Given a path, the runtime would map the file, and crash if the file were rewritten.
+            with process.native_work():
                 handle = api.CreateLoraAdapterFromArray(file, len(file), None)
         except OnnxRuntimeError as error:
             cause = f"cannot load {subject}: {error}"
@@ -51,14 +71,16 @@ class LoraAdapter(Owner[Adapter]):
 
     @property
     def parameters(self) -> Mapping[str, NodeMetadata]:
-        """Each tensor in it, by the name of the overridable initializer that it replaces."""
+        """Each tensor's description, by the name of the initializer that it replaces."""
         return self._parameters
 
     def __repr__(self) -> str:
-        return f"<LoraAdapter of {len(self._parameters)} parameters{', closed' * self.closed}>"
+        state = ", closed" if self.closed else ""
+        return f"<LoraAdapter of {len(self._parameters)} parameters{state}>"
 
 
 def _read(source: object) -> tuple[bytes, str]:
+    """The file's contents, and what to call it in a message."""
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source), "the adapter"
     if not isinstance(source, str | os.PathLike):

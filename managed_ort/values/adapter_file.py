@@ -12,13 +12,18 @@ from managed_ort.errors import InvalidArgumentError
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
 
-_PARAMETERS = 3  # the fields of the table `Adapter`, and then those of `Parameter`
-_NAME, _DIMENSIONS, _TYPE, _DATA = range(4)
-_MOST_PARAMETERS, _LONGEST_NAME, _MOST_DIMENSIONS = 100_000, 4096, 64
+# The numbers of the fields in the schema's tables.
+_PARAMETERS = 3  # in `Adapter`
+_NAME, _DIMENSIONS, _TYPE, _DATA = range(4)  # in `Parameter`
+
+_MOST_PARAMETERS = 100_000
+_LONGEST_NAME = 4096
+_MOST_DIMENSIONS = 64
 _DAMAGED = "it is truncated, damaged or not a .onnx_adapter file"
 
 
 def parameters_in(file: bytes) -> dict[str, NodeMetadata]:
+    """Check an adapter's file, and describe its parameters by name."""
     if file[4:8] != b"TORT":
         raise InvalidArgumentError(f"{_DAMAGED}. onnxruntime.AdapterFormat writes those")
     try:
@@ -47,22 +52,28 @@ def _parameter(file: bytes, table: int) -> NodeMetadata:
 def _vector(file: bytes, table: int, number: int, most: int) -> tuple[int, int]:
     """Where a vector's items start, and how many there are."""
     start = _follow(file, _field(file, table, number))
-    if (count := _number("<I", file, start)) > most:
+    count = _number("<I", file, start)
+    if count > most:
         raise InvalidArgumentError(_DAMAGED)
     return start + 4, count
 
 
 def _field(file: bytes, table: int, number: int) -> int:
-    """Where a table's field is. The runtime takes it for granted that each is there."""
-    offsets, entry = table - _number("<i", file, table), 4 + 2 * number
-    if offsets < 0 or entry >= _number("<H", file, offsets):
+    """Where a table's field is. An absent one is refused, since the runtime does not check."""
+    # A table starts with the distance back to its vtable. That has its own size, the table's size,
+    # and then each field's offset in the table, in two bytes each.
+    vtable = table - _number("<i", file, table)
+    entry = 4 + 2 * number
+    if vtable < 0 or entry >= _number("<H", file, vtable):
         raise InvalidArgumentError(_DAMAGED)
-    if not (offset := _number("<H", file, offsets + entry)):
+    offset = _number("<H", file, vtable + entry)
+    if not offset:
         raise InvalidArgumentError(_DAMAGED)
     return table + offset
 
 
 def _follow(file: bytes, place: int) -> int:
+    """Where the offset that is stored at `place` leads."""
     return place + _number("<I", file, place)
 
 

@@ -1,6 +1,4 @@
-"""What every owner of a value can do with it."""
-
-from __future__ import annotations
+"""The base classes of the owners that hold one ONNX value."""
 
 import numpy as np
 from numpy import ndarray
@@ -15,17 +13,12 @@ from managed_ort.values.owner import MOVED, Owner
 
 
 class ValueOwner(Owner[Payload]):
-    """The owner or borrower of one value, which `run` accepts as an input."""
+    """The owner or borrower of one value. `run` accepts any of these as an input."""
 
     __slots__ = ()
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self._summary()}>"
-
-    def _summary(self) -> str:
-        return (
-            ("moved" if self._held is MOVED else "closed") if self.closed else summary(self._use())
-        )
+        return f"<{type(self).__name__} {summary_of(self)}>"
 
 
 class ReadableValue(ValueOwner):
@@ -34,26 +27,64 @@ class ReadableValue(ValueOwner):
     __slots__ = ()
 
     def numpy(self) -> Array:
-        """The tensor as an array, which stays valid after any `close`.
+        """Read a tensor as an array.
 
-        It is a view, except that strings (an object array of `str`), packed 4-bit and 2-bit types
-        and sparse tensors are copied.
+        Returns:
+            A view of the tensor, which keeps the memory alive and stays valid after any `close`.
+            Strings (as an object array of `str`), 4-bit and 2-bit types, and sparse tensors are
+            copied instead.
+
+        Raises:
+            InvalidTypeError: The value is not a tensor, or it is in a device's memory.
+            InvalidArgumentError: A string is not UTF-8. `to_bytes` reads those.
+
+        Example:
+            >>> with OrtValue.from_numpy(np.float32([1, 2])) as value:
+            ...     array = value.numpy()
+            >>> array
+            array([1., 2.], dtype=float32)
         """
         held = self._held
-        return held.view() if type(held) is ndarray else to_numpy(self._use())
+        if type(held) is ndarray:  # the usual case, in which two calls can be saved
+            return held.view()
+        return to_numpy(self._use())
 
     def to_python(self) -> UserData:
-        """An array for a tensor, a list for a sequence, a dict for a map, None for an empty one.
+        """Read a value of any kind.
 
-        A sparse tensor gives a `SparseArray`.
+        Returns:
+            What `numpy` gives for a dense tensor, a `SparseArray` for a sparse one, a list for a
+            sequence, a dict for a map, and None for an empty optional. The result stays valid
+            after any `close`.
+
+        Raises:
+            InvalidTypeError: The value is in a device's memory.
+            InvalidArgumentError: A string is not UTF-8.
+
+        Example:
+            >>> OrtValue.map({"b": 2, "a": 1}).to_python()
+            {'a': 1, 'b': 2}
         """
         held = self._held
+        if type(held) is ndarray:  # the two usual cases, in which calls can be saved
+            return held.view()
         if isinstance(held, NativeValue):
             return held.to_python()
-        return held.view() if type(held) is ndarray else to_python(self._use())
+        return to_python(self._use())
 
     def to_bytes(self) -> NDArray[np.object_]:
-        """A string tensor as an object array of `bytes`, for text that is not UTF-8."""
+        r"""Read a string tensor without decoding it, for text that is not UTF-8.
+
+        Returns:
+            A copy, as an object array of `bytes`.
+
+        Raises:
+            InvalidTypeError: The value is not a string tensor.
+
+        Example:
+            >>> OrtValue.from_strings([b"\xff"]).to_bytes()
+            array([b'\xff'], dtype=object)
+        """
         payload = self._use()
         if not isinstance(payload, StringTensor):
             raise InvalidTypeError(f"expected a string tensor, got {summary(payload)}")
@@ -79,5 +110,12 @@ class ReadableValue(ValueOwner):
 
 
 def held_by(data: object) -> UserData:
-    """An owner's payload, or any other data as it is."""
+    """The payload of `data` if it is a value's owner, and otherwise `data` itself."""
     return data._use() if isinstance(data, ValueOwner) else data
+
+
+def summary_of(owner: ValueOwner) -> str:
+    """What an owner holds, for its `repr`: `float32[2, 3]`, `map`, `moved` or `closed`."""
+    if not owner.closed:
+        return summary(owner._use())
+    return "moved" if owner._held is MOVED else "closed"

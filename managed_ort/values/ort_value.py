@@ -2,36 +2,40 @@
 
 from __future__ import annotations
 
-import numbers
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 
-import numpy as np
-from numpy import ndarray
 from numpy.typing import ArrayLike, DTypeLike
 
-from managed_ort._native import memory, tensors
 from managed_ort._untyped import UserData
-from managed_ort.environment import fields
 from managed_ort.environment.devices import Device
-from managed_ort.environment.native_env import native_env
-from managed_ort.errors import InvalidArgumentError, InvalidTypeError
-from managed_ort.metadata.element_types import TensorElementType, element_type_named, shareable_type
+from managed_ort.errors import InvalidTypeError
+from managed_ort.metadata.element_types import TensorElementType, element_type_named
 from managed_ort.metadata.node import OnnxValueType
 from managed_ort.values.base import ReadableValue
-from managed_ort.values.conversion import arrays, user_data
+from managed_ort.values.conversion import arrays, undeclared
 from managed_ort.values.kinds import device_memory, payload
 from managed_ort.values.kinds.containers import SequenceValue
 from managed_ort.values.kinds.device_memory import DeviceLike
-
-_MAX_BYTES = 2**56
+from managed_ort.values.kinds.sparse import SparseValue
+from managed_ort.values.kinds.strings import StringTensor
 
 
 class OrtValue(ReadableValue):
-    """A dense or sparse tensor, sequence, map or empty optional.
+    """A dense or sparse tensor, a sequence, a map or an empty optional.
 
-    A class method makes one that you own. One from a `.value` property is borrowed: closing it
-    does nothing to its owner, it cannot be transferred, and it ends when its owner does.
+    You own a value that comes from one of the class methods, or from `RunResults.take`. A value
+    that comes from a `.value` property is borrowed: closing it does nothing to its owner, it cannot
+    be transferred, and it ends when its owner does.
+
+    A sequence has a `len()`, and indexing it gives a copy of an element, which you own.
+
+    Example:
+        >>> x = OrtValue.from_numpy(np.float32([[1, 2, 3, 4]]))
+        >>> with x, InferenceSession("model.onnx") as session:
+        ...     y = session.run({"x": x}).take("y")
+        >>> y
+        <OrtValue float32[1, 4]>
     """
 
     __slots__ = ()
@@ -39,48 +43,92 @@ class OrtValue(ReadableValue):
 
     @classmethod
     def from_numpy(cls, array: ArrayLike, *, copy: bool = False) -> OrtValue:
-        """A tensor that shares an array's memory and keeps it alive, or with `copy`, a copy.
+        """Make a tensor that shares an array's memory, or that holds a copy of it.
 
-        An array that cannot be shared (strided, unaligned, byte-swapped, strings, packed types)
-        is refused unless `copy` is true.
+        Args:
+            array: A numpy array, or anything with `__array__`, a buffer or DLPack.
+            copy: Whether to copy the elements. Any array can be copied.
+
+        Returns:
+            A value that you own. If it shares the array's memory, it keeps the array alive.
+
+        Raises:
+            InvalidTypeError: `array` is not an array, or ONNX lacks its element type.
+            InvalidArgumentError: `copy` is false and the array cannot be shared, because it is
+                strided, unaligned or byte-swapped, or holds strings or 4-bit or 2-bit numbers.
+
+        Example:
+            >>> array = np.zeros(2, np.float32)
+            >>> value = OrtValue.from_numpy(array)
+            >>> array[0] = 7
+            >>> value.numpy()
+            array([7., 0.], dtype=float32)
         """
-        if (
-            type(array) is ndarray
-            and not copy
-            and array.flags.carray
-            and (code := shareable_type(array.dtype))
-        ):
-            return cls._holding(tensors.share(array, code))
-        source = arrays.as_array(array, in_place=not (copy or isinstance(array, np.generic)))
-        if source is None:
-            raise InvalidTypeError(f"expected an array, got a {type(array).__name__}")
-        if copy:
-            element_type = element_type_named(source.dtype)
-            if not element_type._viewable:
-                return cls._holding(user_data.to_tensor(source, element_type))
-            source = np.array(source, element_type.dtype, order="C")
-        element_type = element_type_named(source.dtype)
-        if obstacle := arrays.obstacle_to_sharing(source):
-            raise InvalidArgumentError(f"the array cannot be shared: {obstacle}. Pass copy=True")
-        shared = tensors.share(source, element_type)
-        return cls._holding(shared if source.flags.writeable else memory.read_only(shared))
+        return cls._holding(undeclared.copied(array) if copy else undeclared.shared(array))
 
     @classmethod
     def from_strings(cls, strings: object) -> OrtValue:
-        """A string tensor, copied from a string, nested lists or an array of `str` or `bytes`."""
-        return cls._holding(user_data.to_tensor(strings, TensorElementType.STRING))
+        """Make a string tensor.
+
+        Args:
+            strings: A `str` or `bytes`, nested lists of them, or an array of them. It is copied.
+
+        Returns:
+            A value that you own.
+
+        Raises:
+            InvalidTypeError: An element is not a string, or the rows differ in length.
+            InvalidArgumentError: A `str` is not valid Unicode.
+
+        Example:
+            >>> OrtValue.from_strings([["a", "b"]])
+            <OrtValue string[1, 2]>
+        """
+        return cls._holding(StringTensor.of(strings))
 
     @classmethod
     def from_sparse(cls, matrix: object) -> OrtValue:
-        """A sparse tensor, copied from a SciPy matrix or array of any format, or a `SparseArray`.
+        """Make a sparse tensor.
 
-        CSR stays CSR, and the rest becomes COO. Indices are sorted, and duplicates are summed.
+        CSR stays CSR, and any other format becomes COO. The indices are sorted, and the values at
+        a repeated index are summed.
+
+        Args:
+            matrix: A SciPy sparse matrix or array of any format, or a `SparseArray`. It is copied.
+
+        Returns:
+            A value that you own.
+
+        Raises:
+            InvalidTypeError: `matrix` is not sparse, or does not hold numbers.
+            InvalidArgumentError: Its indices do not fit its shape or its values.
+
+        Example:
+            >>> parts = SparseArray(shape=(2, 2), data=np.float32([5]), coords=([0], [1]))
+            >>> OrtValue.from_sparse(parts).numpy().tolist()
+            [[0.0, 5.0], [0.0, 0.0]]
         """
-        return cls._holding(user_data.to_sparse(matrix))
+        return cls._holding(SparseValue.of(matrix))
 
     @classmethod
     def from_dlpack(cls, producer: object, *, copy: bool = False) -> OrtValue:
-        """Like `from_numpy`, for the host memory of any object with `__dlpack__`."""
+        """Make a tensor that shares the host memory of another library's tensor, or copies it.
+
+        Args:
+            producer: An object with `__dlpack__`, such as a PyTorch tensor on the CPU.
+            copy: Whether to copy the elements.
+
+        Returns:
+            A value that you own. If it shares the memory, it keeps that memory alive.
+
+        Raises:
+            InvalidArgumentError: The producer cannot export host memory, or `copy` is false and
+                that memory cannot be shared, as for `from_numpy`.
+
+        Example:
+            >>> OrtValue.from_dlpack(np.ones(3, np.int8))
+            <OrtValue int8[3]>
+        """
         return cls.from_numpy(arrays.from_dlpack(producer), copy=copy)
 
     @classmethod
@@ -90,19 +138,50 @@ class OrtValue(ReadableValue):
         dtype: DTypeLike | TensorElementType,
         device: DeviceLike = None,
     ) -> OrtValue:
-        """A tensor with unspecified contents, in host memory or on a device."""
-        shape = shape.tolist() if isinstance(shape, np.ndarray) else shape
-        sizes = fields.checked("shape", fields.tuple_of(fields.integer(0, _MAX_BYTES)), shape)
-        element_type, place = element_type_named(dtype), device_memory.place_named(device)
-        if len(sizes) > 64 or np.prod([n or 1 for n in sizes], dtype=object) > _MAX_BYTES // 32:
-            raise InvalidArgumentError(f"shape: {sizes} is too large for a tensor")
+        """Make a tensor whose contents are unspecified.
+
+        Args:
+            shape: The size of each dimension.
+            dtype: The element type.
+            device: Where to allocate it: a `Device`, or a name such as `"gpu"` or `"cuda:1"`. The
+                default is host memory.
+
+        Returns:
+            A value that you own.
+
+        Raises:
+            InvalidArgumentError: A size is negative or too large, or ONNX lacks the element type.
+            ProviderUnavailableError: There is no such device, or it has no memory of its own.
+
+        Example:
+            >>> OrtValue.empty((2, 3), np.float16)
+            <OrtValue float16[2, 3]>
+        """
+        sizes = undeclared.checked_shape(shape)
+        element_type = element_type_named(dtype)
+        place = device_memory.place_named(device)
         return cls._holding(device_memory.allocate(sizes, element_type, place))
 
     @classmethod
     def sequence(cls, values: Iterable[OrtValue]) -> OrtValue:
-        """A sequence of tensors of one element type, or of maps. It takes the values.
+        """Make a sequence of tensors of one element type, or of maps.
 
-        The sequence holds copies, so it no longer shares memory with any array.
+        Args:
+            values: Values that you own. They are moved into the sequence, and are closed
+                afterwards. Their contents are copied, so the sequence shares memory with no array.
+
+        Returns:
+            A value that you own.
+
+        Raises:
+            InvalidTypeError: The values differ in type, or are of a kind that a sequence cannot
+                hold. After any error you still own them all.
+            InvalidArgumentError: There are no values, or one is borrowed.
+
+        Example:
+            >>> rows = OrtValue.sequence([OrtValue.from_numpy(np.ones(n)) for n in (1, 2)])
+            >>> len(rows), rows[1].shape
+            (2, (2,))
         """
         values = list(values)
         sequence = SequenceValue.of([offered_by(value) for value in values])
@@ -116,23 +195,32 @@ class OrtValue(ReadableValue):
         mapping: Mapping[UserData, UserData],
         dtype: DTypeLike | TensorElementType | None = None,
     ) -> OrtValue:
-        """A map with `int` or `str` keys, copied from a mapping.
+        """Make a map.
 
-        Its values are strings, int64 or float32 as they look, unless `dtype` says otherwise.
+        Args:
+            mapping: The entries, whose keys are all `int` or all `str`. It is copied.
+            dtype: The type of the values: string, int64, float32 or float64. By default, strings
+                stay strings, integers become int64, and Python floats become float32.
+
+        Returns:
+            A value that you own.
+
+        Raises:
+            InvalidTypeError: A map cannot have such keys or values.
+            InvalidArgumentError: The mapping is empty, or a value does not fit `dtype`.
+
+        Example:
+            >>> OrtValue.map({2: 0.5, 1: 0.25}).to_python()
+            {1: 0.25, 2: 0.5}
         """
-        if not isinstance(mapping, Mapping):
-            raise InvalidTypeError(f"expected a mapping, got a {type(mapping).__name__}")
-        if not mapping:
-            raise InvalidArgumentError("an empty map has no key type; pass {} to run() instead")
-        values = _type_like(list(mapping.values())) if dtype is None else element_type_named(dtype)
-        keys = _type_like(list(mapping))
-        if keys not in (TensorElementType.STRING, TensorElementType.INT64):
-            raise InvalidTypeError("a map's keys must be all int or all str")
-        return cls._holding(user_data.to_map(mapping, keys, values))
+        return cls._holding(undeclared.to_map(mapping, dtype))
 
     @property
     def value_type(self) -> OnnxValueType:
-        """The kind of value. `OPTIONAL` means an empty one: a present one is its contents."""
+        """The kind of value.
+
+        `OPTIONAL` means an empty optional. One that is present has the kind of its contents.
+        """
         return payload.value_type_of(self._use())
 
     @property
@@ -148,10 +236,25 @@ class OrtValue(ReadableValue):
     @property
     def device(self) -> Device:
         """Where the value's memory is."""
-        return payload.device_of(self._use()) or native_env().registry.host
+        return payload.device_of(self._use()) or device_memory.host()
 
     def to(self, device: DeviceLike) -> OrtValue:
-        """A copy of a numeric tensor, which you own, on a `Device` or at `"cpu"`, `"gpu"`..."""
+        """Copy a numeric tensor to a device, or to host memory.
+
+        Args:
+            device: A `Device`, or a name such as `"cpu"`, `"gpu"` or `"cuda:1"`.
+
+        Returns:
+            A value that you own. It is a copy even if this value is on that device already.
+
+        Raises:
+            InvalidTypeError: This value is not a dense numeric tensor.
+            ProviderUnavailableError: There is no such device, or it has no memory of its own.
+
+        Example:
+            >>> OrtValue.from_numpy(np.float32([1, 2])).to("cpu").numpy()
+            array([1., 2.], dtype=float32)
+        """
         return self._holding(device_memory.copy_to(self._use(), device_memory.place_named(device)))
 
     def __len__(self) -> int:
@@ -164,21 +267,13 @@ class OrtValue(ReadableValue):
         return self._holding(sequence.element(position))
 
     def __bool__(self) -> bool:
-        return True  # not `len`, which only sequences have
+        return True  # Python would otherwise call `__len__`, which only a sequence supports
 
 
 def offered_by(value: object) -> payload.Payload:
-    """What an owned OrtValue would transfer."""
+    """The payload of an `OrtValue` that is about to be moved to another owner."""
     if not isinstance(value, OrtValue):
         raise InvalidTypeError(
             f"expected an OrtValue, got a {type(value).__name__}; see OrtValue.from_numpy"
         )
     return value._offer()
-
-
-def _type_like(items: list[object]) -> TensorElementType:
-    if isinstance(items[0], str | bytes):
-        return TensorElementType.STRING
-    if all(isinstance(item, numbers.Integral) for item in items):
-        return TensorElementType.INT64
-    return TensorElementType.DOUBLE if type(items[0]) is np.float64 else TensorElementType.FLOAT

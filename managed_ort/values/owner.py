@@ -1,8 +1,9 @@
-"""The ownership mechanism that every closable class shares.
+"""The closing, moving and borrowing that every closable class shares.
 
-An owner has one field, `_held`, which is one of three things: what it owns, a `Loan` from
-another owner, or `Ended`. Closing or moving overwrites that field and does nothing else. The
-memory goes when the last reference to it does, so a view or a call in flight is always safe.
+An owner has one field, `_held`. It contains the thing that is owned, or a `Loan` from another
+owner, or an `Ended` that says why there is nothing. Closing or moving only overwrites that field.
+Memory is released when the last reference to it goes, so closing an owner never takes memory away
+from a view or from a run in progress.
 """
 
 from collections.abc import Callable
@@ -20,13 +21,14 @@ T = TypeVar("T")
 
 
 class Ended:
-    """Why an owner holds nothing."""
+    """Why an owner holds nothing, and which error its use raises."""
 
     def __init__(self, reason: str, error: type[OnnxRuntimeError] = ObjectDisposedError) -> None:
-        self.reason, self.error = reason, error
+        self.reason = reason
+        self.error = error
 
     def __bool__(self) -> bool:
-        """False, so that a hot path can skip a call with `self._held or self._use()`."""
+        """False, so that hot code can write `self._held or self._use()` and save a call."""
         return False
 
 
@@ -35,18 +37,19 @@ MOVED = Ended("was moved to another owner; use that one")
 
 
 class Loan(NamedTuple):
-    """Access to what another owner holds, or to the `part` of it, for as long as it does."""
+    """Access to what another owner holds, which ends when that owner is closed or moved."""
 
     lender: "Owner[Held]"
-    part: Callable[[Held], Held] | None = None
+    part: Callable[[Held], Held] | None = None  # picks the borrowed part, if it is not the whole
 
 
 class Owner(Generic[T]):
-    """Something with `close()`, `closed` and `with`."""
+    """The base of every class with `close()`, `closed` and `with`. It owns or borrows a `T`."""
 
     __slots__ = ("_held",)
     _held: Held
-    _COMES_FROM: ClassVar[str]  # for a subclass that has no constructor of its own
+    # A subclass with no constructor of its own says here where users get its objects from.
+    _COMES_FROM: ClassVar[str]
 
     def __init__(self, *_: object, **__: object) -> None:
         raise InvalidTypeError(
@@ -54,12 +57,15 @@ class Owner(Generic[T]):
         )
 
     def close(self) -> None:
-        """End this object's access. Memory is released once nothing else uses it."""
+        """End this object's access. Its memory is released once nothing else uses it.
+
+        Closing twice does nothing. Any other use afterwards raises `ObjectDisposedError`.
+        """
         self._held = CLOSED
 
     @property
     def closed(self) -> bool:
-        """Whether this object was closed or moved, or the one it borrows from was."""
+        """Whether this object, or the one that it borrows from, was closed or moved."""
         held = self._held
         return held.lender.closed if type(held) is Loan else type(held) is Ended
 
@@ -78,17 +84,22 @@ class Owner(Generic[T]):
 
     @classmethod
     def _holding(cls, held: T | Loan) -> Self:
+        """Make an owner of `held`, without calling the class's constructor."""
         owner = object.__new__(cls)
         owner._held = held
         return owner
 
     @classmethod
     def _lent_by(cls, lender: "Owner[T]", part: Callable[[Held], T] | None = None) -> Self:
+        """Make a borrower of what an open owner holds, or of a part of it."""
         lender._use()
         return cls._holding(Loan(lender, part))
 
     def _use(self) -> T:
-        """What this object holds. The caller's reference keeps it alive through any `close`."""
+        """Return what this object holds, or raise if it was closed or moved.
+
+        The caller's reference keeps the result alive, even if another thread closes the owner.
+        """
         held: Held = self._held
         if type(held) is Ended:
             raise held.error(f"this {type(self).__name__} {held.reason}")
@@ -98,7 +109,11 @@ class Owner(Generic[T]):
         return held  # type: ignore[no-any-return]
 
     def _offer(self) -> T:
-        """What this object can give away. Call `_give_up` once nothing more can fail."""
+        """The first step of a transfer: return what this object owns, and keep owning it.
+
+        The new owner checks the value and then calls `_give_up`. So if it refuses the value, the
+        old owner still has it.
+        """
         if type(self._held) is Loan and not self.closed:
             raise InvalidArgumentError(
                 f"this {type(self).__name__} is borrowed, so it cannot be transferred. "
@@ -107,4 +122,5 @@ class Owner(Generic[T]):
         return self._use()
 
     def _give_up(self) -> None:
+        """The second step of a transfer: mark this object as moved."""
         self._held = MOVED

@@ -16,7 +16,10 @@ _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
 
 
 def as_array(data: UserData, *, in_place: bool = False) -> Array | None:
-    """`data` as an array, or None if it is none. With `in_place`, never a copy."""
+    """`data` as a numpy array, or None if it is not an array of any library.
+
+    Lists and Python numbers are not arrays. With `in_place`, the result is never a copy.
+    """
     if type(data) is np.ndarray:
         return data
     if isinstance(data, list | tuple) or type(data) in (float, int, bool):
@@ -25,16 +28,18 @@ def as_array(data: UserData, *, in_place: bool = False) -> Array | None:
         if np.any(getattr(data, "_mask", False)):
             raise InvalidArgumentError(MASKED)
         return np.asarray(data)
-    exports = hasattr(data, "__dlpack__")
+    has_dlpack = hasattr(data, "__dlpack__")
+    has_numpy_protocol = any(hasattr(data, name) for name in _ARRAY_PROTOCOLS)
     with _readable(data):
-        # PyTorch's `__array__` cannot promise not to copy, and knows no bfloat16.
-        if not (exports and in_place) and any(hasattr(data, name) for name in _ARRAY_PROTOCOLS):
+        # DLPack makes up for two limits of PyTorch's `__array__`: it cannot promise not to copy,
+        # and it raises TypeError for bfloat16.
+        if has_numpy_protocol and not (has_dlpack and in_place):
             try:
                 return np.asarray(data, copy=False if in_place else None)
             except TypeError:
-                if not exports:
+                if not has_dlpack:
                     raise
-        if exports:
+        if has_dlpack:
             return dlpack.to_array(data)
         try:
             buffer = memoryview(data)
@@ -46,7 +51,7 @@ def as_array(data: UserData, *, in_place: bool = False) -> Array | None:
 def from_lists(data: UserData, dtype: type | None = None) -> Array:
     try:
         return np.array(data, dtype)
-    except UserWarning:  # where warnings are errors, numpy's about masked elements
+    except UserWarning:  # numpy's warning about masked elements, if warnings are errors
         raise InvalidArgumentError(MASKED) from None
     except (RuntimeError, TypeError, ValueError) as error:
         raise InvalidArgumentError(f"the lists do not form a tensor: {error}") from None
@@ -59,6 +64,7 @@ def from_dlpack(producer: object) -> Array:
 
 @contextlib.contextmanager
 def _readable(data: object) -> Iterator[None]:
+    """Turn another library's refusal to give out its data into an error of ours."""
     try:
         yield
     except OnnxRuntimeError:
@@ -82,7 +88,7 @@ def require_type(array: Array, expected: TensorElementType) -> None:
 
 
 def obstacle_to_sharing(array: Array) -> str | None:
-    """Why the runtime cannot use an array's memory as it is."""
+    """Why the runtime cannot use an array's memory as it is, or None if it can."""
     if not element_type_of(array.dtype)._viewable:
         return f"the runtime lays out {array.dtype.name} elements in another way"
     flags = array.flags
@@ -96,5 +102,5 @@ def obstacle_to_sharing(array: Array) -> str | None:
 
 
 def index_text(flat_index: int, shape: Shape) -> str:
-    """` at index [1, 2]`, or nothing for a scalar."""
+    """An element's position for a message, such as ` at index [1, 2]`. A scalar has none."""
     return f" at index {[int(n) for n in np.unravel_index(flat_index, shape)]}" if shape else ""

@@ -1,4 +1,8 @@
-"""DLPack in and out. numpy does it, with bfloat16 and float8 dressed as unsigned integers."""
+"""Importing and exporting DLPack tensors.
+
+numpy does the work, but refuses bfloat16 and float8. So while numpy handles such a tensor, its
+capsule is labelled as holding unsigned integers of the same width.
+"""
 
 import sys
 
@@ -9,20 +13,29 @@ from managed_ort._untyped import Array, Reflected
 from managed_ort.metadata.element_types import TensorElementType, element_type_of
 
 _UNSIGNED = 1  # kDLUInt
-_EXTRA_TYPES = {kind._dlpack_code: kind for kind in TensorElementType if kind._dlpack_code}
-_DISGUISES = dict.fromkeys(_EXTRA_TYPES, _UNSIGNED)
+# The DLDataTypeCode of each type that numpy refuses.
+_CODES = {
+    TensorElementType.BFLOAT16: 4,
+    TensorElementType.FLOAT8E4M3FN: 10,
+    TensorElementType.FLOAT8E4M3FNUZ: 11,
+    TensorElementType.FLOAT8E5M2: 12,
+    TensorElementType.FLOAT8E5M2FNUZ: 13,
+    TensorElementType.FLOAT8E8M0: 14,
+}
+_TYPES = {code: element_type for element_type, code in _CODES.items()}
+_TO_UNSIGNED = dict.fromkeys(_TYPES, _UNSIGNED)
 
 
-class _Disguise:
-    """Stands between a producer and numpy, and remembers the element type that it hid."""
+class _Relabelled:
+    """A producer whose bfloat16 and float8 tensors are labelled as unsigned integers."""
 
     def __init__(self, producer: Reflected) -> None:
         self._producer = producer
-        self.hidden: TensorElementType | None = None
+        self.true_type: TensorElementType | None = None  # set if the label was changed
 
     def __dlpack__(self, **request: Reflected) -> object:
         capsule = self._producer.__dlpack__(**request)
-        self.hidden = _EXTRA_TYPES.get(recode(capsule, _DISGUISES))
+        self.true_type = _TYPES.get(recode(capsule, _TO_UNSIGNED))
         return capsule
 
     def __dlpack_device__(self) -> object:
@@ -31,24 +44,27 @@ class _Disguise:
 
 def to_array(producer: object) -> Array:
     """View a producer's host memory."""
-    if (torch := sys.modules.get("torch")) and isinstance(producer, torch.Tensor):
-        _secure(producer, torch)
-    disguise = _Disguise(producer)
-    array: Array = np.from_dlpack(disguise)  # type: ignore[arg-type]
-    return array.view(disguise.hidden.dtype) if disguise.hidden else array
+    torch = sys.modules.get("torch")
+    if torch and isinstance(producer, torch.Tensor):
+        _make_safe_to_share(producer, torch)
+    relabelled = _Relabelled(producer)
+    array: Array = np.from_dlpack(relabelled)  # type: ignore[arg-type]
+    return array.view(relabelled.true_type.dtype) if relabelled.true_type else array
 
 
-def _secure(tensor: Reflected, torch: Reflected) -> None:
-    """Do for PyTorch what its own `numpy()` does, and its DLPack export does not."""
-    if tensor.is_neg():
+def _make_safe_to_share(tensor: Reflected, torch: Reflected) -> None:
+    """Take the two precautions that PyTorch takes in `numpy()`, but not in its DLPack export."""
+    if tensor.is_neg():  # its memory holds the values with the opposite sign
         raise BufferError("the tensor is a negated view; call resolve_neg() first")
-    if tensor.is_cpu:  # from now on `resize_` raises, where it would free the memory
+    if tensor.is_cpu:
+        # `resize_` would free the memory that we view. Calling `numpy()` on any tensor over the
+        # same storage makes PyTorch refuse to resize it.
         tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).numpy()
 
 
 def to_capsule(array: Array, request: dict[str, Reflected]) -> object:
     """Export an array. The capsule keeps its memory alive."""
-    if code := element_type_of(array.dtype)._dlpack_code:
+    if code := _CODES.get(element_type_of(array.dtype)):
         capsule = array.view(f"u{array.itemsize}").__dlpack__(**request)
         recode(capsule, {_UNSIGNED: code})
         return capsule

@@ -14,24 +14,28 @@ from managed_ort.values.conversion.arrays import as_array, from_lists, index_tex
 
 _NUMBER = (numbers.Number, np.bool_)
 _FLOAT4_MAX = 6.0
-_FLOAT32, _FEW = np.dtype(np.float32), 128
+_FLOAT32 = np.dtype(np.float32)
+_FEW = 128  # up to this many numbers, Python checks them faster than numpy does
 
 
 def to_array(data: UserData, element_type: TensorElementType) -> Array:
-    given, dtype = from_lists(data), element_type.dtype
+    """Convert numbers to an element type. Rounding a float is the only change that is allowed."""
+    given = from_lists(data)  # with the type that numpy guesses
+    dtype = element_type.dtype
     _check_nested_arrays(data, given.ndim, element_type)
     if dtype is _FLOAT32 and _are_few_and_ordinary(given):
         return given.astype(dtype)
     if given.dtype.kind == "f" and "numpy.ma" in sys.modules and np.isnan(given).any():
-        _refuse_masked(data)  # which numpy has made NaN
+        _refuse_masked(data)  # numpy turns a masked element in a list into NaN
     if given.dtype is dtype:
         return given
-    exact = dtype.kind in "biu" or "INT" in element_type.name
-    if given.dtype.kind not in ("biu" if exact else "biuf"):
+    wants_integers = dtype.kind in "biu" or "INT" in element_type.name
+    if given.dtype.kind not in ("biu" if wants_integers else "biuf"):
         given = from_lists(data, object)  # numpy's guess may have rounded large integers
         _check_numbers(given)
     with np.errstate(all="ignore"):
-        array, changed = (_to_integers if exact else _to_floats)(given, dtype)
+        convert = _to_integers if wants_integers else _to_floats
+        array, changed = convert(given, dtype)
     if changed is not None and changed.any():
         index = int(changed.argmax())
         raise InvalidArgumentError(
@@ -41,17 +45,22 @@ def to_array(data: UserData, element_type: TensorElementType) -> Array:
 
 
 def _are_few_and_ordinary(given: Array) -> bool:
-    """No NaN, and nothing huge. For a row or two, numpy takes ten times as long to say so."""
-    plain = given.dtype.char in "dlq" and given.size <= _FEW
-    return plain and math.hypot(*given.ravel().tolist()) < 2**53
+    """Whether these are a few float64 or int64 numbers, none of which is NaN or huge.
+
+    Such numbers always fit float32. For a row or two, the general check takes ten times as long.
+    """
+    if given.dtype.char not in "dlq" or given.size > _FEW:
+        return False
+    return math.hypot(*given.ravel().tolist()) < 2**53
 
 
 def _check_nested_arrays(data: UserData, rank: int, element_type: TensorElementType) -> None:
-    """An array in a list is still an array, and is not cast."""
+    """Refuse a list that contains an array of another type, since arrays are never cast."""
     if rank < 2 or (rank == 2 and set(map(type, data)) == {list}):
         return
     for row in data:
-        if (array := as_array(row)) is not None:
+        array = as_array(row)
+        if array is not None:
             require_type(array, element_type)
         else:
             _check_nested_arrays(row, rank - 1, element_type)
@@ -59,7 +68,7 @@ def _check_nested_arrays(data: UserData, rank: int, element_type: TensorElementT
 
 def _refuse_masked(data: object) -> None:
     if isinstance(data, np.ndarray):
-        as_array(data)
+        as_array(data)  # which raises if an element is masked
     elif isinstance(data, Sequence) and not set(map(type, data)) <= {float, int}:
         for item in data:
             _refuse_masked(item)
@@ -67,22 +76,32 @@ def _refuse_masked(data: object) -> None:
 
 def _check_numbers(items: Array) -> None:
     for index, item in enumerate(items.flat):
-        scalar = isinstance(item, np.generic) and item.dtype.kind in "fV"  # from ml_dtypes
-        if not (scalar or isinstance(item, _NUMBER)) or np.iscomplexobj(item):
+        if not _is_real_number(item):
             place = index_text(index, items.shape)
             raise InvalidTypeError(f"expected an array or real numbers, got {item!r:.60}{place}")
 
 
+def _is_real_number(item: UserData) -> bool:
+    if (
+        isinstance(item, np.generic) and item.dtype.kind in "fV"
+    ):  # which includes ml_dtypes' scalars
+        return True
+    return isinstance(item, _NUMBER) and not isinstance(item, complex | np.complexfloating)
+
+
 def _to_integers(given: Array, dtype: DType) -> tuple[Array, Array]:
+    """The converted array, and a mask of the elements that the conversion changed."""
     if given.dtype == object:
         given = np.fromiter(map(_exact, given.flat), object).reshape(given.shape)
+        # numpy raises for a Python number that is out of range. So such a number is replaced by 0,
+        # which the comparison below reports as a change.
         wide = np.dtype(np.uint64 if dtype == np.uint64 else np.int64)
         limits = np.iinfo(wide)
         fits = np.asarray((given >= limits.min) & (given <= limits.max))
         array = np.where(fits, given, 0).astype(wide).astype(dtype)
     else:
         array = given.astype(dtype)
-    comparable = array if dtype.kind in "biu" else array.astype(np.int8)
+    comparable = array if dtype.kind in "biu" else array.astype(np.int8)  # 4 or 2 bits
     return array, np.asarray(comparable != given)
 
 
@@ -92,11 +111,14 @@ def _exact(number: object) -> object:
 
 
 def _to_floats(given: Array, dtype: DType) -> tuple[Array, Array | None]:
+    """The converted array, and a mask of the elements that did not fit, or None if all did."""
     try:
         wide = given.astype(np.float64, copy=False)
     except OverflowError:
         raise InvalidArgumentError(f"an integer is too large for {dtype.name}") from None
     array = wide.astype(dtype)
+    # In numpy's own types, a number that does not fit becomes infinite. Some float8 types have no
+    # infinity, so for the types of ml_dtypes we compare the numbers before and after.
     if dtype.type.__module__ == "numpy" and np.count_nonzero(np.isfinite(array)) == array.size:
         return array, None
     back = array.astype(np.float64)

@@ -1,4 +1,4 @@
-"""The one path from a user's data to a payload, for `run`, `prepare`, bindings and `OrtValue`."""
+"""Converting a user's data to the payload that a model declares. Every way to run uses this."""
 
 from collections.abc import Mapping, Sequence
 
@@ -28,18 +28,19 @@ from managed_ort.values.kinds.strings import StringTensor
 def convert(data: UserData, node: NodeMetadata) -> Payload:
     """`data` as the value that `node` declares, sharing its memory where it can."""
     data = held_by(data)
-    kind, contained = node.value_type, node.contained
+    kind = node.value_type
+    contained = node.contained
     if kind is OnnxValueType.OPTIONAL and contained:
         return None if data is None else convert(data, contained)
     if isinstance(data, NativeValue):
-        # The engine checks the types inside containers.
+        # The runtime checks the types inside containers.
         if data.value_type is not kind or data.element_type is not node.element_type:
             raise _mismatch(node, summary(data))
         return data
     if kind is OnnxValueType.TENSOR and node.element_type and data is not None:
         return to_tensor(data, node.element_type)
     if kind is OnnxValueType.SPARSE_TENSOR and node.element_type:
-        return to_sparse(data, node.element_type)
+        return SparseValue.of(data, node.element_type)
     if kind is OnnxValueType.SEQUENCE and contained and _is_list(data):
         members = [_member(item, contained, index) for index, item in enumerate(data)]
         return SequenceValue.of(members, contained.element_type)
@@ -52,6 +53,7 @@ def convert(data: UserData, node: NodeMetadata) -> Payload:
 
 
 def to_tensor(data: object, element_type: TensorElementType) -> Tensor:
+    """`data` as a dense tensor. An array is copied only if the runtime cannot read it in place."""
     if element_type is TensorElementType.STRING:
         return StringTensor.of(data)
     array = as_array(data)
@@ -65,28 +67,20 @@ def to_tensor(data: object, element_type: TensorElementType) -> Tensor:
     return np.array(array, element_type.dtype, order="C") if obstacle_to_sharing(array) else array
 
 
-def to_sparse(data: object, element_type: TensorElementType | None = None) -> NativeValue:
-    return SparseValue.of(data, element_type)
-
-
 def to_map(
     data: Mapping[UserData, UserData], keys: TensorElementType, values: TensorElementType
 ) -> Payload:
-    if len(
-        {key.encode(errors="surrogatepass") if isinstance(key, str) else key for key in data}
-    ) < len(data):
+    """A copy of a mapping, whose keys and values take these types."""
+    encoded = {key.encode(errors="surrogatepass") if isinstance(key, str) else key for key in data}
+    if len(encoded) < len(data):
         raise InvalidArgumentError("the map has the same key as a str and as bytes")
-    parts = []
-    for subject, items, element_type in ("keys", data, keys), ("values", data.values(), values):
-        try:
-            parts.append(to_tensor(list(items), element_type))
-        except OnnxRuntimeError as error:
-            raise error._about(f"the map's {subject}") from None
-    return MapValue.of(*parts)
+    key_tensor = _part_of_map("keys", list(data), keys)
+    value_tensor = _part_of_map("values", list(data.values()), values)
+    return MapValue.of(key_tensor, value_tensor)
 
 
 def to_target(data: object, node: NodeMetadata) -> Tensor:
-    """A buffer that the engine can fill with the output that `node` declares."""
+    """`data` as a buffer that the runtime can fill with the output that `node` declares."""
     if node.value_type is not OnnxValueType.TENSOR or not (
         node.element_type and node.element_type._viewable
     ):
@@ -99,13 +93,14 @@ def to_target(data: object, node: NodeMetadata) -> Tensor:
         raise _mismatch(node, summary(target))
     if not isinstance(target, np.ndarray):
         return target
-    if obstacle := obstacle_to_sharing(target) if target.flags.writeable else "it is read-only":
-        raise InvalidArgumentError(f"the engine cannot write this array in place: {obstacle}")
-    return target.view()  # a result keeps its shape, whatever is done to the caller's array
+    obstacle = obstacle_to_sharing(target) if target.flags.writeable else "it is read-only"
+    if obstacle:
+        raise InvalidArgumentError(f"the runtime cannot write this array in place: {obstacle}")
+    return target.view()  # a new object, in case the caller later sets the array's shape
 
 
 def require_supported(node: NodeMetadata) -> None:
-    """Refuse the kinds of value that can be described, but not passed."""
+    """Refuse the kinds of value that a model can declare, but the C API cannot pass."""
     inner = node.contained
     packed = inner and inner.element_type and 0 < inner.element_type.bits < 8
     if (
@@ -121,6 +116,13 @@ def require_supported(node: NodeMetadata) -> None:
 
 def _is_list(data: object) -> bool:
     return isinstance(data, Sequence) and not isinstance(data, str | bytes)
+
+
+def _part_of_map(part: str, items: list[object], element_type: TensorElementType) -> Tensor:
+    try:
+        return to_tensor(items, element_type)
+    except OnnxRuntimeError as error:
+        raise error._about(f"the map's {part}") from None
 
 
 def _member(data: object, node: NodeMetadata, index: int) -> Payload:

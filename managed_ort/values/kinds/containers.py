@@ -1,4 +1,4 @@
-"""Sequences and maps, within what the C API can represent. It copies every part that it reads."""
+"""The payloads of sequences and maps. The C API gives only copies of their contents."""
 
 import itertools
 from collections.abc import Sequence
@@ -28,12 +28,20 @@ from managed_ort.values.kinds.payload import (
 from managed_ort.values.kinds.sparse import SparseValue
 from managed_ort.values.kinds.strings import StringTensor
 
-_Type = TensorElementType
-_MAP_VALUE_TYPES = (_Type.STRING, _Type.INT64, _Type.FLOAT, _Type.DOUBLE)
-_MANY_ROWS, _MANY_KEYS = 8, 64  # between which dicts are quicker to fill column by column
+_MAP_VALUE_TYPES = (
+    TensorElementType.STRING,
+    TensorElementType.INT64,
+    TensorElementType.FLOAT,
+    TensorElementType.DOUBLE,
+)
+# With at least this many rows and at most this many keys, it is faster to fill dicts by column.
+_MANY_ROWS = 8
+_MANY_KEYS = 64
 
 
 class MapValue(NativeValue):
+    """A map, which the C API makes from, and reads as, a tensor of keys and a tensor of values."""
+
     value_type = OnnxValueType.MAP
 
     def __init__(self, handle: Handle) -> None:
@@ -49,27 +57,29 @@ class MapValue(NativeValue):
         return cls(_create([keys, values], cls.value_type))
 
     def to_python(self) -> dict[UserData, UserData]:
-        keys, values = (
-            to_numpy(adopt_tensor(api.GetValue(self.handle, part, allocator()))).tolist()
-            for part in (0, 1)
-        )
-        return dict(zip(keys, values, strict=True))
+        keys = adopt_tensor(api.GetValue(self.handle, 0, allocator()))
+        values = adopt_tensor(api.GetValue(self.handle, 1, allocator()))
+        return dict(zip(to_numpy(keys).tolist(), to_numpy(values).tolist(), strict=True))
 
 
 class SequenceValue(NativeValue):
+    """A sequence of tensors of one element type, or of maps."""
+
     value_type = OnnxValueType.SEQUENCE
 
     def __init__(self, handle: Handle, same_keys: bool = False) -> None:
         self.handle = handle
-        self._same_keys = same_keys  # any maps in it are known to have the same keys
-        self._lent: dict[int, Payload] = {}
+        self._same_keys = same_keys  # whether its maps, if any, are known to have equal keys
+        self._lent: dict[int, Payload] = {}  # by index
 
     @classmethod
-    def of(cls, members: Sequence[Payload], empty_type: _Type | None = None) -> "SequenceValue":
-        """A sequence of copies. An empty one needs its element type.
+    def of(
+        cls, members: Sequence[Payload], empty_type: TensorElementType | None = None
+    ) -> "SequenceValue":
+        """A sequence of copies of `members`. If there are none, it needs an `empty_type`.
 
-        Operators pass a sequence's members on to their outputs. With copies that nobody can
-        view, an output can never change or dangle.
+        An operator's output may share the members of an input sequence. If those were the user's
+        arrays, the output would change when they did, and could outlive their memory.
         """
         if not members:
             if empty_type is None:
@@ -82,12 +92,14 @@ class SequenceValue(NativeValue):
         for index, member in enumerate(members):
             if problem := _problem(member, element_type):
                 raise InvalidTypeError(f"element {index} is {summary(member)}, but {problem}")
-        if element_type and (arrays := [each for each in members if isinstance(each, np.ndarray)]):
+        arrays = [member for member in members if isinstance(member, np.ndarray)]
+        if element_type and arrays:
             return cls(sequences.copy_arrays(arrays, element_type))
+        # A map needs no copy, since nothing can change one.
         copies = [each.copy() if isinstance(each, StringTensor) else each for each in members]
         try:
-            return cls(_create(copies, cls.value_type))  # nothing ever changes a map
-        except OnnxRuntimeError as error:  # all else was checked above
+            return cls(_create(copies, cls.value_type))
+        except OnnxRuntimeError as error:  # every other cause was ruled out above
             raise InvalidTypeError(
                 f"the maps of a sequence must have one key type, and float32 values: {error}"
             ) from None
@@ -96,18 +108,22 @@ class SequenceValue(NativeValue):
         return api.GetValueCount(self.handle)
 
     def element(self, index: int) -> Payload:
+        """A new copy of an element."""
         return adopt(api.GetValue(self.handle, index, allocator()))
 
     def lent_element(self, index: int) -> Payload:
-        """An element that is kept here, so that it is read once and released with the sequence."""
+        """An element for a borrower. It is read once, and kept until the sequence is released."""
         if index not in self._lent:
             return self._lent.setdefault(index, self.element(index))
         return self._lent[index]
 
     def to_python(self) -> list[UserData]:
-        if not (length := self.length()):
+        length = self.length()
+        if not length:
             return []
-        first = to_python(element := self.element(0))
+        element = self.element(0)
+        first = to_python(element)
+        # Numeric tensors, and maps with equal keys, can be read in bulk.
         if length > 1 and isinstance(element, np.ndarray):
             return sequences.read_arrays(self.handle, length, element.dtype)
         if length > 1 and self._same_keys and isinstance(element, MapValue) and first:
@@ -116,27 +132,35 @@ class SequenceValue(NativeValue):
 
     def to_table(self) -> tuple[Labels, Array]:
         """The keys that its maps share, and a copy of their values, which are always float32."""
-        if not (length := self.length()):
+        length = self.length()
+        if not length:
             return (), np.empty((0, 0), np.float32)
-        if not isinstance(first := self.element(0), MapValue):
+        first = self.element(0)
+        if not isinstance(first, MapValue):
             raise InvalidTypeError(f"expected a sequence of maps, got one of {summary(first)}")
         keys = tuple(first.to_python())
-        for index in range(1, 0 if self._same_keys else length):
-            if (others := tuple(to_python(self.element(index)))) != keys:
-                odd = listing(sorted({*keys} ^ {*others}))
-                raise InvalidArgumentError(
-                    f"a table needs equal keys, and only one of maps 0 and {index} has {odd}"
-                )
+        if not self._same_keys:
+            self._require_keys(keys)
         if not keys:
             return keys, np.empty((length, 0), np.float32)
         return keys, sequences.read_map_values(self.handle, length, len(keys))
+
+    def _require_keys(self, keys: Labels) -> None:
+        """Check that every map has the keys of the first."""
+        for index in range(1, self.length()):
+            other_keys = tuple(to_python(self.element(index)))
+            if other_keys != keys:
+                odd = listing(sorted({*keys} ^ {*other_keys}))
+                raise InvalidArgumentError(
+                    f"a table needs equal keys, and only one of maps 0 and {index} has {odd}"
+                )
 
 
 def rows_as_dicts(keys: Labels, values: Array) -> list[UserData]:
     """A dict for each row of a matrix."""
     if len(values) < _MANY_ROWS or len(keys) > _MANY_KEYS:
         return list(map(dict, map(zip, itertools.repeat(keys), values.tolist())))
-    # Copying a dict hashes nothing and never grows it, so this takes half the time.
+    # Copying a dict that has all the keys saves hashing and resizing, which halves the time.
     rows = list(map(dict.copy, itertools.repeat(dict.fromkeys(keys), len(values))))
     for key, column in zip(keys, values.T.tolist(), strict=True):
         for row, value in zip(rows, column, strict=True):
@@ -145,7 +169,7 @@ def rows_as_dicts(keys: Labels, values: Array) -> list[UserData]:
 
 
 def adopt(handle: Handle) -> Payload:
-    """The payload for a host value of any kind."""
+    """Make the payload that takes over a native value of any kind, in host memory."""
     if not api.HasValue(handle):  # GetValueType crashes on an empty optional
         return None
     value_type = OnnxValueType(api.GetValueType(handle))
@@ -156,7 +180,8 @@ def adopt(handle: Handle) -> Payload:
     return MapValue(handle) if value_type is OnnxValueType.MAP else SequenceValue(handle)
 
 
-def _problem(member: Payload, first_type: _Type | None) -> str | None:
+def _problem(member: Payload, first_type: TensorElementType | None) -> str | None:
+    """Why `member` cannot be in a sequence that starts with this element type, if it cannot."""
     if member is None or isinstance(member, SequenceValue):
         return "the C API builds sequences of tensors and of maps only"
     if not isinstance(member, np.ndarray | StringTensor | MapValue):

@@ -9,8 +9,11 @@ from managed_ort.values.kinds.strings import StringTensor
 
 
 def adopt_tensor(handle: Handle) -> Tensor:
+    """Make the payload that takes over a native tensor."""
     code, shape, address = tensors.read(handle)
     element_type = TensorElementType(code)
     if element_type._viewable:
         return memory.view(address, shape, element_type.dtype, handle)
-    return (PackedTensor if element_type.bits else StringTensor)(handle, element_type, shape)
+    if element_type.bits:
+        return PackedTensor(handle, element_type, shape)
+    return StringTensor(handle, element_type, shape)

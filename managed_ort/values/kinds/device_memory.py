@@ -1,4 +1,7 @@
-"""Tensors in a device's memory, and copies between places. A place of None is the host."""
+"""Tensors in a device's memory, and copies between memories.
+
+A *place* says where a tensor's memory is. It is a `Device`, or None for host memory.
+"""
 
 import numpy as np
 
@@ -27,6 +30,8 @@ DeviceLike = Device | str | None
 
 
 class DeviceTensor(NativeTensor):
+    """A tensor in a device's memory, which Python cannot read."""
+
     def __init__(self, handle: Handle, place: Device) -> None:
         handle.guard_with(device_lock.for_devices([place]))
         code, shape, _ = tensors.read(handle)
@@ -35,6 +40,11 @@ class DeviceTensor(NativeTensor):
 
     def to_numpy(self) -> Array:
         raise InvalidTypeError(f"{summary(self)} is not host memory; copy it with .to('cpu')")
+
+
+def host() -> Device:
+    """The `Device` that users are shown for host memory."""
+    return native_env().registry.host
 
 
 def place_named(wanted: DeviceLike) -> Device | None:
@@ -53,8 +63,8 @@ def place_named(wanted: DeviceLike) -> Device | None:
         found = best_device(devices, DeviceType(wanted))
     else:
         name, _, index = wanted.partition(":")
-        label = (short_name(name), index or "0")
-        found = next((d for d in devices if (short_name(d.provider), str(d.index)) == label), None)
+        named = [device for device in devices if short_name(device.provider) == short_name(name)]
+        found = next((device for device in named if str(device.index) == (index or "0")), None)
     if found is None:
         there = ", ".join(["cpu", *map(str, devices)])
         raise ProviderUnavailableError(f"no memory on device {wanted!s}. There is: {there}")
@@ -70,7 +80,7 @@ def memory_info(device: Device) -> int:
 def allocate(
     shape: Shape, element_type: TensorElementType, place: Device | None, kind: Kind = api.VALUE
 ) -> Tensor:
-    """`kind` is that of a handle in host memory."""
+    """A new tensor with unspecified contents. In host memory, its handle is of this `kind`."""
     if place is None:
         return adopt_tensor(tensors.allocate(shape, element_type, kind))
     if element_type is TensorElementType.STRING:
@@ -86,6 +96,7 @@ def allocate(
 
 
 def copy_to(source: Payload, place: Device | None, kind: Kind = api.VALUE) -> Tensor:
+    """A new tensor with a numeric tensor's contents. `kind` is as for `allocate`."""
     element_type = element_type_in(source)
     if not (isinstance(source, np.ndarray | NativeTensor) and element_type and element_type.bits):
         raise InvalidTypeError(f"only numeric tensors can be copied, not {summary(source)}")
@@ -96,14 +107,17 @@ def copy_to(source: Payload, place: Device | None, kind: Kind = api.VALUE) -> Te
 
 def copy_into(target: Tensor, source: Tensor) -> None:
     """Copy between tensors of one type and shape."""
-    here, there = device_of(source), device_of(target)
+    origin = device_of(source)
+    destination = device_of(target)
     if isinstance(target, np.ndarray) and isinstance(source, np.ndarray):
         target[...] = source
-    elif here and there and here.provider != there.provider:
+    elif origin and destination and origin.provider != destination.provider:
+        # The runtime cannot copy between two providers, so the data goes through host memory.
         copy_into(target, copy_to(source, None))
     elif 0 not in source.shape:
-        if here or there:
+        if origin or destination:
             process.use_accelerator()
-        with process.native_work(), holding(device_lock.for_devices([here, there])):
-            handles = [handle_of(source)], [handle_of(target)]
-            api.CopyTensors(native_env().address, *handles, None, 1)
+        with process.native_work(), holding(device_lock.for_devices([origin, destination])):
+            sources = [handle_of(source)]
+            targets = [handle_of(target)]
+            api.CopyTensors(native_env().address, sources, targets, None, 1)

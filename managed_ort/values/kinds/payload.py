@@ -1,8 +1,9 @@
-"""What a value's owner holds.
+"""The payload, which is what a value's owner holds, and the functions that work on any payload.
 
-A numeric host tensor is a numpy array, whose base keeps any native memory alive. It is contiguous,
-unless it is one request's part of a batch. An empty optional is None. Every other kind of value has
-a subclass of `NativeValue`.
+- A numeric host tensor is a numpy array, whose base keeps any native memory alive. It is
+  contiguous, unless it is one request's part of a batch.
+- An empty optional is None.
+- Every other kind of value is an instance of a subclass of `NativeValue`.
 """
 
 from typing import ClassVar, TypeVar
@@ -21,7 +22,7 @@ from managed_ort.metadata.node import OnnxValueType
 
 
 class NativeValue:
-    """A value that numpy cannot view."""
+    """The payload of a value that numpy cannot view. It holds the native value's handle."""
 
     value_type: ClassVar[OnnxValueType]
     handle: Handle
@@ -37,14 +38,16 @@ class NativeValue:
 
 
 class NativeTensor(NativeValue):
-    """Strings, packed numbers, or a device's memory."""
+    """A dense tensor of strings or of packed numbers, or one in a device's memory."""
 
     value_type = OnnxValueType.TENSOR
     element_type: TensorElementType
     shape: Shape
 
     def __init__(self, handle: Handle, element_type: TensorElementType, shape: Shape) -> None:
-        self.handle, self.element_type, self.shape = handle, element_type, shape
+        self.handle = handle
+        self.element_type = element_type
+        self.shape = shape
 
     @cached_property
     def unpacked(self) -> Array:
@@ -52,14 +55,17 @@ class NativeTensor(NativeValue):
         return self.to_numpy()
 
 
-Present = Array | NativeValue
+Present = Array | NativeValue  # any payload but that of an empty optional
 Payload = Present | None
-Tensor = Array | NativeTensor
+Tensor = Array | NativeTensor  # the payload of a dense tensor
 V = TypeVar("V", bound=NativeValue)
 
 
 def handle_of(payload: Present, kind: Kind = api.VALUE) -> Handle:
-    """A payload as the C API takes it. A contiguous array gets a tensor over its memory."""
+    """The native value to pass to the C API. For an array, it is made here.
+
+    It shares the memory of a contiguous array, and holds a copy of any other.
+    """
     if isinstance(payload, NativeValue):
         return payload.handle
     return tensors.wrap(np.asarray(payload, order="C"), element_type_of(payload.dtype), kind)
@@ -67,7 +73,7 @@ def handle_of(payload: Present, kind: Kind = api.VALUE) -> Handle:
 
 def to_numpy(payload: Payload) -> Array:
     if isinstance(payload, np.ndarray):
-        return payload.view()  # a new object, so that setting its shape changes nothing of ours
+        return payload.view()  # a new object, so that a user who sets its shape leaves ours alone
     if payload is None:
         raise _not_a_tensor(payload)
     return payload.to_numpy()
@@ -80,7 +86,7 @@ def to_python(payload: Payload) -> UserData:
 
 
 def require(payload: Payload, *kinds: type[V]) -> V:
-    """The payload, if it is one of these kinds of container."""
+    """Return the payload if it is of one of these kinds, and otherwise raise."""
     if not isinstance(payload, kinds):
         wanted = " or ".join(str(kind.value_type) for kind in kinds)
         raise InvalidTypeError(f"expected a {wanted}, got {summary(payload)}")
@@ -104,6 +110,7 @@ def shape_of(payload: Payload) -> Shape | None:
 
 
 def device_of(payload: object) -> Device | None:
+    """The device whose memory holds a payload, or None for host memory."""
     return payload.device if isinstance(payload, NativeValue) else None
 
 
@@ -113,9 +120,11 @@ def summary(payload: Payload) -> str:
         return "empty optional"
     if payload.shape is None:
         return str(value_type_of(payload))
-    place = f" on {device}" if (device := device_of(payload)) else ""
-    sparse = "sparse " * (value_type_of(payload) is OnnxValueType.SPARSE_TENSOR)
-    return f"{sparse}{element_type_in(payload)}{list(payload.shape)}{place}"
+    text = f"{element_type_in(payload)}{list(payload.shape)}"
+    if value_type_of(payload) is OnnxValueType.SPARSE_TENSOR:
+        text = f"sparse {text}"
+    device = device_of(payload)
+    return f"{text} on {device}" if device else text
 
 
 def _not_a_tensor(payload: Payload) -> InvalidTypeError:

@@ -15,11 +15,15 @@ from managed_ort.values.conversion.arrays import as_array, from_lists, index_tex
 from managed_ort.values.kinds.payload import NativeTensor
 
 _STRING = TensorElementType.STRING
-# From this many strings, of up to this many bytes each, numpy beats a loop over them.
-_MANY, _SHORT = 64, 200
+# For at least this many strings, of at most this many bytes on average, it is faster to encode or
+# decode them all at once than one by one.
+_MANY = 64
+_SHORT = 200
 
 
 class StringTensor(NativeTensor):
+    """A tensor of strings. The runtime keeps them as C++ objects, so every read is a copy."""
+
     @classmethod
     def of(cls, data: object) -> "StringTensor":
         """A tensor from a string, nested lists of them, or an array of any string dtype."""
@@ -41,6 +45,7 @@ class StringTensor(NativeTensor):
         return self.of(self.to_bytes())
 
     def _fill_joined(self, items: list[UserData]) -> bool:
+        """Encode all the strings at once. Return False if an item needs separate treatment."""
         try:
             return strings.fill_joined(self.handle, "\0".join(items).encode(), len(items))
         except (TypeError, UnicodeEncodeError):
@@ -58,12 +63,14 @@ class StringTensor(NativeTensor):
         if count >= _MANY and len(data) < _SHORT * count and 0 not in data:
             with contextlib.suppress(UnicodeDecodeError):
                 return self._array_of(_split_in_bulk(data, starts))
-        texts, end = np.empty(count, object), None
-        while count:  # last to first, since each string ends where the next one starts
-            count -= 1
-            start = starts[count]
+        texts = np.empty(count, object)
+        index = count
+        end = None
+        while index:  # last to first, since each string ends where the next one starts
+            index -= 1
+            start = starts[index]
             try:
-                texts[count] = data[start:end].decode()
+                texts[index] = data[start:end].decode()
             except UnicodeDecodeError:
                 raise self._not_text() from None
             end = start
@@ -73,15 +80,15 @@ class StringTensor(NativeTensor):
         return np.fromiter(items, object, len(items)).reshape(self.shape)
 
     def _not_text(self) -> InvalidArgumentError:
-        whole = [item.decode(errors="ignore").encode() == item for item in self.to_bytes().flat]
+        valid = [item.decode(errors="ignore").encode() == item for item in self.to_bytes().flat]
         return InvalidArgumentError(
-            f"the string{index_text(whole.index(False), self.shape)} is not UTF-8; "
+            f"the string{index_text(valid.index(False), self.shape)} is not UTF-8; "
             "read this tensor with to_bytes()"
         )
 
 
 def _split_in_bulk(data: bytes, starts: "memoryview[int]") -> list[str]:
-    """With a NUL between the strings, one decode and one split do the work of a loop."""
+    """Decode strings that contain no NUL, by putting one between them and splitting there."""
     gaps = len(starts) - 1
     joined = np.zeros(len(data) + gaps, np.uint8)
     is_text = np.ones(len(joined), bool)
