@@ -1,37 +1,37 @@
-"""The error family, and the helpers that word its messages."""
+"""The library's errors, and the helpers for their messages and tracebacks."""
 
 import contextlib
 import difflib
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
-from typing import ParamSpec, Self, TypeVar, cast
+from typing import ParamSpec, TypeVar, cast
 
 P = ParamSpec("P")
 T = TypeVar("T")
+E = TypeVar("E", bound="OnnxRuntimeError")
 
 
 class OnnxRuntimeError(Exception):
-    """The base of every error that this library raises."""
+    """The base of every error that this library raises.
+
+    Attributes:
+        code: The runtime's own `OrtErrorCode`, or None if the error did not come from the runtime.
+        runtime_message: The runtime's full text, with the place in its source code, or None.
+        subject: What the error concerns, such as `input 'x'`, if its message starts with that.
+
+    Example:
+        >>> with InferenceSession("model.onnx") as session:
+        ...     try:
+        ...         session.run({"x": np.ones((1, 4), np.int8)})
+        ...     except OnnxRuntimeError as error:
+        ...         print(error.subject)
+        input 'x'
+    """
 
     code: int | None = None
-    """The runtime's own `OrtErrorCode`, when the error came from there."""
-
     runtime_message: str | None = None
-    """The runtime's full text, with the place in its source, when the error came from there."""
-
     subject: str | None = None
-    """What it concerns, such as `input 'x'`, when its message starts with that."""
-
-    def _in_place_of(self, original: "OnnxRuntimeError") -> Self:
-        """Keep what the runtime said of an error that this one words better."""
-        self.code, self.runtime_message = original.code, original.runtime_message
-        return self
-
-    def _about(self, subject: str) -> Self:
-        """Say which input, option or file the error concerns."""
-        self.args, self.subject = (f"{subject}: {self}",), subject
-        return self
 
 
 class InvalidArgumentError(OnnxRuntimeError, ValueError):
@@ -59,10 +59,13 @@ class LibraryError(OnnxRuntimeError):
 
 
 class ProviderUnavailableError(OnnxRuntimeError):
-    """No provider or device that was asked for can run the model."""
+    """No provider or device that was asked for can run the model.
+
+    Attributes:
+        reasons: Why each provider was skipped, if a session found none that it could use.
+    """
 
     reasons: tuple[str, ...] = ()
-    """Why each provider was skipped, when a session found none."""
 
 
 class RunCancelledError(OnnxRuntimeError):
@@ -83,6 +86,20 @@ class QueueFullError(OnnxRuntimeError):
 
 class ForkError(OnnxRuntimeError):
     """Something made before a `fork` cannot be used in the child."""
+
+
+def about(subject: str, error: E) -> E:
+    """Start an error's message with the input, option or file that it concerns, and return it."""
+    error.args = (f"{subject}: {error}",)
+    error.subject = subject
+    return error
+
+
+def in_place_of(original: OnnxRuntimeError, clearer: E) -> E:
+    """Copy the runtime's code and message to an error that explains them, and return that one."""
+    clearer.code = original.code
+    clearer.runtime_message = original.runtime_message
+    return clearer
 
 
 def clears_frames(function: Callable[P, T]) -> Callable[P, T]:
@@ -149,7 +166,8 @@ def closest(name: object, valid: Iterable[str]) -> str | None:
 
 
 def unknown_name(kind: str, name: object, valid: Iterable[str]) -> str:
-    """Word the refusal of a name, with the closest valid one and the whole choice."""
+    """The message for an unknown name. It suggests the closest valid name, and lists them all."""
     valid = list(valid)
-    hint = "." if (near := closest(name, valid)) is None else f"; did you mean {near!r}?"
+    near = closest(name, valid)
+    hint = "." if near is None else f"; did you mean {near!r}?"
     return f"unknown {kind} {name!r}{hint} Valid: {listing(valid) or 'none'}"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from managed_ort._untyped import Array, UserData
 from managed_ort.batching.rows import array_of
 from managed_ort.environment import fields
-from managed_ort.errors import InvalidArgumentError, OnnxRuntimeError
+from managed_ort.errors import InvalidArgumentError, OnnxRuntimeError, about
 from managed_ort.execution import naming
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.metadata.model import Description
@@ -43,11 +43,11 @@ def axes_of(model: Description, axes: object, pad: object) -> dict[str, Axes]:
             if axis is not None:
                 batched[name] = _batch_axis(node, axis)
     except OnnxRuntimeError as error:
-        raise error._about("axes") from None
+        raise about("axes", error) from None
     try:
         return _with_padding(model, batched, fills)
     except OnnxRuntimeError as error:
-        raise error._about("pad") from None
+        raise about("pad", error) from None
 
 
 def _axis(value: object) -> int | None:
@@ -97,7 +97,7 @@ def _scalar(fill: object, node: NodeMetadata) -> Array:
     try:
         array = array_of(user_data.convert(fill, node))
     except OnnxRuntimeError as error:
-        raise error._about(f"input {node.name!r}") from None
+        raise about(f"input {node.name!r}", error) from None
     if array.shape:
         raise InvalidArgumentError(f"input {node.name!r}: expected one value, got {fill!r:.60}")
     return array.copy()

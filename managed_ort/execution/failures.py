@@ -4,7 +4,7 @@ import re
 
 from managed_ort._native.functions import error_of
 from managed_ort.environment import logs
-from managed_ort.errors import InvalidArgumentError, MemoryLimitError, OnnxRuntimeError
+from managed_ort.errors import InvalidArgumentError, MemoryLimitError, OnnxRuntimeError, in_place_of
 from managed_ort.execution.request import Request
 from managed_ort.execution.signature import fits
 from managed_ort.values.kinds.payload import summary
@@ -17,7 +17,7 @@ def run_error(status: int, request: Request) -> OnnxRuntimeError:
     error = error_of(status)
     logs.flush(error)
     clearer = _memory_limit_error(error, request) or _shape_error(error, request)
-    return clearer._in_place_of(error) if clearer else error
+    return in_place_of(error, clearer) if clearer else error
 
 
 def _memory_limit_error(error: OnnxRuntimeError, request: Request) -> OnnxRuntimeError | None:

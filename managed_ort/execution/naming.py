@@ -9,6 +9,7 @@ from managed_ort.errors import (
     InvalidArgumentError,
     InvalidTypeError,
     OnnxRuntimeError,
+    about,
     listing,
     unknown_name,
 )
@@ -150,5 +151,5 @@ def _naming(
     try:
         return action(data, node)
     except OnnxRuntimeError as error:
-        error._about(f"{kind} {node.name!r}")
+        about(f"{kind} {node.name!r}", error)
         raise

@@ -12,7 +12,7 @@ from managed_ort.errors import InvalidArgumentError, OnnxRuntimeError, unknown_n
 from managed_ort.execution import naming
 from managed_ort.execution.durations import Durations
 from managed_ort.loading.native_session import NativeSession
-from managed_ort.metadata.element_types import TensorElementType
+from managed_ort.metadata.element_types import TensorElementType, is_viewable
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
 from managed_ort.values.adapter import Adapter
 from managed_ort.values.kinds import device_memory
@@ -213,7 +213,9 @@ def _unshared(output: Payload) -> Payload:
 def _viewed_dtype(node: NodeMetadata) -> DType | None:
     """The dtype of a tensor that numpy can view, or None for any other value."""
     is_tensor = node.value_type is OnnxValueType.TENSOR
-    return node.dtype if is_tensor and node.element_type and node.element_type._viewable else None
+    return (
+        node.dtype if is_tensor and node.element_type and is_viewable(node.element_type) else None
+    )
 
 
 def fits(shape: Sequence[object] | None, node: NodeMetadata) -> bool:

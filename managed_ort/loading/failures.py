@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from managed_ort._native import library
-from managed_ort.errors import InvalidModelError, OnnxRuntimeError, listing
+from managed_ort.errors import InvalidModelError, OnnxRuntimeError, in_place_of, listing
 from managed_ort.loading import config_keys
 from managed_ort.loading.checks import external_data_files
 from managed_ort.loading.source import Source
@@ -56,8 +56,8 @@ def explain_load_error(
     if saved_to and re.search(_FAILED_TO_SAVE, str(error)):
         file = Path(str(saved_to))
         if fault := _why_not_writable(file):
-            return WriteError.of(file, fault)._in_place_of(error)
-    return InvalidModelError(f"cannot load {source}: {_cause(error, source)}")._in_place_of(error)
+            return in_place_of(error, WriteError.of(file, fault))
+    return in_place_of(error, InvalidModelError(f"cannot load {source}: {_cause(error, source)}"))
 
 
 class WriteError(OnnxRuntimeError, OSError):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from managed_ort._cached import cached_property
 from managed_ort._untyped import Array
 from managed_ort.environment import fields
-from managed_ort.errors import InvalidArgumentError, InvalidModelError
+from managed_ort.errors import InvalidArgumentError, InvalidModelError, about
 from managed_ort.graph.facts import Facts, facts_of
 from managed_ort.loading import config_keys, external_data
 from managed_ort.loading.fingerprints import Fingerprints, quick_fingerprint
@@ -85,7 +85,7 @@ class Source:
             with open_file(in_file) if in_file else BytesIO(self.data or b"") as file:
                 yield ModelFile(file)
         except InvalidModelError as error:
-            raise error._about(f"cannot load {self}") from None
+            raise about(f"cannot load {self}", error) from None
 
     @cached_property
     def analysis(self) -> Analysis:
@@ -178,7 +178,7 @@ def _attach_external_data(source: Source, options: SessionOptions) -> None:
             source.data or b"", options.external_data
         )
     except InvalidModelError as error:
-        raise error._about(f"cannot load {source}") from None
+        raise about(f"cannot load {source}", error) from None
     if len(source.data) > MAX_BYTES:
         raise InvalidModelError(f"{source}, with the weights of its subgraphs, is {TOO_LARGE}")
 

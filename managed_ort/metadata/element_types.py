@@ -27,14 +27,12 @@ class TensorElementType(enum.IntEnum):
 
     bits: int
     _dtype_name: str
-    _viewable: bool  # whether numpy lays the type out as the runtime does
-    _dlpack_code: int | None  # for the types whose code numpy does not know
 
-    def __new__(cls, code: int, dtype: str = "", bits: int = 0, dlpack: int | None = None) -> Self:
+    def __new__(cls, code: int, dtype_name: str = "", bits: int = 0) -> Self:
         member = int.__new__(cls, code)
         member._value_ = code
-        member._dtype_name, member.bits, member._dlpack_code = dtype, bits, dlpack
-        member._viewable = bits >= 8
+        member._dtype_name = dtype_name
+        member.bits = bits
         return member
 
     UNDEFINED = 0, "undefined"
@@ -53,17 +51,17 @@ class TensorElementType(enum.IntEnum):
     UINT64 = 13, "uint64", 64
     COMPLEX64 = 14, "complex64", 64
     COMPLEX128 = 15, "complex128", 128
-    BFLOAT16 = 16, "bfloat16", 16, 4
-    FLOAT8E4M3FN = 17, "float8_e4m3fn", 8, 10
-    FLOAT8E4M3FNUZ = 18, "float8_e4m3fnuz", 8, 11
-    FLOAT8E5M2 = 19, "float8_e5m2", 8, 12
-    FLOAT8E5M2FNUZ = 20, "float8_e5m2fnuz", 8, 13
+    BFLOAT16 = 16, "bfloat16", 16
+    FLOAT8E4M3FN = 17, "float8_e4m3fn", 8
+    FLOAT8E4M3FNUZ = 18, "float8_e4m3fnuz", 8
+    FLOAT8E5M2 = 19, "float8_e5m2", 8
+    FLOAT8E5M2FNUZ = 20, "float8_e5m2fnuz", 8
     UINT4 = 21, "uint4", 4
     INT4 = 22, "int4", 4
     FLOAT4E2M1 = 23, "float4_e2m1fn", 4
     UINT2 = 24, "uint2", 2
     INT2 = 25, "int2", 2
-    FLOAT8E8M0 = 26, "float8_e8m0fnu", 8, 14
+    FLOAT8E8M0 = 26, "float8_e8m0fnu", 8
 
     @classmethod
     def _missing_(cls, value: object) -> "TensorElementType | None":
@@ -139,7 +137,7 @@ def element_type_of(dtype: DType) -> TensorElementType:
 def shareable_type(dtype: DType) -> TensorElementType | None:
     """The element type of a dtype whose arrays the runtime can read in place, or else None."""
     element_type = element_type_of(dtype)
-    return element_type if element_type._viewable and dtype.isnative else None
+    return element_type if is_viewable(element_type) and dtype.isnative else None
 
 
 def element_type_named(dtype: UserData) -> TensorElementType:

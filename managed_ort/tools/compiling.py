@@ -15,6 +15,7 @@ from managed_ort.errors import (
     InvalidArgumentError,
     InvalidModelError,
     OnnxRuntimeError,
+    about,
     clears_frames,
 )
 from managed_ort.loading import config_keys, machine
@@ -144,7 +145,7 @@ def _write_draft(source: Source, options: SessionOptions, draft: Path, external:
     try:
         providers = open_optimized_file(draft, options).providers
     except OnnxRuntimeError as error:
-        raise error._about("the provider cannot load what it compiled") from None
+        raise about("the provider cannot load what it compiled", error) from None
     note = CompileNote(
         runtime=OrtEnv.instance().version,
         cpu=machine.kind_of_cpu(),

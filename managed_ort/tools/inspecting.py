@@ -11,7 +11,7 @@ from typing import IO, cast
 
 from managed_ort._untyped import UserData
 from managed_ort.environment import fields
-from managed_ort.errors import InvalidModelError
+from managed_ort.errors import InvalidModelError, about
 from managed_ort.loading.model_input import (
     HEAD_BYTES,
     bytes_of,
@@ -38,7 +38,7 @@ def structure_of(model: object) -> Iterator[ModelFile | bytes]:
         try:
             yield head + file.read() if is_ort_format(head) else ModelFile(file)
         except InvalidModelError as error:
-            raise error._about(f"cannot read {subject}") from None
+            raise about(f"cannot read {subject}", error) from None
 
 
 def _as_seekable_file(model: UserData, stack: contextlib.ExitStack) -> IO[bytes]:

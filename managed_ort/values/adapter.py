@@ -14,6 +14,7 @@ from managed_ort.errors import (
     InvalidTypeError,
     ModelNotFoundError,
     OnnxRuntimeError,
+    in_place_of,
 )
 from managed_ort.metadata.frozen_map import FrozenMap
 from managed_ort.metadata.node import NodeMetadata
@@ -66,7 +67,7 @@ class LoraAdapter(Owner[Adapter]):
                 handle = api.CreateLoraAdapterFromArray(file, len(file), None)
         except OnnxRuntimeError as error:
             cause = f"cannot load {subject}: {error}"
-            raise InvalidArgumentError(cause)._in_place_of(error) from None
+            raise in_place_of(error, InvalidArgumentError(cause)) from None
         self._held = Adapter(handle, self._parameters, next(_serials))
 
     @property

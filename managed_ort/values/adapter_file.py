@@ -9,7 +9,7 @@ import struct
 
 from managed_ort._native.functions import decode
 from managed_ort.errors import InvalidArgumentError
-from managed_ort.metadata.element_types import TensorElementType
+from managed_ort.metadata.element_types import TensorElementType, is_viewable
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
 
 # The numbers of the fields in the schema's tables.
@@ -42,7 +42,7 @@ def _parameter(file: bytes, table: int) -> NodeMetadata:
     element_type = TensorElementType(_number("<i", file, _field(file, table, _TYPE)))
     node = NodeMetadata(name, OnnxValueType.TENSOR, element_type, shape)
     _, size = _vector(file, table, _DATA, len(file))
-    if not element_type._viewable or min(shape, default=0) < 0:
+    if not is_viewable(element_type) or min(shape, default=0) < 0:
         raise InvalidArgumentError(f"its parameter {node} is no numeric tensor")
     if size != element_type.bytes_for(math.prod(shape)):
         raise InvalidArgumentError(f"its parameter {node} has {size} bytes, so it is damaged")

@@ -8,7 +8,7 @@ import numpy as np
 from managed_ort._native.memory import Shape
 from managed_ort._untyped import Array, UserData
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError, OnnxRuntimeError
-from managed_ort.metadata.element_types import TensorElementType, element_type_of
+from managed_ort.metadata.element_types import TensorElementType, element_type_of, is_viewable
 from managed_ort.values.conversion import dlpack
 
 MASKED = "ONNX has no masked elements; give them a value with filled()"
@@ -89,7 +89,7 @@ def require_type(array: Array, expected: TensorElementType) -> None:
 
 def obstacle_to_sharing(array: Array) -> str | None:
     """Why the runtime cannot use an array's memory as it is, or None if it can."""
-    if not element_type_of(array.dtype)._viewable:
+    if not is_viewable(element_type_of(array.dtype)):
         return f"the runtime lays out {array.dtype.name} elements in another way"
     flags = array.flags
     if not flags.c_contiguous:

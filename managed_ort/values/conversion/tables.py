@@ -11,10 +11,11 @@ from managed_ort.errors import (
     InvalidArgumentError,
     InvalidTypeError,
     OnnxRuntimeError,
+    about,
     closest,
     listing,
 )
-from managed_ort.metadata.element_types import TensorElementType
+from managed_ort.metadata.element_types import TensorElementType, is_float
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
 from managed_ort.values.conversion import lists
 
@@ -29,7 +30,7 @@ def feed_of(table: UserData, inputs: Mapping[str, NodeMetadata]) -> dict[str, Us
         try:
             feed[name] = _tensor(table, labels[at], at, inputs[name])
         except OnnxRuntimeError as error:
-            raise error._about(f"column {labels[at]!r}") from None
+            raise about(f"column {labels[at]!r}", error) from None
     return feed
 
 
@@ -88,14 +89,14 @@ def _tensor(table: UserData, label: object, at: int, node: NodeMetadata) -> Arra
             f"expected one value in each row, got the shape {list(values.shape)}"
         )
     kind, is_text = values.dtype.kind, wanted is TensorElementType.STRING
-    if nulls is not None or (kind == "f" and not _is_float(wanted)):
+    if nulls is not None or (kind == "f" and not is_float(wanted)):
         _refuse_missing(values, nulls, wanted)
     if not len(values):  # an empty column has any type at all
         values = np.empty(0, wanted.dtype)
     elif kind not in ("OUST" if is_text else "Obiuf"):
         raise InvalidTypeError(f"expected {wanted} values, got {values.dtype.name}")
     elif not is_text and values.dtype is not wanted.dtype:
-        as_integers = kind == "f" and not _is_float(wanted) and _are_whole(values)
+        as_integers = kind == "f" and not is_float(wanted) and _are_whole(values)
         values = lists.to_array(values.astype(np.int64) if as_integers else values, wanted)
     # Exporters declare a column as [rows] or as [rows, 1].
     return values.reshape((len(values),) + (1,) * (len(node.shape or ()) - 1))
@@ -134,11 +135,11 @@ def _read_pandas(held: UserData, table: UserData, label: object) -> tuple[Array,
 def _refuse_missing(values: Array, nulls: Array | None, wanted: TensorElementType) -> None:
     """NaN is a float like any other, which a model may impute. For other types it is a gap."""
     missing = np.zeros(len(values), bool) if nulls is None else nulls
-    if not _is_float(wanted):
+    if not is_float(wanted):
         nans = values != values if values.dtype.kind == "f" else list(map(_is_nan, values))
         missing = missing | nans
     if missing.any():
-        as_nan = ", with NaN if the model imputes it" * _is_float(wanted)
+        as_nan = ", with NaN if the model imputes it" * is_float(wanted)
         raise InvalidArgumentError(
             f"the value at position {missing.argmax()} is missing. Fill it in{as_nan}"
         )
@@ -151,7 +152,3 @@ def _are_whole(floats: Array) -> bool:
 
 def _is_nan(value: object) -> bool:
     return isinstance(value, (float, np.floating)) and value != value
-
-
-def _is_float(element_type: TensorElementType) -> bool:
-    return "float" in element_type._dtype_name

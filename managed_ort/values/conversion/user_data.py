@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from managed_ort._untyped import UserData
-from managed_ort.errors import InvalidArgumentError, InvalidTypeError, OnnxRuntimeError
-from managed_ort.metadata.element_types import TensorElementType
+from managed_ort.errors import InvalidArgumentError, InvalidTypeError, OnnxRuntimeError, about
+from managed_ort.metadata.element_types import TensorElementType, is_viewable
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
 from managed_ort.values.base import held_by
 from managed_ort.values.conversion import lists
@@ -62,7 +62,7 @@ def to_tensor(data: object, element_type: TensorElementType) -> Tensor:
             raise InvalidTypeError("expected a dense tensor, got a sparse one. Pass its toarray()")
         array = lists.to_array(data, element_type)
     require_type(array, element_type)
-    if not element_type._viewable:
+    if not is_viewable(element_type):
         return PackedTensor.of(array, element_type)
     return np.array(array, element_type.dtype, order="C") if obstacle_to_sharing(array) else array
 
@@ -82,7 +82,7 @@ def to_map(
 def to_target(data: object, node: NodeMetadata) -> Tensor:
     """`data` as a buffer that the runtime can fill with the output that `node` declares."""
     if node.value_type is not OnnxValueType.TENSOR or not (
-        node.element_type and node.element_type._viewable
+        node.element_type and is_viewable(node.element_type)
     ):
         raise InvalidTypeError(f"only numeric tensors can be filled, and this is {node.type_name}")
     held = held_by(data)
@@ -122,14 +122,14 @@ def _part_of_map(part: str, items: list[object], element_type: TensorElementType
     try:
         return to_tensor(items, element_type)
     except OnnxRuntimeError as error:
-        raise error._about(f"the map's {part}") from None
+        raise about(f"the map's {part}", error) from None
 
 
 def _member(data: object, node: NodeMetadata, index: int) -> Payload:
     try:
         return convert(data, node)
     except OnnxRuntimeError as error:
-        raise error._about(f"element {index}") from None
+        raise about(f"element {index}", error) from None
 
 
 def _mismatch(node: NodeMetadata, got: str) -> InvalidTypeError:

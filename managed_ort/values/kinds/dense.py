@@ -2,7 +2,7 @@
 
 from managed_ort._native import memory, tensors
 from managed_ort._native.handles import Handle
-from managed_ort.metadata.element_types import TensorElementType
+from managed_ort.metadata.element_types import TensorElementType, is_viewable
 from managed_ort.values.kinds.packed import PackedTensor
 from managed_ort.values.kinds.payload import Tensor
 from managed_ort.values.kinds.strings import StringTensor
@@ -12,7 +12,7 @@ def adopt_tensor(handle: Handle) -> Tensor:
     """Make the payload that takes over a native tensor."""
     code, shape, address = tensors.read(handle)
     element_type = TensorElementType(code)
-    if element_type._viewable:
+    if is_viewable(element_type):
         return memory.view(address, shape, element_type.dtype, handle)
     if element_type.bits:
         return PackedTensor(handle, element_type, shape)

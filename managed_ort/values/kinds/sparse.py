@@ -6,7 +6,7 @@ from managed_ort._native import api, sparse
 from managed_ort._native.handles import Handle
 from managed_ort._untyped import Array
 from managed_ort.errors import InvalidTypeError
-from managed_ort.metadata.element_types import TensorElementType, element_type_of
+from managed_ort.metadata.element_types import TensorElementType, element_type_of, is_viewable
 from managed_ort.metadata.node import OnnxValueType
 from managed_ort.values.conversion.arrays import require_type
 from managed_ort.values.kinds.payload import NativeValue
@@ -89,6 +89,6 @@ def _native_indices(parts: SparseArray) -> list[Array]:
 
 
 def _numeric(element_type: TensorElementType) -> TensorElementType:
-    if not element_type._viewable:
+    if not is_viewable(element_type):
         raise InvalidTypeError(f"sparse tensors of {element_type} cannot be passed in or out")
     return element_type
