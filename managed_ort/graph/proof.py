@@ -33,6 +33,7 @@ from managed_ort.graph.sizes import (
 )
 from managed_ort.graph.solver import Question, Solver
 from managed_ort.graph.values import Problem, Value
+from managed_ort.graph.work import Work
 from managed_ort.metadata.model import Description
 
 _MOST_VERDICTS = 64
@@ -69,6 +70,7 @@ class Layout:
 @attrs.frozen
 class Proof:
     outputs: Mapping[str, Layout]
+    work: Work
 
 
 @attrs.frozen
@@ -149,23 +151,26 @@ class Prover:
 
     def _analyse(
         self, symbols: Symbols, solver: Solver, replaceable: Collection[str]
-    ) -> Mapping[str, Value]:
+    ) -> Mapping[Graph, Mapping[str, Value]]:
         self.analyses += 1
         inputs = dict(symbols.inputs)
         for declared in self._model.graph.inputs:
             # An adapter's tensor may have any shape that the input allows.
             if declared.name in replaceable and declared.name not in inputs:
                 inputs[declared.name] = declared_value(declared)
-        return Analysis(self._model, solver, replaceable).run(inputs)
+        analysis = Analysis(self._model, solver, replaceable)
+        analysis.run(inputs)
+        return analysis.values
 
     def _layouts(
         self,
-        values: Mapping[str, Value],
+        by_graph: Mapping[Graph, Mapping[str, Value]],
         outputs: Sequence[str],
         symbols: Symbols,
         solver: Solver,
         assume_independent: bool,
     ) -> Proof | Problem:
+        values = by_graph[self._model.graph]
         layouts = {}
         for name in outputs:
             value = values.get(name) or Value(problem=Problem(printable(f"nothing gives {name!r}")))
@@ -181,7 +186,7 @@ class Prover:
             if value.axis is not None and sizes[value.axis] is None:
                 return Problem(printable(f"it is not known how much of {name!r} each row takes"))
             layouts[name] = Layout(value.axis, sizes, symbols)
-        return Proof(layouts)
+        return Proof(layouts, Work(by_graph, symbols))
 
 
 def prover_for(outline: bytes | None, description: Description) -> Prover:
