@@ -1,5 +1,6 @@
 """The examples, and every Python block in the README and the manual."""
 
+import os
 import re
 import wave
 
@@ -8,7 +9,7 @@ import pytest
 
 from tests import real_models
 from tests.loading.test_webgpu import webgpu_environment
-from tests.support import ROOT, isolated, python
+from tests.support import ROOT, in_subprocess, python
 
 EXAMPLES = ROOT / "docs" / "examples"
 PAGES = [
@@ -75,11 +76,27 @@ def test_dask_scoring(folder):
     assert printed == "mean score 2.0\nsessions per worker 1 1\n"
 
 
-def test_the_embedding_service():
-    serve_and_ask(model=real_models.minilm(), vocabulary=real_models.minilm("tokenizer.json"))
+@pytest.fixture(params=["installed", "0.22.2"])
+def with_tokenizers(request):
+    """An environment for each API of `tokenizers`. optimum-onnx still requires the older one."""
+    if request.param == "installed":
+        return {}
+    folder = real_models.packages(f"tokenizers=={request.param}")
+    paths = [str(folder), os.environ.get("PYTHONPATH")]
+    return {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
 
 
-@isolated
+def test_generating_text(with_tokenizers):
+    files = real_models.decoder(), real_models.smollm2("tokenizer.json")
+    prompt = "The capital of France is"
+    assert " is Paris" in python(EXAMPLES / "generate.py", *files, prompt, env=with_tokenizers)
+
+
+def test_the_embedding_service(with_tokenizers):
+    files = real_models.minilm(), real_models.minilm("tokenizer.json")
+    in_subprocess(serve_and_ask, *files, env=with_tokenizers)
+
+
 async def serve_and_ask(model, vocabulary):
     from aiohttp.test_utils import TestClient, TestServer
 

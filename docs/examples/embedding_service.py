@@ -1,4 +1,4 @@
-"""A web service that embeds text with MiniLM. Needs `pip install aiohttp "tokenizers>=1"`.
+"""A web service that embeds text with MiniLM. Needs `pip install aiohttp tokenizers`.
 
     python embedding_service.py model.onnx tokenizer.json
     curl localhost:8080/embed --json '["one text", "another"]'
@@ -10,8 +10,8 @@ import asyncio
 import sys
 
 import numpy as np
+import tokenizers
 from aiohttp import web
-from tokenizers import Tokenizer, Truncation
 
 from managed_ort import Batcher, InferenceSession, QueueFullError, RunTimeoutError
 
@@ -19,10 +19,20 @@ MOST_TEXTS, MOST_TOKENS = 64, 256
 BATCHER = web.AppKey("batcher", Batcher)
 
 
+def load_tokenizer(vocabulary):
+    """A tokenizer that cuts long texts and pads nothing, since the batcher pads."""
+    tokenizer = tokenizers.Tokenizer.from_file(str(vocabulary))
+    if tokenizers.__version__.startswith("0."):
+        tokenizer.enable_truncation(MOST_TOKENS)
+        tokenizer.no_padding()
+        return tokenizer
+    tokenizer.truncation = tokenizers.Truncation(MOST_TOKENS)
+    tokenizer.padding = None
+    return tokenizer.compile()
+
+
 def make_app(model, vocabulary, timeout=5.0):
-    tokenizer = Tokenizer.from_file(str(vocabulary))
-    tokenizer.truncation, tokenizer.padding = Truncation(MOST_TOKENS), None
-    encode = tokenizer.compile().encode_batch
+    encode = load_tokenizer(vocabulary).encode_batch
 
     async def lifetime(app):
         async with (

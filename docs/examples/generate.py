@@ -2,7 +2,7 @@
 
     python generate.py smollm2.onnx tokenizer.json "The capital of France is"
 
-make_decoder.py writes the model. Needs `pip install "tokenizers>=1"`.
+make_decoder.py writes the model. Needs `pip install tokenizers`.
 """
 
 import itertools
@@ -34,7 +34,9 @@ def generate(session, prompt, capacity=512):
 
 if __name__ == "__main__":
     model, vocabulary, text = sys.argv[1:]
-    tokenizer = Tokenizer.from_file(vocabulary).compile()
+    tokenizer = Tokenizer.from_file(vocabulary)
+    if hasattr(tokenizer, "compile"):  # tokenizers 1.x needs this step, and 0.x does not have it
+        tokenizer = tokenizer.compile()
     with InferenceSession(model) as session:
         tokens = list(itertools.islice(generate(session, tokenizer.encode(text).ids), 16))
     print(ascii(text + tokenizer.decode(tokens)))

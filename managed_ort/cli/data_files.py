@@ -19,6 +19,8 @@ from managed_ort.cli import npz_files
 
 _NPY_MAGIC = b"\x93NUMPY"
 _ZIP_MAGIC = b"PK"
+# How JSON starts, even when it has a comment or is still inside a Markdown fence.
+_LIKE_JSON = ("{", "[", '"', "//", "/*", "```")
 _OTHER_FORMAT = (
     "it is not a .npy, .npz or JSON file. The command does not decode images, audio, tables or "
     "PyTorch's files. Prepare the array as the model expects it, and save it with numpy.save"
@@ -81,7 +83,7 @@ def _parse_json_file(contents: bytes) -> UserData:
         return parse_json(contents)
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         start = contents[:256].decode(json.detect_encoding(contents), "replace").lstrip()
-        if not start.startswith(("{", "[", '"', "//", "/*")):
+        if not start.startswith(_LIKE_JSON):
             raise ValueError(_OTHER_FORMAT if contents.strip() else "it is empty") from None
         if isinstance(error, UnicodeDecodeError):
             line = contents.count(b"\n", 0, error.start) + 1
