@@ -55,12 +55,13 @@ def test_the_tables_agree_with_the_runtimes_own_schemas():
     schemas = {}
     for schema in sorted(get_all_operator_schema(), key=lambda schema: schema.since_version):
         schemas[f"{schema.domain}.{schema.name}".lstrip(".")] = schema
-    assert OPERATORS.keys() - schemas.keys() <= {"CumProd"}  # which older runtimes lack
+    newer = {"CumProd", "com.microsoft.SparsePagedAttention"}  # which older runtimes lack
+    assert OPERATORS.keys() - schemas.keys() <= newer
     known = {name: OPERATORS[name] for name in OPERATORS.keys() & schemas.keys()}
     for operator, entry in known.items():
         for past, present in entry.in_place:
             names = schemas[operator].inputs[past].name, schemas[operator].outputs[present].name
-            assert names[0].replace("past", "present") == names[1]
+            assert names[0].replace("past", "present") == names[1].removesuffix("_out")
     sizing = "axes|shape|pads|starts|ends|steps|repeats|split|K|depth|sizes|scales|sequence_lens"
     for operator, entry in known.items():
         if entry.sized_by is None:
@@ -91,3 +92,11 @@ def test_the_tables_agree_with_the_runtimes_own_schemas():
 def test_what_keeps_requests_from_sharing_a_run(body, reason):
     found = facts(models.parse(f"(float[n] x, int64[1] s) => (float[n] y) {{ {body} }}"))
     assert reason in found.unbatchable if reason else found.unbatchable is None
+
+
+@pytest.mark.parametrize("operator", ["PagedAttention", "SparsePagedAttention"])
+def test_paged_attention_updates_its_caches_in_place(operator):
+    inputs = ["query", "key", "value", "keys", "values"]
+    node = models.node(operator, inputs, ["y", "new_keys", "new_values"], domain="com.microsoft")
+    caches = {"keys": "new_keys", "values": "new_values"}
+    assert facts(models.build([node], [], [])).in_place == {"keys": caches, "values": caches}

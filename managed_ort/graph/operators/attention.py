@@ -9,14 +9,16 @@ from managed_ort.graph.sizes import Size, UnknownError
 from managed_ort.graph.values import Value
 from managed_ort.metadata.element_types import TensorElementType
 
+_WITH_TWO_CACHES = Operator(rule=None, sized_by=None, in_place=((3, 1), (4, 2)))
+
 FAMILY = Family(
     {
         f"{MICROSOFT}.DecoderMaskedMultiHeadAttention": Operator(
             rule=None, sized_by=None, in_place=((5, 1), (6, 2))
         ),
-        f"{MICROSOFT}.SparseAttention": Operator(
-            rule=None, sized_by=None, in_place=((3, 1), (4, 2))
-        ),
+        f"{MICROSOFT}.PagedAttention": _WITH_TWO_CACHES,
+        f"{MICROSOFT}.SparseAttention": _WITH_TWO_CACHES,
+        f"{MICROSOFT}.SparsePagedAttention": _WITH_TWO_CACHES,
     }
 )
 
