@@ -22,6 +22,7 @@ from managed_ort.environment.fields import (
     option,
 )
 from managed_ort.errors import InvalidArgumentError, unknown_name
+from managed_ort.options.raw_settings import check_provider_settings, with_user_stream_enabled
 
 # These providers want "true" and "false". All others accept "1" and "0", and some accept only that.
 _SPELL_BOOLEANS_OUT = ("openvino", "dml")
@@ -52,13 +53,18 @@ class Provider(Options):
 
     options: Mapping[str, object] = option(fields.mapping_of(_raw_value), NO_ENTRIES)
 
+    def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
+        if type(self) is not Provider:  # which has no name, and is refused where it is used
+            check_provider_settings(self.name, self.options)
+
 
 @attrs.frozen(kw_only=True, eq=False, repr=False, slots=False)
 class CpuProvider(Provider):
     """The default provider, `"cpu"`. Its threads and memory are set in `SessionOptions`.
 
     Attributes:
-        options: Raw settings, under the runtime's own keys. They win over the other fields.
+        options: Must be empty, because the runtime would ignore them.
 
     Raises:
         InvalidArgumentError: A keyword is unknown, or its value has the wrong type or range.
@@ -339,7 +345,8 @@ def settings_of(provider: Provider) -> dict[str, str]:
             if "enables" in field.metadata:
                 settings[field.metadata["enables"]] = True
     settings.update(provider.options)
-    return {key: _as_text(value, provider) for key, value in settings.items()}
+    as_text = {key: _as_text(value, provider) for key, value in settings.items()}
+    return with_user_stream_enabled(as_text)
 
 
 def default_settings(name: str) -> dict[str, str]:

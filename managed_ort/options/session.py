@@ -15,6 +15,7 @@ from managed_ort.environment.threads import thread_count
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError
 from managed_ort.metadata.element_types import element_type_named
 from managed_ort.options.providers import Provider, to_providers
+from managed_ort.options.raw_settings import refuse_raw_capture
 from managed_ort.options.selection import DeviceRequest, to_request
 from managed_ort.values.conversion.arrays import as_array
 from managed_ort.values.conversion.user_data import to_tensor
@@ -206,6 +207,7 @@ class SessionOptions(Options):
             raise InvalidArgumentError("give external_data or external_data_dir, not both")
         if self.external_data_dir and not self.allow_external_data:
             raise InvalidArgumentError("external_data_dir needs allow_external_data=True")
+        refuse_raw_capture(self.config)
 
     def _without_buffers(self) -> Self:
         """These options without `external_data`, so that a session does not keep that alive."""
