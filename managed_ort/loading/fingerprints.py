@@ -6,11 +6,12 @@ only once in each *tick* of the file system's clock. Where it could, the content
 """
 
 import contextlib
-import hashlib
 import os
 import time
 from pathlib import Path
 from typing import NamedTuple
+
+from managed_ort.environment import process
 
 _SECOND = 10**9  # all times here are in nanoseconds
 _TICK = _SECOND // 50  # on a file system that keeps fractions of a second
@@ -51,6 +52,11 @@ def quick_fingerprint(path: Path) -> Fingerprint:
 
 def full_fingerprint(path: Path) -> Fingerprint:
     """A fingerprint with a hash. It can be stored, and still matches after a touch or a copy."""
+    # `hashlib` loads OpenSSL, which takes milliseconds, and most starts hash nothing. A fork waits
+    # for native work, so a child never inherits the module half imported.
+    with process.native_work():
+        import hashlib
+
     with path.open("rb") as file:
         now = time.time_ns()
         status = os.fstat(file.fileno())

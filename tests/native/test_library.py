@@ -124,7 +124,8 @@ def test_only_the_large_optional_parts_are_imported_late():
     script = """
 import sys, managed_ort
 parts = "asyncio", "managed_ort.batching", "managed_ort.tools"
-print(any(name in sys.modules for name in parts), "Batcher" in dir(managed_ort))
+late = *parts, "managed_ort.loading.cache"
+print(any(name in sys.modules for name in late), "Batcher" in dir(managed_ort))
 managed_ort.Batcher, managed_ort.ModelInfo
 print(all(name in sys.modules for name in parts[1:]))
 """
