@@ -18,6 +18,7 @@ from managed_ort import (
     RunOptions,
     SessionOptions,
 )
+from managed_ort._native import api
 from managed_ort.values.owner import CLOSED
 from tests import models, real_models
 from tests.runtime_calls import recording
@@ -134,14 +135,12 @@ def test_trim_gives_a_peak_back_without_a_run():
 
 @isolated
 def test_trim_takes_no_free_blocks_from_under_a_run():
-    from managed_ort.loading.arena import Arena
-
     options = RunOptions(cancellation=CancellationToken())
     with (
         InferenceSession(models.neg()) as session,
         InferenceSession(models.counter()) as busy,
         ThreadPoolExecutor() as pool,
-        mock.patch.object(Arena, "_sweep") as sweep,
+        mock.patch.object(api, "AllocatorAlloc", wraps=api.AllocatorAlloc) as allocate,
     ):
         session.run({"x": np.ones(4 * MB, np.float32)})
         _in_the_same_region = session.run({"x": np.ones(MB, np.float32)})
@@ -149,9 +148,40 @@ def test_trim_takes_no_free_blocks_from_under_a_run():
         wait_for_runs()
         session.trim()
         options.cancellation.cancel()
-        assert (type(run.exception()), sweep.call_count) == (RunCancelledError, 0)
+        assert isinstance(run.exception(), RunCancelledError)
+        assert not allocate.called
         session.trim()
-        assert sweep.call_count == 1
+        assert allocate.called
+
+
+@pytest.mark.parametrize("give_back", ["trim", "close"])
+def test_giving_back_many_gaps_never_makes_the_runtime_search_them(give_back):
+    """The runtime finds a gap at once for a power of two, or for the size of its smallest gap.
+
+    For a size just above that of thousands of gaps it goes over them all, in every call.
+    """
+    gap = 6400
+    model = models.parse("(float[n] x) => (int64[1, m] y) { y = NonZero(x) }")
+    with InferenceSession(model) as session:
+        feed = {"x": np.ones(gap // 8, np.float32)}
+        kept = [session.run(feed)[0].numpy() for _ in range(3000)][::2]
+        with mock.patch.object(api, "AllocatorAlloc", wraps=api.AllocatorAlloc) as allocate:
+            getattr(session, give_back)()
+    sizes = [call.args[1] for call in allocate.call_args_list]
+    searches = [size for size in sizes if size.bit_count() > 1 and size > gap]
+    assert len(searches) < 100 < len(sizes) < 10 * len(kept)
+    assert all((indices == np.arange(gap // 8)).all() for indices in kept)
+
+
+@pytest.mark.parametrize(
+    ("weights", "rows", "trims"), [(4, 1, False), (1024, 1, True), (4, 1_000_000, True)]
+)
+def test_closing_trims_the_heap_only_after_large_weights_or_runs(weights, rows, trims):
+    with mock.patch("managed_ort._native.memory.trim_heap") as trim_heap:
+        with InferenceSession(models.linear(np.eye(weights, dtype=np.float32))) as session:
+            session.run({"x": np.ones((rows, weights), np.float32)}).close()
+            trim_heap.reset_mock()
+        assert trim_heap.called == trims
 
 
 @isolated

@@ -3,6 +3,7 @@ import logging
 import os
 import shutil
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -10,8 +11,7 @@ import numpy as np
 import pytest
 
 from managed_ort import InferenceSession, SessionOptions
-from managed_ort.loading import fingerprints, machine
-from managed_ort.loading.cache import lookup
+from managed_ort.loading import machine
 from managed_ort.loading.cache.folder import draft_folder
 from tests import models
 from tests.support import in_subprocess, isolated, linux_only
@@ -54,7 +54,8 @@ def settle(*arguments):
 @linux_only
 def test_a_hit_maps_private_files_and_hashes_nothing(model, folder, misses, monkeypatch):
     settle(model, folder)
-    if not fingerprints._is_tmpfs(folder.stat().st_dev):
+    file_system = subprocess.check_output(["stat", "-f", "-c", "%T", folder], text=True)
+    if file_system.strip() != "tmpfs":  # whose times cannot be trusted
         monkeypatch.delattr("hashlib.file_digest")
     with InferenceSession(model, SessionOptions(cache_dir=folder)):
         assert f"{folder}/ort-" in Path("/proc/self/maps").read_text()
@@ -165,7 +166,7 @@ def test_processes_may_race(model, folder):
 
 
 def die_while_building(model, folder):
-    lookup.write_manifest = lambda *_: os._exit(0)
+    Path.rename = lambda *_: os._exit(0)  # the last step of a build
     factor_of(model, folder)
 
 

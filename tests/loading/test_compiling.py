@@ -1,5 +1,6 @@
 """External weights for `compile_model`, and whether its file suits a machine."""
 
+import os
 import shutil
 
 import numpy as np
@@ -50,12 +51,11 @@ def test_the_weights_cannot_have_the_models_name(tmp_path):
         )
 
 
-def test_a_model_that_is_too_large_for_one_file_gets_two(tmp_path, monkeypatch):
+def test_a_model_that_is_too_large_for_one_file_gets_two(tmp_path):
     source = models.save_external(models.linear(W), tmp_path / "model.onnx")
     assert not ModelInfo.read(compile_model(source, tmp_path / "small.onnx")).external_files
-    monkeypatch.setattr("managed_ort.tools.compiling._NEARLY_2_GIB", W.nbytes)
+    os.truncate(tmp_path / "weights.bin", 2**31)  # a sparse file, which takes no room
     assert ModelInfo.read(compile_model(source, tmp_path / "large.onnx")).external_files
-    monkeypatch.setattr("managed_ort.tools.compiling.MAX_BYTES", W.nbytes)
     with pytest.raises(InvalidArgumentError, match="past the 2 GiB"):
         compile_model(source, tmp_path / "other.onnx", external_weights=False)
     with pytest.raises(InvalidArgumentError, match="external_weights: expected True or False"):
