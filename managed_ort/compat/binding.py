@@ -30,8 +30,8 @@ class IOBinding:
         # `get_outputs` takes it from the results.
         self._outputs: dict[str, OrtValue | None] = {}
         self._last_results: managed_ort.RunResults | None = None
-        # The outputs that `get_outputs` has taken since the last run.
-        self._taken: list[str] = []
+        # The outputs that `get_outputs` has taken since the last run, unless they were bound anew.
+        self._taken: dict[str, OrtValue] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
         """Bind an array, which each run reads."""
@@ -69,6 +69,7 @@ class IOBinding:
             with as_runtime_error:
                 self._binding.bind_output(name, device=device_named(device_type, device_id))
             self._outputs[name] = None
+            self._taken.pop(name, None)
         elif element_type is None or shape is None:
             raise ValueError("with a buffer_ptr, give element_type and shape too")
         else:
@@ -80,6 +81,7 @@ class IOBinding:
         with as_runtime_error:
             self._binding.bind_output(name, ortvalue.managed)
         self._outputs[name] = ortvalue
+        self._taken.pop(name, None)
 
     def get_outputs(self) -> list[OrtValue]:
         """The outputs in the order of binding. Later runs fill these same values."""
@@ -88,7 +90,7 @@ class IOBinding:
             if value is None:
                 value = OrtValue(self._results_with(name).take(name), self._output_types[name])
                 self._outputs[name] = value
-                self._taken.append(name)
+                self._taken[name] = value
             values.append(value)
         return values
 
@@ -114,7 +116,7 @@ class IOBinding:
             self._binding.clear_outputs()
         self._outputs = {}
         self._last_results = None
-        self._taken = []
+        self._taken = {}
 
     def synchronize_inputs(self) -> None:
         """Wait for the devices that hold bound values."""
@@ -138,10 +140,7 @@ class IOBinding:
         A program may therefore call `get_outputs` once, and read those values after every run.
         """
         while self._taken:
-            name = self._taken.pop()
-            value = self._outputs[name]
-            if value is None:  # The program has asked for a new value since.
-                continue
+            name, value = self._taken.popitem()
             element_type = value.managed.element_type
             if element_type is not None and element_type.bits >= 8:
                 self.bind_ortvalue_output(name, value)
