@@ -82,6 +82,7 @@ CreateAndRegisterAllocator = Function(144, (PTR, PTR, PTR), SUCCESS, blocks=True
 UnregisterAllocator = Function(177, (PTR, PTR), SUCCESS, blocks=True)
 MemoryInfoGetId = Function(72, (PTR,), ENUM)
 MemoryInfoGetDeviceType = Function(225, (PTR,), Out[int](INT, returns=None))
+CreateMemoryInfo = Function(68, (TEXT, INT, INT, INT), ADDRESS)
 CreateCpuMemoryInfo = Function(69, (INT, INT), ADDRESS)
 GetKeyValue = Function(297, (PTR, TEXT), STATIC_TEXT)
 GetKeyValuePairs = Function(298, (PTR,), Out[tuple[int, int, int]](PTR, PTR, SIZE, returns=None))

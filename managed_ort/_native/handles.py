@@ -5,26 +5,33 @@ object (an owner, a view, a call in flight) refers to its handle, and a handle r
 must outlive it.
 """
 
-import _thread
 import contextlib
 import ctypes
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import ClassVar, Protocol
 
 from managed_ort._cached import cached_property
 from managed_ort._native.functions import PTR, Function, Out, check
-from managed_ort._untyped import CFunction
+from managed_ort._untyped import CFunction, Reflected
 from managed_ort._weak import WeakBag
 
-DeviceLock = _thread.RLock
 _hide_from_collector = ctypes.PYFUNCTYPE(None, ctypes.py_object)(
     ("PyObject_GC_UnTrack", ctypes.pythonapi)
 )
 _as_method = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(
     ("PyInstanceMethod_New", ctypes.pythonapi)
 )
+
+
+class DeviceLock(Hashable, Protocol):
+    """A reentrant lock that every use of a device must hold."""
+
+    def acquire(self, *, timeout: float = -1) -> bool: ...
+    def release(self) -> None: ...
+    def __enter__(self) -> object: ...
+    def __exit__(self, kind: Reflected, error: Reflected, traceback: Reflected, /) -> None: ...
 
 
 class Handle(PTR):

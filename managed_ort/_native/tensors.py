@@ -83,6 +83,18 @@ def wrap(array: Array, code: int, kind: Kind = api.VALUE) -> Handle:
     return tensor
 
 
+def wrap_on_device(
+    address: int, shape: Shape, code: int, memory_info: int, keeps: object
+) -> Handle:
+    """A tensor over a device's memory. Its handle `keeps` whatever owns that memory."""
+    tensor = api.DEVICE_VALUE.new(keeps)
+    dimensions = struct.pack(f"{len(shape)}q", *shape)
+    layout = dimensions, SIZES[len(shape)], type_argument(code)
+    create = api.CreateTensorWithDataAsOrtValue.bare
+    check(create(PTR(memory_info), PTR(address), ANY_SIZE, *layout, byref(tensor)))
+    return tensor
+
+
 def share(array: Array, code: int) -> Array:
     """A view of a contiguous array, which keeps a tensor over the same memory.
 

@@ -12,6 +12,7 @@ from managed_ort.metadata.frozen_map import FrozenMap
 
 PROVIDER_SUFFIX = "ExecutionProvider"
 CPU_PROVIDER = "CPUExecutionProvider"
+CUDA_PROVIDER = "CUDAExecutionProvider"
 # GPUs that are emulated on the CPU: the vendor and device ids of Windows' basic renderer and of
 # SwiftShader, and words in the descriptions of such devices.
 _SOFTWARE_IDS = {(0x1414, 0x8C), (0x1AE0, 0xC0DE)}

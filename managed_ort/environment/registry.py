@@ -70,6 +70,9 @@ class Registry:
         with_devices = [device.provider for device in self.devices()]
         return tuple(dict.fromkeys([*self.built_in, *with_devices]))
 
+    def has(self, device: Device) -> bool:
+        return device in self._devices
+
     def address_of(self, device: Device) -> int:
         """The device's OrtEpDevice, which is valid while the caller is inside `native_work`."""
         address = self._devices.get(device)

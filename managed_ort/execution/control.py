@@ -72,7 +72,10 @@ class RunControl:
         """The control for the arguments of a run. Most runs give neither, and need none."""
         if options is None and timeout is None:
             return None
-        return RunControl(options, timeout, session.options.cpu_arena)
+        control = RunControl(options, timeout, session.options.cpu_arena)
+        if control.adapters and session.device_adapters:
+            control.adapters = tuple(map(session.device_adapters.on_device, control.adapters))
+        return control
 
     @staticmethod
     def reusable() -> "RunControl":

@@ -20,10 +20,10 @@ from managed_ort._native.handles import Handle
 from managed_ort._native.pointers import allocator_statistics, host_memory
 from managed_ort.environment import process
 from managed_ort.environment.logs import LogLevel
+from managed_ort.environment.on_drop import on_drop
 from managed_ort.environment.os_threads import new_lock
 from managed_ort.errors import OnnxRuntimeError
 from managed_ort.loading import config_keys
-from managed_ort.loading.on_drop import on_drop
 
 _WORTH_GIVING_BACK = 2 << 20  # bytes
 _STATISTICS = b"InUse", b"TotalAllocated", b"MaxInUse", b"NumArenaExtensions"

@@ -27,6 +27,7 @@ class HandleAndProviders(NamedTuple):
 
     handle: Handle
     providers: tuple[str, ...]
+    cuda_index: int | None = None  # the number of the GPU, if CUDA is among them
 
 
 def open_on_first_working_provider(
@@ -88,7 +89,7 @@ def _open_on(
     in_use = providers.names_in_use(assigned, chosen, options.cpu_fallback)
     if options.shared_initializers and in_use != (CPU_PROVIDER,):
         shared_weights.require_models_own_values(model.source, options.shared_initializers)
-    return HandleAndProviders(handle, in_use)
+    return HandleAndProviders(handle, in_use, providers.cuda_index(chosen))
 
 
 def _assigned_in_session(

@@ -19,13 +19,14 @@ def open_from_source(source: Source, options: SessionOptions) -> NativeSession:
     analysis = source.analysis
     files = _fingerprint_files(source, options)
     model = prepare_for_runtime(source)
-    handle, providers = open_on_first_working_provider(model, options)
-    description = describe(handle)
+    opened = open_on_first_working_provider(model, options)
+    description = describe(opened.handle)
     if analysis.output_edits:
         description = analysis.output_edits.restore_declared_types(description)
     return NativeSession(
-        handle=handle,
-        providers=providers,
+        handle=opened.handle,
+        providers=opened.providers,
+        cuda_index=opened.cuda_index,
         description=description,
         facts=analysis.facts,
         outline=analysis.outline,

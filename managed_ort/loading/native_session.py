@@ -10,12 +10,13 @@ from managed_ort._native.pointers import allocator, take_text
 from managed_ort.environment import process
 from managed_ort.environment.devices import CPU_PROVIDER, Device
 from managed_ort.environment.logs import LogLevel
+from managed_ort.environment.on_drop import on_drop
 from managed_ort.errors import InvalidArgumentError
 from managed_ort.graph.facts import Facts
 from managed_ort.loading.arena import Arena
+from managed_ort.loading.device_adapters import DeviceAdapters
 from managed_ort.loading.fingerprints import Fingerprints
 from managed_ort.loading.native_options import shared_arena_limit
-from managed_ort.loading.on_drop import on_drop
 from managed_ort.loading.source import Source
 from managed_ort.metadata.model import Description
 from managed_ort.options.session import ExecutionMode, SessionOptions
@@ -37,6 +38,7 @@ class NativeSession:
         options: The options that it was opened with.
         arena: The host memory that its runs and their results use.
         is_cpu_only: Whether no device has any part in its runs.
+        device_adapters: Its copies of LoRA adapters, if it keeps them on a GPU.
     """
 
     def __init__(
@@ -50,6 +52,7 @@ class NativeSession:
         files: Fingerprints,
         source: Source,
         options: SessionOptions,
+        cuda_index: int | None = None,
     ) -> None:
         self.handle = handle
         self.providers = providers
@@ -59,6 +62,7 @@ class NativeSession:
         self.files = files
         self.options = options._without_buffers()
         self.is_cpu_only = providers == (CPU_PROVIDER,) and not handle.lock
+        self.device_adapters = None if cuda_index is None else DeviceAdapters(handle, cuda_index)
 
         has_external_data = bool(source.buffers or files.keys() - source.fingerprints.keys())
         self.arena = Arena(

@@ -158,7 +158,17 @@ def device_lock_for(chosen: Sequence[Candidate]) -> DeviceLock | None:
         return device_lock.for_devices(OrtEnv.instance().devices)
     built_in = [candidate.name for candidate in chosen if not candidate.devices]
     devices = [device for candidate in chosen for device in candidate.devices]
-    return device_lock.for_built_in(built_in) or device_lock.for_devices(devices)
+    return device_lock.for_devices(devices) or device_lock.for_built_in(built_in)
+
+
+def cuda_index(chosen: Sequence[Candidate]) -> int | None:
+    """The number of the GPU that the CUDA provider is to use, if it is among these."""
+    for candidate in chosen:
+        if candidate.name == CudaProvider.name:
+            if candidate.devices:
+                return candidate.devices[0].index
+            return int(candidate.settings.get("device_id", 0))
+    return None
 
 
 def add_to_options(native_options: Handle, chosen: Sequence[Candidate]) -> None:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from managed_ort._native import api
 from managed_ort._native.handles import Handle
 from managed_ort.environment import fields, process
-from managed_ort.environment.env import OrtEnv
+from managed_ort.environment.devices import CUDA_PROVIDER
+from managed_ort.environment.native_env import native_env
 from managed_ort.errors import (
     InvalidArgumentError,
     InvalidTypeError,
@@ -30,6 +31,7 @@ class Adapter(NamedTuple):
     handle: Handle
     parameters: Mapping[str, NodeMetadata]
     serial: int  # identifies the adapter without keeping it alive
+    file: bytes | None  # kept where CUDA is available, to make a copy on a GPU from
 
 
 class LoraAdapter(Owner[Adapter]):
@@ -59,7 +61,7 @@ class LoraAdapter(Owner[Adapter]):
     def __init__(self, source: fields.StrPath | bytes | bytearray | memoryview) -> None:
         self._held = CLOSED
         file, subject = _read(source)
-        OrtEnv.instance()  # starts the runtime
+        has_cuda = CUDA_PROVIDER in native_env().registry.built_in  # this starts the runtime
         try:
             self._parameters = FrozenMap(parameters_in(file))
             # Given a path, the runtime would map the file, and crash if the file were rewritten.
@@ -68,7 +70,7 @@ class LoraAdapter(Owner[Adapter]):
         except OnnxRuntimeError as error:
             cause = f"cannot load {subject}: {error}"
             raise in_place_of(error, InvalidArgumentError(cause)) from None
-        self._held = Adapter(handle, self._parameters, next(_serials))
+        self._held = Adapter(handle, self._parameters, next(_serials), file if has_cuda else None)
 
     @property
     def parameters(self) -> Mapping[str, NodeMetadata]:

@@ -107,15 +107,15 @@ def _find_entry(paths: list[Path]) -> tuple[Path, Manifest]:
 def _open_entry(
     entry: Path, manifest: Manifest, source: Source, options: SessionOptions
 ) -> NativeSession:
-    handle, provider_names = open_optimized_file(entry / MODEL_FILE, options)
+    opened = open_optimized_file(entry / MODEL_FILE, options)
     outline = (entry / OUTLINE_FILE).read_bytes()
     if verify_entry(entry).digests != manifest.digests:
         raise ValueError("it was replaced while it was being read")
     with contextlib.suppress(OSError):
         os.utime(entry)  # `prune` keeps the entries that were used most recently
     return NativeSession(
-        handle=handle,
-        providers=provider_names,
+        handle=opened.handle,
+        providers=opened.providers,
         description=manifest.description,
         facts=manifest.facts,
         outline=outline,

@@ -3,13 +3,17 @@
 A *place* says where a tensor's memory is. It is a `Device`, or None for host memory.
 """
 
+import functools
+import math
+
 import numpy as np
 
-from managed_ort._native import api, tensors
+from managed_ort._native import api, cuda_runtime, tensors
+from managed_ort._native.functions import PTR
 from managed_ort._native.handles import Handle, Kind, holding
 from managed_ort._native.memory import Shape
 from managed_ort._untyped import Array
-from managed_ort.environment import device_lock, process
+from managed_ort.environment import cuda_devices, device_lock, process
 from managed_ort.environment.devices import Device, DeviceType, best_device, short_name
 from managed_ort.environment.env import OrtEnv
 from managed_ort.environment.native_env import native_env
@@ -30,11 +34,14 @@ DeviceLike = Device | str | None
 
 
 class DeviceTensor(NativeTensor):
-    """A tensor in a device's memory, which Python cannot read."""
+    """A tensor in a device's memory, which Python cannot read.
+
+    With CUDA, `address` is that of the first element. With WebGPU, it names a buffer.
+    """
 
     def __init__(self, handle: Handle, place: Device) -> None:
         handle.guard_with(device_lock.for_devices([place]))
-        code, shape, _ = tensors.read(handle)
+        code, shape, self.address = tensors.read(handle)
         super().__init__(handle, TensorElementType(code), shape)
         self.device = place
 
@@ -57,6 +64,7 @@ def place_named(wanted: DeviceLike) -> Device | None:
     if wanted == native_env().registry.host:
         return None
     devices = [device for device in env.devices if memory_info(device)]
+    devices += cuda_devices.undiscovered(devices)
     if isinstance(wanted, Device):
         found = wanted if wanted in devices else None
     elif wanted.upper() in DeviceType.__members__:
@@ -73,6 +81,8 @@ def place_named(wanted: DeviceLike) -> Device | None:
 
 def memory_info(device: Device) -> int:
     """The OrtMemoryInfo of a device's own memory, or 0 if it has none."""
+    if cuda_devices.is_undiscovered(device):
+        return cuda_runtime.memory_info(device.index)
     with process.native_work():
         return api.EpDevice_MemoryInfo(native_env().registry.address_of(device), 0) or 0
 
@@ -87,12 +97,30 @@ def allocate(
         raise InvalidTypeError("strings live in host memory only")
     process.use_accelerator()
     with process.native_work():
+        if cuda_devices.is_undiscovered(place):  # the runtime has no shared allocator for it
+            return _allocate_with_cuda(shape, element_type, place)
         allocator = api.GetSharedAllocator(native_env().address, memory_info(place))
         if not allocator:
             raise ProviderUnavailableError(f"{place} has no allocator")
         with holding(device_lock.for_devices([place])):
             handle = tensors.allocate(shape, element_type, api.DEVICE_VALUE, allocator)
             return DeviceTensor(handle, place)
+
+
+def _allocate_with_cuda(shape: Shape, element_type: TensorElementType, gpu: Device) -> DeviceTensor:
+    address = PTR()
+    owner = cuda_devices.on_drop_using(gpu, functools.partial(cuda_runtime.free, address))
+    with cuda_devices.using(gpu):
+        cuda_runtime.allocate(address, element_type.bytes_for(math.prod(shape)))
+    return at_address(address.value or 0, shape, element_type, gpu, owner)
+
+
+def at_address(
+    address: int, shape: Shape, element_type: TensorElementType, gpu: Device, owner: object
+) -> DeviceTensor:
+    """A tensor over contiguous CUDA memory. It keeps the memory's `owner` alive."""
+    handle = tensors.wrap_on_device(address, shape, element_type, memory_info(gpu), owner)
+    return DeviceTensor(handle, gpu)
 
 
 def copy_to(source: Payload, place: Device | None, kind: Kind = api.VALUE) -> Tensor:
