@@ -197,9 +197,10 @@ def save_decoder(mask_length):
     ends = [*caches, tensor("tokens", shape=["new"]), tensor("mask", shape=[mask_length])]
     nodes = [
         node("Concat", ["cache0", "tokens"], ["all"], axis=0),
-        node("MatMul", ["all", "mask"], ["y"]),
+        node("Shape", ["mask"], ["length"]),
+        node("Reshape", ["all", "length"], ["y"]),
     ]
-    Path("m.onnx").write_bytes(models.build(nodes, ends, [tensor("y", shape=[])]))
+    Path("m.onnx").write_bytes(models.build(nodes, ends, [tensor("y")]))
 
 
 @pytest.mark.parametrize(
