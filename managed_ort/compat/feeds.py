@@ -66,7 +66,8 @@ class FeedConverter:
         # The official module converts lists and other objects before it calls the runtime, and a
         # failure at that step is a plain RuntimeError.
         for name, data in feed.items():
-            is_the_cause = error.code is None and error.subject == f"input {name!r}"
+            subjects = f"input {name!r}", f"column {name!r}"
+            is_the_cause = error.code is None and error.subject in subjects
             if is_the_cause and not isinstance(data, np.ndarray | dict | OrtValue | None):
                 return RuntimeError(str(error))
         return failures.official_error(error)

@@ -30,7 +30,9 @@ class Table(Protocol):
     def columns(self) -> object: ...
 
 
-Inputs = Mapping[str, UserData] | Iterable[NamedOnnxValue | DisposableNamedOnnxValue] | Table
+Records = Sequence[Mapping[str, UserData]]
+NamedValues = Iterable[NamedOnnxValue | DisposableNamedOnnxValue]
+Inputs = Mapping[str, UserData] | NamedValues | Table | Records
 Names = tuple[str, ...] | None
 OutputNames = str | Iterable[str] | None
 
@@ -41,7 +43,7 @@ def feed_of(
     """Inputs as a dict by name. A table is accepted if its `columns` are described."""
     if isinstance(inputs, dict | Mapping):
         return dict(inputs)
-    if columns is not None and hasattr(type(inputs), "columns"):
+    if columns is not None and tables.is_table(inputs):
         return tables.feed_of(inputs, columns)
     if hasattr(type(inputs), "to_frame"):
         raise InvalidTypeError("a Series is no table; take one row as a table, as in df.iloc[[0]]")

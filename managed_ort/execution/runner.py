@@ -14,6 +14,7 @@ from managed_ort.loading.native_session import NativeSession
 from managed_ort.metadata.node import OnnxValueType
 from managed_ort.options.run import RunOptions
 from managed_ort.values.base import held_by
+from managed_ort.values.conversion.tables import DictTables
 from managed_ort.values.results import RunResults, results_of
 
 _MOST_SIGNATURES = 64
@@ -31,6 +32,7 @@ class Runner:
         self._fast_path = FastPath()
         self._queue = JobQueue()
         self._signatures: dict[tuple[object, ...], Signature] = {}
+        self._dict_tables = DictTables.of(session.description)
         self._optional_inputs = [
             name
             for name, node in session.description.inputs.items()
@@ -77,6 +79,8 @@ class Runner:
         feed = inputs
         if type(feed) is not dict:
             feed = naming.feed_of(inputs, self.session.description.inputs)
+        if self._dict_tables is not None:
+            feed = self._dict_tables.feed_of(feed)
         if self._optional_inputs:
             feed = self._without_empty_optionals(feed)
         signature = self._signatures.get((names, *feed)) or self._add_signature(feed, names)

@@ -1,4 +1,4 @@
-"""pandas, polars and Arrow tables as the whole feed."""
+"""pandas, polars and Arrow tables, records and dicts of columns as the whole feed."""
 
 import datetime
 import decimal
@@ -50,6 +50,7 @@ KINDS = {
         {name: pa.array(values).dictionary_encode() for name, values in columns.items()}
     ),
 }
+ENCODINGS = [lambda array: array.dictionary_encode(null_encoding="encode"), pc.run_end_encode]
 every_kind = pytest.mark.parametrize("table", KINDS.values(), ids=KINDS)
 
 
@@ -108,23 +109,108 @@ def test_nan_is_a_float_and_a_null_is_not(echo):
         np.testing.assert_equal(echo(table, x=FLOAT), {"x": [1.5, NAN]})
         with pytest.raises(InvalidArgumentError, match="position 1 is missing"):
             echo(table, x=INT64)
-    for kind in KINDS.keys() - {"pandas", "like-pandas"}:
-        with pytest.raises(
-            InvalidArgumentError, match=r"column 'x': .* position 1 is missing.*NaN"
-        ):
-            echo(KINDS[kind]({"x": [1.5, None]}), x=FLOAT)
 
 
-def test_nan_and_null_stay_apart_however_a_column_is_stored(echo):
+@every_kind
+@pytest.mark.parametrize("values", [[1.5, None], [2, None], [True, None], [None, None]], ids=str)
+def test_a_gap_is_nan_in_an_input_of_floats(echo, table, values):
+    wanted = {"x": np.array(values, np.float32).tolist()}
+    np.testing.assert_equal(echo(table({"x": values}), x=FLOAT), wanted)
+
+
+def test_a_gap_is_a_gap_however_a_column_is_stored(echo):
     dense = pd.DataFrame({"x": [1.5, NAN]})
-    scalars = pd.DataFrame({"x": np.array([*np.float32([1.5, NAN])], object)})
-    for table in dense.astype("Sparse[float]"), dense.astype(pd.SparseDtype(float, 0.0)), scalars:
-        np.testing.assert_equal(echo(table, x=FLOAT), {"x": [1.5, NAN]})
-    for encode in lambda x: x.dictionary_encode(null_encoding="encode"), pc.run_end_encode:
-        table = pa.table({"x": encode(pa.array([1.5, NAN]))})
+    tables = [dense.astype("Sparse[float]"), dense.astype(pd.SparseDtype(float, 0.0))]
+    tables += [
+        pd.DataFrame({"x": np.array([1.5, gap], object)}) for gap in (np.float32(NAN), pd.NA)
+    ]
+    for encode in ENCODINGS:
+        tables += [pa.table({"x": encode(pa.array([1.5, gap]))}) for gap in (NAN, None)]
+    for table in tables:
         np.testing.assert_equal(echo(table, x=FLOAT), {"x": [1.5, NAN]})
         with pytest.raises(InvalidArgumentError, match="position 1 is missing"):
-            echo(pa.table({"x": encode(pa.array([1.5, None]))}), x=FLOAT)
+            echo(table, x=INT64)
+
+
+@pytest.mark.parametrize("encode", ENCODINGS)
+def test_a_null_that_no_row_has_does_not_round_large_integers(echo, encode):
+    table = pa.table({"x": encode(pa.array([2**53 + 1, None]))})[:1]
+    assert echo(table, x=INT64) == {"x": [2**53 + 1]}
+    assert echo(table.to_pandas(types_mapper=pd.ArrowDtype), x=INT64) == {"x": [2**53 + 1]}
+
+
+@pytest.mark.parametrize("element", [FLOAT, INT64])
+def test_durations_are_not_numbers(echo, element):
+    durations = [np.timedelta64(1, "s"), np.timedelta64(1, "h")]
+    objects = pd.DataFrame({"x": pd.Series(durations, dtype=object)})
+    for table in objects, {"x": durations}, {"x": durations[0]}, [{"x": 1.0}, {"x": durations[0]}]:
+        with pytest.raises(InvalidTypeError, match="timedelta64"):
+            echo(table, x=element)
+
+
+@pytest.mark.parametrize("shape", [("n",), ("n", 1)], ids=str)
+def test_records_and_dicts_of_columns_are_scored_as_a_table_is(echo, shape):
+    columns = {
+        "age": [31, None],
+        "home.city": ["Oslo", "Bergen"],
+        "n": [2**53 + 1, 2],
+        "id": [7, 8],
+    }
+    types = {"age": FLOAT, "home_city": STRING, "n": INT64}
+    frame = pd.DataFrame(columns)
+    records = pa.table(columns).to_pylist()
+    wanted = echo(frame, shape, **types)
+    for table in records, columns, dict(frame), pl.DataFrame(columns).to_dict():
+        np.testing.assert_equal(echo(table, shape, **types), wanted)
+    for row, record in enumerate(records):
+        one_row = {name: values[row : row + 1] for name, values in wanted.items()}
+        np.testing.assert_equal(echo(record, shape, **types), one_row)
+
+
+def test_a_dict_of_arrays_may_be_the_columns_of_inputs_of_different_ranks(open_model):
+    ends = [tensor("text", STRING, ["n"]), tensor("age", FLOAT, ["n", 1])]
+    session = open_model(models.build([], ends, ends))
+    results = session.run({"text": np.array(["a", "b"]), "age": np.array([1.0, 2.0])})
+    assert [output.numpy().tolist() for output in results] == [["a", "b"], [[1], [2]]]
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ([{"a": 1, "b": 2}, {"a": 3}], "column 'b': record 1 lacks it"),
+        ([{"a": 1, "b": 2}, [3, 4]], "record 1 is a list"),
+        ([{"a": 1, "b": [2]}], "column 'b': expected one value in each row"),
+        ({"a": 1, "B": 2}, "no column 'b'; did you mean its 'B'"),
+        ({"a": 1, "b": "2"}, "column 'b': .*real numbers, got '2'"),
+        ({"a": [1], "b": [2, 3]}, "differ in length: 'a' has 1, 'b' has 2"),
+        ({"a": [1, 2], "b": 3}, r"expected float32\[n, 1\]"),
+    ],
+    ids=range(7),
+)
+def test_what_is_wrong_with_a_record_or_a_dict_is_named(echo, table, cause):
+    with pytest.raises(InvalidArgumentError, match=cause):
+        echo(table, ("n", 1), a=FLOAT, b=FLOAT)
+
+
+def test_a_dict_of_tensors_is_not_taken_for_a_table(echo, open_model):
+    assert echo({"a": [1], "b": [2, 3]}, ("n",), a=FLOAT, b=INT64) == {"a": [1], "b": [2, 3]}
+    assert echo({"x": b"ab"}, x=TensorProto.UINT8) == {"x": [97, 98]}
+    for shape in (), None:
+        assert echo({"x": 1}, shape, x=FLOAT) == {"x": 1}
+    nested = pl.Series([[1], [2]], dtype=pl.Array(pl.Float32, 1))
+    for matrix in nested, pd.DataFrame(np.float32([[1], [2]])):
+        assert echo({"x": matrix}, ("n", 1), x=FLOAT) == {"x": [[1], [2]]}
+    for feed, shape, cause in (
+        ({"x": [1], "typo": [2]}, ("n",), "unknown input 'typo'"),
+        ({"x": np.ones(2)}, ("n",), "astype"),
+        ({"x": None}, ("n", 1), "got None"),
+        ({"x": [1, 2]}, ("batch", "length"), r"got float32\[2\]"),
+    ):
+        with pytest.raises(InvalidArgumentError, match=cause):
+            echo(feed, shape, x=FLOAT)
+    shifted = models.parse("(float[n] x, float[1] by = {0}) => (float[n] y) { y = Add(x, by) }")
+    with pytest.raises(InvalidArgumentError, match="'x'"):  # and `by` is not dropped as a column
+        open_model(shifted).run({"x": 1, "by": [2]})
 
 
 def test_a_missing_or_ambiguous_column_is_named(echo):

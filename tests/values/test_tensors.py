@@ -81,7 +81,7 @@ def test_every_type_round_trips_in_any_shape_and_layout(open_model, kind):
 
 
 @pytest.mark.parametrize("kind", [Type.INT4, Type.UINT4, Type.INT2, Type.UINT2], ids=str)
-def test_packed_types_mean_what_the_engine_means(open_model, kind):
+def test_packed_types_mean_what_the_runtime_means(open_model, kind):
     ends = [models.tensor("x", getattr(TensorProto, kind.name))], [models.tensor("y")]
     session = open_model(models.build([models.node("Cast", ["x"], ["y"], to=1)], *ends, opset=25))
     limits = ml_dtypes.iinfo(kind.dtype)
@@ -91,7 +91,7 @@ def test_packed_types_mean_what_the_engine_means(open_model, kind):
 
 @pytest.mark.parametrize("size", [3, 100_000])
 @pytest.mark.parametrize("layout", [*LAYOUTS, "broadcast"])
-def test_the_engine_sees_the_same_values_in_any_layout(open_model, layout, size):
+def test_the_runtime_sees_the_same_values_in_any_layout(open_model, layout, size):
     session = open_model(models.neg([2, "n"]))
     values = np.tile(np.arange(size, dtype=np.float32), (2, 1))
     held = (
@@ -217,6 +217,18 @@ def test_read_only_memory_stays_read_only():
     assert tensor.span().readonly
     with pytest.raises(BufferError):
         tensor.__dlpack__()  # before version 1, DLPack could not say "read-only"
+
+
+def test_the_advice_for_a_wrong_type_fits_what_was_given(open_model):
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    session = open_model(models.neg())
+    for wrong, advice in (
+        (torch.ones(1, dtype=torch.float64), r"with \.to\(torch\.float32\)"),
+        ([torch.ones(1, dtype=torch.float64)], r"with \.to\(torch\.float32\)"),
+        (memoryview(np.ones(1)), r"with np\.asarray\(\.\.\.\)\.astype\(np\.float32\)"),
+    ):
+        with pytest.raises(InvalidTypeError, match=advice):
+            session.run({"x": wrong})
 
 
 def test_pytorch_tensors_go_in_and_out_without_a_copy(open_model):

@@ -1,6 +1,7 @@
 """Recognising arrays, however the user holds them."""
 
 import contextlib
+import sys
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,7 +9,12 @@ import numpy as np
 from managed_ort._native.memory import Shape
 from managed_ort._untyped import Array, UserData
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError, OnnxRuntimeError
-from managed_ort.metadata.element_types import TensorElementType, element_type_of, is_viewable
+from managed_ort.metadata.element_types import (
+    TensorElementType,
+    element_type_of,
+    is_numpys_own,
+    is_viewable,
+)
 from managed_ort.values.conversion import dlpack
 
 MASKED = "ONNX has no masked elements; give them a value with filled()"
@@ -75,16 +81,25 @@ def _readable(data: object) -> Iterator[None]:
         ) from error
 
 
-def require_type(array: Array, expected: TensorElementType) -> None:
+def require_type(array: Array, expected: TensorElementType, given: object = None) -> None:
+    """Refuse an array of another element type. `given` is the object that it was read from."""
     if element_type_of(array.dtype) is not expected:
-        if expected is TensorElementType.STRING:
-            remedy = "str"
-        else:
-            remedy = f"{'np' if expected < TensorElementType.BFLOAT16 else 'ml_dtypes'}.{expected}"
         raise InvalidTypeError(
-            f"expected {expected} elements, got {array.dtype.name}. "
-            f"Nothing is cast silently: convert it with .astype({remedy})"
+            f"expected {expected} elements, got {array.dtype.name}. Nothing is cast silently: "
+            f"convert it with {_how_to_cast(array if given is None else given, expected)}"
         )
+
+
+def _how_to_cast(given: object, expected: TensorElementType) -> str:
+    """The call that converts this kind of object to an element type."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(given, torch.Tensor) and is_viewable(expected):
+        return f".to(torch.{expected})"
+    if expected is TensorElementType.STRING:
+        dtype = "str"
+    else:
+        dtype = f"np.{expected}" if is_numpys_own(expected) else f"ml_dtypes.{expected}"
+    return f".astype({dtype})" if hasattr(given, "astype") else f"np.asarray(...).astype({dtype})"
 
 
 def obstacle_to_sharing(array: Array) -> str | None:

@@ -61,7 +61,7 @@ def _check_nested_arrays(data: UserData, rank: int, element_type: TensorElementT
     for row in data:
         array = as_array(row)
         if array is not None:
-            require_type(array, element_type)
+            require_type(array, element_type, row)
         else:
             _check_nested_arrays(row, rank - 1, element_type)
 
@@ -82,6 +82,8 @@ def _check_numbers(items: Array) -> None:
 
 
 def _is_real_number(item: UserData) -> bool:
+    if isinstance(item, np.timedelta64):  # numpy counts it as an integer, and would drop its unit
+        return False
     if (
         isinstance(item, np.generic) and item.dtype.kind in "fV"
     ):  # which includes ml_dtypes' scalars

@@ -1,12 +1,18 @@
-"""A pandas, polars or Arrow table as the whole feed, read without importing those packages."""
+"""A table as the whole feed, for a model that has an input for each column.
+
+The table is a pandas, polars or Arrow one, a record, a list of records, or a dict of columns.
+This module matches its columns with the inputs, and `columns.py` converts each column.
+"""
 
 import functools
+import numbers
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+from numpy import ndarray
 
-from managed_ort._untyped import Array, UserData
+from managed_ort._untyped import UserData
 from managed_ort.errors import (
     InvalidArgumentError,
     InvalidTypeError,
@@ -15,140 +21,208 @@ from managed_ort.errors import (
     closest,
     listing,
 )
-from managed_ort.metadata.element_types import TensorElementType, is_float
+from managed_ort.metadata.element_types import TensorElementType, element_type_of
+from managed_ort.metadata.model import Description
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
-from managed_ort.values.conversion import lists
+from managed_ort.values.conversion import columns
+
+Feed = dict[str, UserData]
+Inputs = Mapping[str, NodeMetadata]
 
 
-def feed_of(table: UserData, inputs: Mapping[str, NodeMetadata]) -> dict[str, UserData]:
-    """An array for each input, from the column of its name."""
+def is_table(data: object) -> bool:
+    """Whether `data` is a library's table or a list of records. See `DictTables` for a dict."""
+    if isinstance(data, list | tuple):
+        return bool(data) and isinstance(data[0], Mapping)
+    return hasattr(type(data), "columns")
+
+
+def feed_of(table: UserData, inputs: Inputs) -> Feed:
+    """A tensor for each input, from anything for which `is_table` is true."""
+    if isinstance(table, list | tuple):
+        return _feed_of_records(table, inputs)
     if not hasattr(table, "__len__"):
         raise InvalidTypeError(f"a {type(table).__name__} has no rows yet; collect it first")
-    labels = [*(table.column_names if hasattr(type(table), "column_names") else table.columns)]
+    is_arrow = hasattr(type(table), "column_names")
+    labels = list(table.column_names if is_arrow else table.columns)
+    # pandas takes longer to make a Series than a small model takes to run. Only this private
+    # method gives a column without one.
+    if pandas_column := getattr(type(table), "_get_column_array", None):
+        return _feed(labels, functools.partial(pandas_column, table), inputs)
+    return _feed(labels, lambda position: table[labels[position]], inputs)
+
+
+class DictTables:
+    """Recognises a dict that is a record or a dict of columns, for one model.
+
+    Any dict could also be an ordinary feed, with a tensor for each input. So a dict counts as a
+    table only if some value in it could not be used as its input's tensor.
+    """
+
+    def __init__(self, model: Description) -> None:
+        self._inputs = model.inputs
+        self._initializers = model.initializers
+        shapes = [(node.contained or node).shape or () for node in model.inputs.values()]
+        self._highest_rank = max(map(len, shapes), default=0)
+
+    @classmethod
+    def of(cls, model: Description) -> "DictTables | None":
+        """None if the model has an input that no column could fill, as most models do."""
+        return cls(model) if all(map(_takes_a_column, model.inputs.values())) else None
+
+    def feed_of(self, given: Feed) -> Feed:
+        """A tensor for each input if `given` is a table, and otherwise `given` itself."""
+        for data in given.values():  # the first value alone settles it for a feed of arrays
+            if type(data) is ndarray and data.ndim >= self._highest_rank:
+                return given
+            break
+        are_cells = []
+        needs_conversion = False
+        for label, data in given.items():
+            node = self._inputs.get(label) or self._inputs.get(_as_identifier(label))
+            if node is None:
+                if label in self._initializers:  # a table would drop this value without a word
+                    return given
+                continue
+            if _is_cell(data, node):
+                are_cells.append(True)
+                needs_conversion |= _marks_a_record(data, node, is_alone=len(given) == 1)
+            elif _is_column(data, node):
+                are_cells.append(False)
+                needs_conversion = needs_conversion or _is_refused_as_tensor(data, node)
+            else:
+                return given
+        if not needs_conversion:
+            return given
+        if all(are_cells):
+            return _feed_of_records([given], self._inputs)
+        if any(are_cells):
+            return given
+        return _feed(list(given), list(given.values()).__getitem__, self._inputs)
+
+
+def _takes_a_column(node: NodeMetadata) -> bool:
+    """Whether an input is declared as `[rows]` or `[rows, 1]`."""
+    if node.value_type is OnnxValueType.OPTIONAL and node.contained:
+        node = node.contained
+    if node.value_type is not OnnxValueType.TENSOR or not node.shape:
+        return False
+    rows, *others = node.shape
+    return (rows == 1 or not isinstance(rows, int)) and all(size == 1 for size in others)
+
+
+def _is_cell(data: object, node: NodeMetadata) -> bool:
+    """Whether `data` is a single value."""
+    if isinstance(data, bytes):  # for any other input, it is a tensor of uint8
+        return (node.contained or node).element_type is TensorElementType.STRING
+    return isinstance(data, str | numbers.Number | np.generic) or columns.is_gap(data)
+
+
+def _marks_a_record(cell: object, node: NodeMetadata, *, is_alone: bool) -> bool:
+    """Whether this single value shows that its dict is a record."""
+    if cell is None and node.value_type is OnnxValueType.OPTIONAL:  # an empty optional
+        return False
+    # On its own, None or a numpy scalar is more likely a mistaken tensor, which should be refused.
+    return not (is_alone and (cell is None or isinstance(cell, np.generic)))
+
+
+def _is_column(data: UserData, node: NodeMetadata) -> bool:
+    """Whether `data` is a list, an array or a library's column, with one dimension."""
+    if isinstance(data, list | tuple):
+        return not data or _is_cell(data[0], node)
+    if type(data) is ndarray:
+        return data.ndim == 1
+    if not (hasattr(type(data), "to_numpy") and hasattr(type(data), "__len__")):
+        return False
+    try:
+        return np.ndim(data) == 1
+    except Exception:  # the conversion of an ordinary input reports this
+        return False
+
+
+def _is_refused_as_tensor(column: UserData, node: NodeMetadata) -> bool:
+    """Whether an ordinary feed would refuse this column, where a table may accept it."""
+    node = node.contained or node
+    if len(node.shape or ()) > 1:
+        return True
+    if isinstance(column, list | tuple):
+        return type(None) in set(map(type, column))
+    if type(column) is ndarray or node.element_type is TensorElementType.STRING:
+        return False
+    return element_type_of(np.asarray(column).dtype) is not node.element_type
+
+
+def _feed_of_records(records: Sequence[UserData], inputs: Inputs) -> Feed:
+    labels: dict[object, object] = {}  # the keys of all the records, in order
+    for row, record in enumerate(records):
+        if not isinstance(record, Mapping):
+            raise InvalidTypeError(f"record {row} is a {type(record).__name__}, not a mapping")
+        labels.update(record)
+    in_order = list(labels)
+
+    def column_at(position: int) -> list[UserData]:
+        label = in_order[position]
+        for row, record in enumerate(records):
+            if label not in record:
+                raise InvalidArgumentError(f"record {row} lacks it. For a gap, give None")
+        return [record[label] for record in records]
+
+    return _feed(in_order, column_at, inputs)
+
+
+def _feed(labels: Sequence[object], column_at: Callable[[int], object], inputs: Inputs) -> Feed:
+    """Convert the column of each input. `column_at` gives a column by its position."""
     feed = {}
-    for name, at in _matched(labels, inputs).items():
+    for name, position in _positions_of_columns(labels, inputs).items():
         try:
-            feed[name] = _tensor(table, labels[at], at, inputs[name])
+            feed[name] = columns.to_tensor(column_at(position), inputs[name])
         except OnnxRuntimeError as error:
-            raise about(f"column {labels[at]!r}", error) from None
+            raise about(f"column {labels[position]!r}", error) from None
+    if len({tensor.shape[0] for tensor in feed.values()}) > 1:
+        lengths = ", ".join(f"{name!r} has {tensor.shape[0]}" for name, tensor in feed.items())
+        raise InvalidArgumentError(f"the columns differ in length: {lengths:.300}")
     return feed
 
 
-def _matched(labels: list[object], inputs: Mapping[str, NodeMetadata]) -> dict[str, int]:
-    """The position of each input's column."""
+def _positions_of_columns(labels: Sequence[object], inputs: Inputs) -> dict[str, int]:
+    """The position of each input's column. An optional input may have none."""
     exact: dict[object, list[int]] = {}
-    for at, label in enumerate(labels):
-        exact.setdefault(label, []).append(at)
-    respelt: dict[str, list[int]] = {}
-    names = set(inputs)
-    for label in () if names <= exact.keys() else exact.keys() - names:
-        respelt.setdefault(_as_identifier(str(label)), []).extend(exact[label])
-    matched, missing = {}, []
-    for name in inputs:
-        if not (found := exact.get(name) or respelt.get(name)):
-            if inputs[name].value_type is not OnnxValueType.OPTIONAL:
-                missing.append(name)
-        elif len(found) > 1:
-            several = listing(labels[at] for at in sorted(found))
+    for position, label in enumerate(labels):
+        exact.setdefault(label, []).append(position)
+    renamed: dict[object, list[int]] = {}
+    if not all(name in exact for name in inputs):
+        for label in exact.keys() - inputs.keys():
+            renamed.setdefault(_as_identifier(label), []).extend(exact[label])
+    matched = {}
+    missing = []
+    for name, node in inputs.items():
+        found = exact.get(name) or renamed.get(name, [])
+        if len(found) > 1:
+            several = listing(labels[position] for position in sorted(found))
             raise InvalidArgumentError(f"input {name!r} matches more than one column: {several}")
-        else:
+        if found:
             matched[name] = found[0]
+        elif node.value_type is not OnnxValueType.OPTIONAL:
+            missing.append(name)
     if missing:
-        used = {*matched.values()}
-        unused = [str(label) for at, label in enumerate(labels) if at not in used]
-        raise InvalidArgumentError(_lacking(missing, unused, len(inputs) == 1))
+        used = set(matched.values())
+        unused = [str(label) for position, label in enumerate(labels) if position not in used]
+        raise _missing_columns(missing, unused, is_only_input=len(inputs) == 1)
     return matched
 
 
-@functools.lru_cache(maxsize=4096)
-def _as_identifier(label: str) -> str:
+@functools.lru_cache(maxsize=4096, typed=True)
+def _as_identifier(label: object) -> str:
     """The name that scikit-learn's converter gives a column's input: `home.dest` is `home_dest`."""
-    return re.sub(r"[^\w+]|^(?=[0-9])", "_", label)
+    return re.sub(r"[^\w+]|^(?=[0-9])", "_", str(label))
 
 
-def _lacking(missing: Sequence[str], unused: Sequence[str], only_input: bool) -> str:
-    text = f"the table has no column{'s' * (len(missing) > 1)} {listing(missing)}"
+def _missing_columns(
+    missing: Sequence[str], unused: Sequence[str], *, is_only_input: bool
+) -> InvalidArgumentError:
+    text = f"the table has no {'columns' if len(missing) > 1 else 'column'} {listing(missing)}"
     if near := closest(missing[0], unused):
-        return f"{text}; did you mean its {near!r}?"
-    if only_input:
+        return InvalidArgumentError(f"{text}; did you mean its {near!r}?")
+    if is_only_input:
         text += f". To give all its columns as that one input, pass {{{missing[0]!r}: array}}"
-    return f"{text}. Its unused columns: {listing(unused) or 'none'}"
-
-
-def _tensor(table: UserData, label: object, at: int, node: NodeMetadata) -> Array:
-    if node.value_type is OnnxValueType.OPTIONAL and node.contained:
-        node = node.contained
-    if node.value_type is not OnnxValueType.TENSOR or not (wanted := node.element_type):
-        raise InvalidTypeError(f"a column cannot be {node.type_name}")
-    try:
-        values, nulls = _read(table, label, at)
-    except Exception as error:  # each package has classes of its own
-        raise InvalidTypeError(f"it cannot be read as an array: {error}") from error
-    if values.ndim != 1:
-        raise InvalidTypeError(
-            f"expected one value in each row, got the shape {list(values.shape)}"
-        )
-    kind, is_text = values.dtype.kind, wanted is TensorElementType.STRING
-    if nulls is not None or (kind == "f" and not is_float(wanted)):
-        _refuse_missing(values, nulls, wanted)
-    if not len(values):  # an empty column has any type at all
-        values = np.empty(0, wanted.dtype)
-    elif kind not in ("OUST" if is_text else "Obiuf"):
-        raise InvalidTypeError(f"expected {wanted} values, got {values.dtype.name}")
-    elif not is_text and values.dtype is not wanted.dtype:
-        as_integers = kind == "f" and not is_float(wanted) and _are_whole(values)
-        values = lists.to_array(values.astype(np.int64) if as_integers else values, wanted)
-    # Exporters declare a column as [rows] or as [rows, 1].
-    return values.reshape((len(values),) + (1,) * (len(node.shape or ()) - 1))
-
-
-def _read(table: UserData, label: object, at: int) -> tuple[Array, Array | None]:
-    """A column's values, and where it has nulls, if it may have any. NaN is not a null."""
-    # pandas takes longer to make a Series than a small model takes to run, and has no public way
-    # around one.
-    if column_array := getattr(type(table), "_get_column_array", None):
-        return _read_pandas(column_array(table, at), table, label)
-    column = table[label]
-    if (count := getattr(type(column), "null_count", None)) is None:  # it imitates pandas
-        held = column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
-        return _read_pandas(held, table, label)
-    if callable(count):  # polars
-        values, has_nulls = column.to_numpy(), column.null_count()
-    else:  # Arrow
-        values = np.asarray(column)  # an encoded column's nulls are not in its count
-        has_nulls = column.null_count or (values.dtype.kind == "f" and np.isnan(values).any())
-    return values, np.asarray(column.is_null()) if has_nulls else None
-
-
-def _read_pandas(held: UserData, table: UserData, label: object) -> tuple[Array, Array | None]:
-    """`held` is the column's array: one of numpy's, or one of pandas' own."""
-    values = np.asarray(held)
-    is_plain = held is values or hasattr(held, "sp_values")  # a sparse column has no nulls either
-    if values.dtype.kind == "O" and not set(map(type, values.tolist())) <= {str}:
-        is_nan = [is_plain and _is_nan(value) for value in values]
-        return values, np.asarray(table[label].isna()) & np.logical_not(is_nan)
-    if values.dtype.kind == "f" and not is_plain:  # a nullable column
-        return values, np.asarray(held.isna())
-    return values, None
-
-
-def _refuse_missing(values: Array, nulls: Array | None, wanted: TensorElementType) -> None:
-    """NaN is a float like any other, which a model may impute. For other types it is a gap."""
-    missing = np.zeros(len(values), bool) if nulls is None else nulls
-    if not is_float(wanted):
-        nans = values != values if values.dtype.kind == "f" else list(map(_is_nan, values))
-        missing = missing | nans
-    if missing.any():
-        as_nan = ", with NaN if the model imputes it" * is_float(wanted)
-        raise InvalidArgumentError(
-            f"the value at position {missing.argmax()} is missing. Fill it in{as_nan}"
-        )
-
-
-def _are_whole(floats: Array) -> bool:
-    """The rule for Python numbers would find that out one float at a time."""
-    return bool(((abs(floats) < np.float64(2**63)) & (floats == np.trunc(floats))).all())
-
-
-def _is_nan(value: object) -> bool:
-    return isinstance(value, (float, np.floating)) and value != value
+    return InvalidArgumentError(f"{text}. Its unused columns: {listing(unused) or 'none'}")

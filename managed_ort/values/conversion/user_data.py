@@ -61,7 +61,7 @@ def to_tensor(data: object, element_type: TensorElementType) -> Tensor:
         if hasattr(data, "toarray"):
             raise InvalidTypeError("expected a dense tensor, got a sparse one. Pass its toarray()")
         array = lists.to_array(data, element_type)
-    require_type(array, element_type)
+    require_type(array, element_type, data)
     if not is_viewable(element_type):
         return PackedTensor.of(array, element_type)
     return np.array(array, element_type.dtype, order="C") if obstacle_to_sharing(array) else array

@@ -30,7 +30,7 @@ class StringTensor(NativeTensor):
         array = None if isinstance(data, str | bytes) else as_array(data)
         if array is None:
             array = from_lists(data, object)  # a `U` array would drop trailing NULs
-        require_type(array, _STRING)
+        require_type(array, _STRING, data)
         tensor = cls.empty(array.shape)
         items = array.ravel().tolist()
         if len(items) < _MANY or not tensor._fill_joined(items):
