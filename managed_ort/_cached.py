@@ -10,11 +10,13 @@ else:
     class cached_property:
         """As in `functools`, but without the lock that it has in Python 3.11.
 
-        That lock is one for all instances, and a forked child could inherit it locked for good.
+        All instances share that lock. If a thread held it during a fork, the child would wait
+        for it for ever.
         """
 
         def __init__(self, compute: Callable[[object], object]) -> None:
-            self._compute, self.__doc__ = compute, compute.__doc__
+            self._compute = compute
+            self.__doc__ = compute.__doc__
 
         def __get__(self, instance: object, _: object = None) -> object:
             if instance is None:

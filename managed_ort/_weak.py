@@ -7,9 +7,10 @@ T = TypeVar("T")
 
 
 class WeakBag(Generic[T]):
-    """Like `weakref.WeakSet`, but a member leaves through C code alone.
+    """Like `weakref.WeakSet`, but no Python code runs when a member dies. It is thread-safe.
 
-    Python code that runs as an object dies would swallow a Ctrl-C. It is safe for many threads.
+    Python ignores an exception from a weak reference's callback. So if the callback were Python
+    code, a Ctrl-C that arrived while it ran would be lost. Here it is the C method `set.discard`.
     """
 
     __slots__ = ("forget", "references")

@@ -27,6 +27,7 @@ from managed_ort._native.functions import (
 )
 from managed_ort._native.handles import Kind
 
+# The results that many functions have. SUCCESS is for one that gives nothing but its status.
 SUCCESS = Out[None]()
 ADDRESS = Out[int](PTR)
 COUNT = Out[int](SIZE)
@@ -51,11 +52,11 @@ ReleaseArenaCfg = Function(157, (PTR,), NOTHING)
 ReleaseLoraAdapter = Function(282, (PTR,), NOTHING)
 ReleaseTensorTypeAndShapeInfo = Function(99, (PTR,), NOTHING)
 
-# Each kind of handle, by its name in `live_handles()`
+# The kinds of handle. A kind's name is its key in `live_handles()`.
 SESSION = Kind("session", ReleaseSession)
 VALUE = Kind("value", ReleaseValue)
 DEVICE_VALUE = Kind("device_value", ReleaseValue, blocks=True)  # freeing may wait for the device
-PLAN_VALUE = Kind("plan_value", ReleaseValue)
+PLAN_VALUE = Kind("plan_value", ReleaseValue)  # one that the library keeps for reuse
 IO_BINDING = Kind("io_binding", ReleaseIoBinding)
 RUN_OPTIONS = Kind("run_options", ReleaseRunOptions)
 SESSION_OPTIONS = Kind("session_options", ReleaseSessionOptions)
@@ -198,7 +199,7 @@ ModelMetadataGetVersion = Function(117, (PTR,), Out[int](I64))
 ModelMetadataGetCustomMetadataMapKeys = Function(123, (PTR, PTR), Out[tuple[int, int]](PTR, I64))
 ModelMetadataLookupCustomMetadataMap = Function(116, (PTR, PTR, TEXT), ADDRESS)
 
-# Type descriptions. A cast is a borrowed view of its type_info.
+# Type descriptions. The result of a cast points into its OrtTypeInfo, and is not released.
 GetOnnxTypeFromTypeInfo = Function(56, (PTR,), ENUM)
 CastTypeInfoToTensorInfo = Function(55, (PTR,), ADDRESS)
 CastTypeInfoToMapTypeInfo = Function(103, (PTR,), ADDRESS)

@@ -13,8 +13,9 @@ from pathlib import Path
 def preload(capi: Path) -> None:
     """Load what the providers in a wheel's `capi` folder will ask for by name.
 
-    A copy that is loaded already, or that the system's loader finds, wins over pip's. If one fails
-    to load, the provider's own failure names it.
+    Each library is tried by its name first, so that a copy which is loaded already, or which the
+    system's loader finds, wins over pip's. A failure is ignored here, since the provider's own
+    error will name the library.
     """
     for file in _pip_libraries(capi):
         for attempt in file.name, str(file):
@@ -24,16 +25,17 @@ def preload(capi: Path) -> None:
 
 
 def _pip_libraries(capi: Path) -> Iterator[Path]:
-    """Each after those that it needs."""
+    """The installed libraries for this build's CUDA version, each after those that it needs."""
     try:
         build = (capi / "build_and_package_info.py").read_text("utf-8")
     except OSError:
         return
-    if not (version := re.search(r"cuda_version = .(\d+)", build)):
+    version = re.search(r"cuda_version = .(\d+)", build)
+    if not version:
         return
     major = int(version[1])
     roots = [Path(site, "nvidia").absolute() for site in (str(capi.parent.parent), *sys.path)]
-    for component, name, number in (
+    for component, name, number in (  # the package's folder, the library's name, and its version
         ("cuda_runtime", "cudart", major),
         ("cublas", "cublasLt", major),
         ("cublas", "cublas", major),
@@ -44,6 +46,9 @@ def _pip_libraries(capi: Path) -> Iterator[Path]:
     ):
         folder = f"cu{major}" if major >= 13 and name != "cudnn" else component
         pattern = f"{folder}/lib/lib{name}.so.{number}"
-        if sys.platform == "win32":  # where cuDNN does not find its own parts
+        if sys.platform == "win32":  # there cuDNN cannot find its own parts, so `*` includes them
             pattern = f"{folder}/bin/**/{name}*64_{number}.dll"
-        yield from next(filter(None, (sorted(root.glob(pattern)) for root in roots)), [])
+        for root in roots:
+            if files := sorted(root.glob(pattern)):
+                yield from files
+                break

@@ -1,4 +1,4 @@
-"""The element type in a DLPack capsule. numpy does the rest, but knows no bfloat16 or float8."""
+"""Reading and changing the element type in a DLPack capsule."""
 
 import ctypes
 import struct

@@ -1,4 +1,4 @@
-"""How a C function is declared and called, and the one status check."""
+"""How a C function is declared and called, and how its failure becomes an exception."""
 
 import ctypes
 import functools
@@ -22,8 +22,8 @@ U32 = ctypes.c_uint32
 SIZE = ctypes.c_size_t
 BOOL = ctypes.c_bool
 CHARS = ctypes.c_char_p
-SIZES = [SIZE.from_param(size) for size in range(65)]  # small ones, as ready arguments
-STATUS = object()  # the function returns an OrtStatus*
+SIZES = [SIZE.from_param(size) for size in range(65)]  # converted in advance, for any rank
+STATUS = object()  # stands for the return type OrtStatus*
 
 
 def encode(text: str) -> bytes:
@@ -55,12 +55,14 @@ PAIRS = (TEXTS, TEXTS, SIZE)  # keys, values, count
 
 
 class Out(Generic[T]):
-    """A result that arrives through the last parameters, which point to these types."""
+    """A result that a function writes through its last parameters, which point to `types`."""
 
     def __init__(self, *types: CData, returns: CData = STATUS) -> None:
-        self.types, self.returns = types, returns
+        self.types = types
+        self.returns = returns
 
     def receive(self, function: CFunction, arguments: Sequence[object], keeps: object) -> T:
+        """Call the function, and return its one result, a tuple of several, or None."""
         outs = [ctype() for ctype in self.types]
         check(function(*arguments, *map(ctypes.byref, outs)))
         values = [_plain(out.value) for out in outs]
@@ -79,10 +81,13 @@ class Returned(Out[T]):
 
 
 def _plain(value: object) -> object:
-    return decode(value) if type(value) is bytes else 0 if value is None else value
+    """A result of ctypes in plain Python: a C string is a `str`, and NULL is 0."""
+    if type(value) is bytes:
+        return decode(value)
+    return 0 if value is None else value
 
 
-_keeping_gil = functools.cache(ctypes.PYFUNCTYPE)  # which makes a class for each call
+_keeping_gil = functools.cache(ctypes.PYFUNCTYPE)  # PYFUNCTYPE makes a new class every time
 NOTHING = Returned[None](None)
 STATIC_TEXT = Returned[str](CHARS)
 
@@ -90,8 +95,8 @@ STATIC_TEXT = Returned[str](CHARS)
 class Function(Generic[T]):
     """One function of the OrtApi struct, which is looked up on first use.
 
-    One that `blocks` may run long, wait or log, so it releases the GIL. The others keep it:
-    getting it back from a busy thread takes hundreds of times as long as they do.
+    A function that `blocks` may run long, wait or log, so it releases the GIL. The others keep the
+    GIL, because getting it back from a busy thread takes hundreds of times as long as they do.
     """
 
     def __init__(
@@ -103,11 +108,14 @@ class Function(Generic[T]):
         blocks: bool = False,
         since: int = library.API_VERSION,
     ) -> None:
+        self.slot = slot  # its index in the struct
+        self.parameters = parameters  # without those of the result
+        self.result = result
+        self.blocks = blocks
         self.since = since  # the version of the API that added it
-        self.slot, self.parameters, self.result, self.blocks = slot, parameters, result, blocks
 
     def __call__(self, *arguments: object, keeps: object = None) -> T:
-        """Call it, and raise its failure. A new handle `keeps` what must outlive it."""
+        """Call the function, and raise if it fails. If it makes a handle, `keeps` outlives that."""
         encoded = [
             kind.encode(argument) if type(kind) is In else argument
             for kind, argument in zip(self.parameters, arguments, strict=True)
@@ -128,7 +136,9 @@ class Function(Generic[T]):
         return self.look_up(blocks=False)
 
     def look_up(self, *, blocks: bool) -> CFunction:
-        if (runtime := library.load()).release < (1, self.since):  # its table ends before the slot
+        """A new ctypes function for this slot, which releases the GIL if `blocks` is true."""
+        runtime = library.load()
+        if runtime.release < (1, self.since):  # an older runtime's struct ends before the slot
             raise errors.LibraryError(
                 f"this needs ONNX Runtime 1.{self.since} or later, and {runtime.version} is in use"
             )
@@ -141,6 +151,7 @@ class Function(Generic[T]):
 
     @cached_property
     def _converting(self) -> CFunction:
+        """The function with its argument types declared, so that ctypes converts the arguments."""
         function = self.look_up(blocks=self.blocks)
         given = [kind if isinstance(kind, type) else PTR for kind in self.parameters]
         function.argtypes = given + [PTR] * len(self.result.types)
@@ -163,15 +174,18 @@ _ERRORS: dict[int, type[errors.OnnxRuntimeError]] = {
 def error_of(status: int) -> errors.OnnxRuntimeError:
     """Turn a failed OrtStatus into an exception, and release it."""
     try:
-        code, message = GetErrorCode(status), GetErrorMessage(status)
+        code = GetErrorCode(status)
+        message = GetErrorMessage(status)
     finally:
         ReleaseStatus(status)
     line = one_line(message)
     error = _ERRORS.get(code, errors.OnnxRuntimeError)(without_source(line))
-    error.code, error.runtime_message = code, line
+    error.code = code
+    error.runtime_message = line
     return error
 
 
 def check(status: int | None) -> None:
+    """Raise the error of an OrtStatus. NULL means success."""
     if status:
         raise error_of(status)

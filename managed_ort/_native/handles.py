@@ -1,8 +1,8 @@
 """The handle: a native object that is released when its last reference goes.
 
-There is no `close()` here, so nothing can be freed twice or under a user. Whoever needs the
-object (an owner, a view, a call in flight) refers to its handle, and a handle refers to what
-must outlive it.
+A handle has no `close()`, so an object can be freed neither twice nor while it is in use. Whatever
+needs the object (an owner, a view, a call in progress) refers to its handle. The handle in turn
+refers to whatever must outlive the object.
 """
 
 import contextlib
@@ -20,6 +20,7 @@ from managed_ort._weak import WeakBag
 _hide_from_collector = ctypes.PYFUNCTYPE(None, ctypes.py_object)(
     ("PyObject_GC_UnTrack", ctypes.pythonapi)
 )
+# Wraps a C function so that, as a class attribute, it is passed `self` as a Python function is.
 _as_method = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(
     ("PyInstanceMethod_New", ctypes.pythonapi)
 )
@@ -42,29 +43,32 @@ class Handle(PTR):
 
     __slots__ = ("keeps",)
     __hash__ = object.__hash__
-    keeps: object  # dropped only after the release
-    lock: ClassVar[DeviceLock | None] = None  # to be held for any use of the object
+    keeps: object  # what must outlive the object. Python drops it after the release
+    lock: ClassVar[DeviceLock | None] = None  # if set, hold it for any use of the object
 
     def disown(self) -> None:
-        """Never release the object."""
+        """Make this handle leave the object unreleased."""
         self.__class__ = Handle
 
     def guard_with(self, lock: DeviceLock | None) -> None:
-        """Give it a `lock`, for which its release waits."""
+        """Set the handle's `lock`, which its release then takes too. None changes nothing."""
         if lock:
             self.__class__ = _guarded(type(self), lock)
 
 
 def holding(lock: DeviceLock | None) -> contextlib.AbstractContextManager[object]:
+    """A context that holds the lock, if there is one."""
     return lock or contextlib.nullcontext()
 
 
 @functools.cache
 def _guarded(owning: type[Handle], lock: DeviceLock) -> type[Handle]:
-    release, is_finalizing = owning.__del__, sys.is_finalizing  # type: ignore[attr-defined]
+    """A handle class like `owning`, whose release takes the lock."""
+    release = owning.__del__  # type: ignore[attr-defined]
+    is_finalizing = sys.is_finalizing  # `sys` may be gone by the time of a late release
 
     def guarded_release(handle: Handle) -> None:
-        if is_finalizing():  # a daemon thread may have ended while holding it
+        if is_finalizing():  # a daemon thread may have been stopped while it held the lock
             release(handle)
         else:
             with lock:
@@ -76,7 +80,8 @@ def _guarded(owning: type[Handle], lock: DeviceLock) -> type[Handle]:
 def hidden(handle: Handle) -> Handle:
     """Take a handle out of the cycle collector's sight, so that reference counts alone decide.
 
-    The collector finalises in no order, and before a user's `__del__` has had its turn.
+    The collector finalises a cycle's objects in any order. It could release a session before that
+    session's values, or release a value that a user's `__del__` is about to read.
     """
     _hide_from_collector(handle)
     return handle
@@ -88,7 +93,9 @@ class Kind(Out[Handle]):
     def __init__(self, name: str | None, release: Function[None], *, blocks: bool = False) -> None:
         """A kind with no name is left out of `live_handles`."""
         super().__init__(PTR)
-        self.name, self._release, self._blocks = name, release, blocks or release.blocks
+        self.name = name
+        self._release = release
+        self._blocks = blocks or release.blocks
         self.live = WeakBag[Handle]()
         _kinds.append(self)
 
@@ -102,15 +109,17 @@ class Kind(Out[Handle]):
         return type("Handle", (Handle,), {"__slots__": (), "__del__": release})
 
     def new(self, keeps: object = None) -> Handle:
+        """A NULL handle of this kind, for a C function to fill in."""
         handle = hidden(self.owning())
         handle.keeps = keeps
         self.live.add(handle)
         return handle
 
     def take(self, cell: PTR, keeps: object = None) -> Handle:
-        """Move a pointer out of a cell, into a new handle."""
+        """Move a pointer into a new handle, from the cell that a C function wrote it to."""
         handle = self.new(keeps)
-        # Python handles signals only at calls and loops, so exactly one of them has it.
+        # Python raises KeyboardInterrupt only at calls and loops, and this line has neither. So the
+        # pointer is never in both places, or in none.
         handle.value, cell.value = cell.value, None
         return handle
 
@@ -120,32 +129,45 @@ class Kind(Out[Handle]):
         return handle
 
 
-class Reserve(Protocol):
-    """Something that keeps tensors for itself, and lends them to results."""
+class TensorReuser(Protocol):
+    """Something that keeps tensors for reuse, and lets results view them."""
 
     def free_count(self) -> int:
         """How many of them no result is using."""
 
 
 _kinds: list[Kind] = []
-reserves = WeakBag[Reserve]()
+tensor_reusers = WeakBag[TensorReuser]()
 
 
 def live_handles() -> dict[str, int]:
-    """Map each kind of native handle to the number now alive, for leak tests.
+    """Count the native handles that are alive, for leak tests.
 
-    `plan_value` counts the tensors that open sessions, bindings and prepared runs keep for
-    themselves. A result's tensor is a `value` for as long as anything views it.
+    Returns:
+        The number of each kind of handle, by the kind's name. A result's tensor counts as a `value`
+        for as long as anything views it. The tensors that open sessions, bindings and prepared runs
+        keep for themselves count as `plan_value`.
+
+    Example:
+        >>> before = live_handles()
+        >>> with OrtValue.empty(3, np.float32):
+        ...     live_handles()["value"] - before["value"]
+        1
+        >>> live_handles() == before
+        True
     """
     counts = {kind.name: sum(map(bool, kind.live.members())) for kind in _kinds if kind.name}
-    free = sum(reserve.free_count() for reserve in reserves.members())
+    free = sum(reuser.free_count() for reuser in tensor_reusers.members())
     counts["value"] -= free
     counts["plan_value"] += free
     return counts
 
 
 def disown_all() -> None:
-    """For a forked child: releasing a parent's objects would join threads that it lacks."""
+    """In a forked child, give up every inherited object without releasing it.
+
+    A release could wait for the parent's threads, which do not exist in the child.
+    """
     for kind in _kinds:
         for handle in kind.live.members():
             handle.disown()

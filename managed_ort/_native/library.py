@@ -23,10 +23,10 @@ _FILE_PATTERNS = ("libonnxruntime.so*", "libonnxruntime.*dylib", "onnxruntime.dl
 class Settings:
     """What must be decided before the library loads."""
 
-    path: Path | None = None  # from `named`
+    path: Path | None = None  # the user's choice of library, as `named` returns it
     telemetry = False
-    # A chatty runtime logs while it holds its own locks, and logging needs the GIL. A call
-    # that kept the GIL while it waited for such a lock would deadlock.
+    # Set for verbose log levels. The runtime then logs while it holds its own locks, and logging
+    # needs the GIL. A call that kept the GIL while it waited for such a lock would deadlock.
     always_release_gil = False
 
 
@@ -50,20 +50,24 @@ class _ApiBase(ctypes.Structure):
 
 def package_folder(package: str) -> Path | None:
     """Where a package is installed, found without importing it."""
-    with contextlib.suppress(ValueError):  # a stand-in in `sys.modules` has no spec
+    with contextlib.suppress(ValueError):  # raised for an entry in `sys.modules` with no spec
         if (spec := importlib.util.find_spec(package)) and spec.origin:
             return Path(spec.origin).parent
     return None
 
 
 def named(spelled: str) -> Path:
-    """An absolute path, or a bare name that is no file here, for the loader to search for."""
+    """The library that a user's setting means.
+
+    A bare name that is not a file in the current folder is left as it is, for the system's loader
+    to search for. Anything else becomes an absolute path.
+    """
     path = Path(os.path.expanduser(spelled))
     return path if spelled == path.name and not path.is_file() else path.absolute()
 
 
 def in_wheel() -> Path | None:
-    """The library of the `onnxruntime` package, even when a stand-in has taken its name."""
+    """The library of the `onnxruntime` package, even if `sys.modules` has another by that name."""
     on_path = (Path(entry, "onnxruntime") for entry in sys.path)
     for folder in itertools.chain(filter(None, [package_folder("onnxruntime")]), on_path):
         for pattern in _FILE_PATTERNS:
@@ -82,7 +86,7 @@ def is_loaded() -> bool:
 def load() -> Library:
     path = _locate()
     if not Settings.telemetry:
-        # The API's own switch comes after the uploader and the device id were created.
+        # DisableTelemetryEvents is too late: by then the runtime has started its uploader.
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     try:
         exports = ctypes.CDLL(str(path))
@@ -100,6 +104,7 @@ def load() -> Library:
 
 
 def release_of(version: str) -> tuple[int, ...]:
+    """The major and minor numbers of a version: (1, 24) for "1.24.2"."""
     return tuple(map(int, version.split(".")[:2]))
 
 
@@ -111,9 +116,10 @@ def _locate() -> Path:
 
 
 def _failure(cause: str) -> LibraryError:
-    if getattr(sys, "frozen", False) or "__compiled__" in globals():  # the latter is Nuitka's
+    if getattr(sys, "frozen", False) or "__compiled__" in globals():  # Nuitka sets the second
         remedy = "Bundle the libraries in onnxruntime/capi (Nuitka: --include-module=onnxruntime)"
     else:
+        # The advice is for the first folder on the path that has a build of the runtime.
         builds = next(filter(None, (wheels.installed(Path(site)) for site in sys.path)), {})
         remedy = f"Run {wheels.reinstalling(builds, f'>=1.{API_VERSION}')}"
     return LibraryError(

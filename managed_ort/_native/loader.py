@@ -18,7 +18,10 @@ def file_with(symbol: str, library: ctypes.CDLL) -> Path:
 
 
 def first_with(symbol: str, file_name: str) -> Path | None:
-    """Where a library that loaded now would find a symbol. Windows goes by the file's name."""
+    """The loaded file in which a library that is loaded next would find a symbol, if any.
+
+    Windows has no global symbols, so there it is the loaded library that has this file name.
+    """
     if sys.platform == "win32":
         find = ctypes.WinDLL("kernel32").GetModuleHandleW
         find.restype = ctypes.c_void_p

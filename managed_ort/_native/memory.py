@@ -11,7 +11,8 @@ from managed_ort._untyped import Array, CData, DType
 
 Shape = tuple[int, ...]
 MOST_BYTES = 2**56  # the size of the largest tensor that can be viewed
-# For a C function that only checks a buffer's size, when the buffer is known to fit.
+# Some C functions take a buffer's size only to check it. Where the buffer is known to be large
+# enough, passing this saves converting its true size.
 ANY_SIZE = ctypes.c_size_t.from_param(sys.maxsize)
 
 # An ndarray's object header is followed by its data pointer, its rank and a pointer to its
@@ -26,14 +27,15 @@ NOWHERE = 256  # an empty tensor may have no memory, but numpy ignores a buffer 
 class Block(ctypes.Array[ctypes.c_ubyte]):
     """The base of a view: a buffer at an address, which keeps the memory's owner alive.
 
-    A class for each size would be slow to make, so this one is longer than any tensor, and
-    the array over it has the true size.
+    ctypes needs a class for each length of array, and classes are slow to make. So this one class
+    claims to be longer than any tensor, and the numpy array over it has the true size.
     """
 
     __slots__ = ("keeps",)
     keeps: object
     _type_ = ctypes.c_ubyte
     _length_ = MOST_BYTES
+    # Reading it directly could run past the real memory.
     __getitem__ = __setitem__ = __iter__ = None  # type: ignore[assignment]
 
 
@@ -46,19 +48,18 @@ def address_of(array: Array) -> int:
     return pointer_at(id(array) + DATA_OFFSET).value or 0
 
 
-def block(address: int | None, keeps: object) -> Block:
-    buffer = Block.from_address(address or NOWHERE)
-    buffer.keeps = keeps
-    return buffer
-
-
 def view(address: int | None, shape: Sequence[int], dtype: DType, keeps: object) -> Array:
     """View native memory. The array, and every array made from it, keeps `keeps` alive."""
-    return np.ndarray(shape, dtype, block(address, keeps))  # type: ignore[arg-type]
+    block = Block.from_address(address or NOWHERE)
+    block.keeps = keeps
+    return np.ndarray(shape, dtype, block)  # type: ignore[arg-type]
 
 
 def characters(array: Array) -> CData:
-    """An array's memory, which assigning bytes to `.raw` overwrites. The caller keeps the array."""
+    """A contiguous array's memory as a ctypes buffer. Assigning bytes to its `raw` overwrites it.
+
+    The buffer does not keep the array alive, so the caller must.
+    """
     return (ctypes.c_char * array.nbytes).from_address(address_of(array))
 
 
@@ -69,13 +70,13 @@ def read_only(array: Array) -> Array:
 
 
 def discard_pages(address: int, size: int) -> None:
-    """Let the system take back the whole pages in a block of ours, whose contents are lost."""
+    """Give the whole pages in a range of memory back to the system. Their contents are lost."""
     start = address + -address % mmap.PAGESIZE
     length = (address + size - start) // mmap.PAGESIZE * mmap.PAGESIZE
     pages = ctypes.c_void_p(start), ctypes.c_size_t(max(length, 0))
     if sys.platform == "win32":
-        # DiscardVirtualMemory does both, but Wine 8 lacks it. Unlocking pages that are not locked
-        # takes them out of the working set.
+        # The first call discards the contents. The second, on pages that are not locked, takes them
+        # out of the working set. DiscardVirtualMemory would do both, but Wine 8 lacks it.
         _KERNEL.VirtualAlloc(*pages, _MEM_RESET, _PAGE_READWRITE)
         _KERNEL.VirtualUnlock(*pages)
     else:
@@ -90,6 +91,8 @@ def trim_heap() -> None:
 
 
 if sys.platform == "win32":
-    _KERNEL, _MEM_RESET, _PAGE_READWRITE = ctypes.WinDLL("kernel32"), 0x80000, 4
+    _KERNEL = ctypes.WinDLL("kernel32")
+    _MEM_RESET = 0x80000
+    _PAGE_READWRITE = 4
 else:
     _C_LIBRARY = ctypes.CDLL(None)

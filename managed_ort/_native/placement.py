@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from ctypes import byref
+from typing import Literal
 
 from managed_ort._native import api, library
 from managed_ort._native.functions import CHARS, PTR, Function, check, decode
@@ -19,35 +20,40 @@ def record_is_partial() -> bool:
 
 
 def recorded(session: Handle) -> list[str]:
-    """From the session's record, which the runtime keeps for the ONNX format only."""
+    """The provider of each part of the graph. The runtime records this only for .onnx files."""
     parts = read_pointers(*api.Session_GetEpGraphAssignmentInfo(session))
     return [api.EpAssignedSubgraph_GetEpName(part) for part in parts]
 
 
 def nodes(session: Handle) -> Iterator[tuple[str, str, str, str]]:
-    """From the same record, each node's provider, name, domain and operator."""
+    """From the runtime's record, each node's provider, name, domain and operator."""
     text = CHARS()
     receiver = byref(text)
 
-    def read(function: Function[str], node: PTR) -> str:  # a tenth of the cost of `function(node)`
+    def read(function: Function[str], node: PTR) -> str:
+        """`function(node)` at a tenth of the cost, which counts for thousands of nodes."""
         check(function.bare(node, receiver))
         return decode(text.value or b"")
 
     for part in read_pointers(*api.Session_GetEpGraphAssignmentInfo(session)):
         provider = api.EpAssignedSubgraph_GetEpName(part)
         for node in map(PTR, read_pointers(*api.EpAssignedSubgraph_GetNodes(part))):
-            name, domain = (
-                read(api.EpAssignedNode_GetName, node),
-                read(api.EpAssignedNode_GetDomain, node),
-            )
-            yield provider, name, domain, read(api.EpAssignedNode_GetOperatorType, node)
+            name = read(api.EpAssignedNode_GetName, node)
+            domain = read(api.EpAssignedNode_GetDomain, node)
+            operator = read(api.EpAssignedNode_GetOperatorType, node)
+            yield provider, name, domain, operator
 
 
-def memory(session: Handle, end: str) -> list[tuple[int, int]]:
-    """The device type and index of the memory of each "Input" or each "Output"."""
-    found = (PTR * getattr(api, f"SessionGet{end}Count")(session))()
+def memory(session: Handle, end: Literal["Input", "Output"]) -> list[tuple[int, int]]:
+    """Where each input or each output is: an OrtMemoryInfoDeviceType, and the device's index."""
+    is_input = end == "Input"
+    get_count = api.SessionGetInputCount if is_input else api.SessionGetOutputCount
+    get_infos = (
+        api.SessionGetMemoryInfoForInputs if is_input else api.SessionGetMemoryInfoForOutputs
+    )
+    found = (PTR * get_count(session))()
     if found:
-        getattr(api, f"SessionGetMemoryInfoFor{end}s")(session, found, len(found))
+        get_infos(session, found, len(found))
     return [
         (api.MemoryInfoGetDeviceType(each), api.MemoryInfoGetId(each)) if each else (0, 0)
         for each in found
@@ -55,11 +61,15 @@ def memory(session: Handle, end: str) -> list[tuple[int, int]]:
 
 
 def uses_device_memory(session: Handle) -> bool:
-    return any(kind for end in ("Input", "Output") for kind, _ in memory(session, end))
+    places = memory(session, "Input") + memory(session, "Output")
+    return any(device_type for device_type, _ in places)  # the CPU's type is 0
 
 
 class PlacementLog:
-    """Takes the verbose log of one session, and must outlive it."""
+    """Finds the providers in a session's verbose log, for when the runtime keeps no record.
+
+    The session calls into this object, so it must outlive the session.
+    """
 
     def __init__(self) -> None:
         self._records: list[Record] = []

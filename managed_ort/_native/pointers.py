@@ -27,14 +27,17 @@ def pairs(entries: Mapping[str, str]) -> tuple[list[str], list[str], int]:
 
 
 def read_pointers(address: int, count: int) -> list[int]:
+    """Copy a C array of pointers."""
     return ctypes.cast(address, ctypes.POINTER(PTR))[:count]
 
 
 def read_texts(address: int, count: int) -> list[str]:
+    """Copy a C array of C strings."""
     return [decode(ctypes.string_at(text)) for text in read_pointers(address, count)]
 
 
 def read_key_values(key_value_pairs: int) -> dict[str, str]:
+    """Copy an OrtKeyValuePairs."""
     keys, values, count = api.GetKeyValuePairs(key_value_pairs)
     return dict(zip(read_texts(keys, count), read_texts(values, count), strict=True))
 
@@ -63,7 +66,8 @@ def take_text(address: int) -> str:
 def read_dimensions(tensor_info: int | Handle) -> list[tuple[int, str]]:
     """The size (-1 when free) and the name (or "") of each dimension in a description."""
     rank = api.GetDimensionsCount(tensor_info)
-    sizes, names = (I64 * rank)(), (CHARS * rank)()
+    sizes = (I64 * rank)()
+    names = (CHARS * rank)()
     api.GetDimensions(tensor_info, sizes, rank)
     api.GetSymbolicDimensions(tensor_info, names, rank)
     return [(size, decode(name or b"")) for size, name in zip(sizes[:], names[:], strict=True)]

@@ -1,4 +1,7 @@
-"""Whole sequences at once. The C API moves one element at a time, so these loops are bare."""
+"""Making and reading whole sequences.
+
+The C API moves one element at a time, so these loops call the cheaper `bare` functions.
+"""
 
 import ctypes
 from collections.abc import Sequence
@@ -17,24 +20,29 @@ _SEQUENCE = 2  # ONNX_TYPE_SEQUENCE
 
 def copy_arrays(arrays: Sequence[Array], code: int) -> Handle:
     """A sequence of tensors that hold copies of arrays, in the runtime's own memory."""
-    members, data, get_data = (PTR * len(arrays))(), PTR(), api.GetTensorMutableData.bare
+    get_data = api.GetTensorMutableData.bare
+    members = (PTR * len(arrays))()
+    data = PTR()
     try:
         for index, array in enumerate(arrays):
             tensors.allocate_into(byref(members, index * sizeof(PTR)), array.shape, code)
             check(get_data(PTR(members[index]), byref(data)))
-            ctypes.memmove(
-                data, memory.pointer_to(packed := np.asarray(array, order="C")), packed.nbytes
-            )
+            contiguous = np.asarray(array, order="C")
+            ctypes.memmove(data, memory.pointer_to(contiguous), contiguous.nbytes)
         return api.CreateValue(members, len(arrays), _SEQUENCE)
     finally:
+        # The sequence has its own references. This loop runs in C, so Ctrl-C cannot cut it short.
         any(map(api.ReleaseValue.bare, map(PTR, members)))
 
 
 def read_arrays(sequence: Handle, count: int, dtype: DType) -> list[Array]:
     """Copies of the numeric tensors in a sequence."""
-    get, reader, host = api.GetValue.bare, tensors.Reader(), allocator()
-    member, arrays = api.VALUE.new(), []
+    get = api.GetValue.bare
+    host = allocator()
+    reader = tensors.Reader()
+    member = api.VALUE.new()
     receiver = byref(member)
+    arrays = []
     for index in range(count):
         if status := get(sequence, index, host, receiver):
             raise error_of(status)
@@ -47,11 +55,17 @@ def read_map_values(sequence: Handle, rows: int, width: int) -> Array:
 
     Five calls a row is the least that the API allows, so the loop does nothing else.
     """
-    get, get_data, release = api.GetValue.bare, api.GetTensorMutableData.bare, api.ReleaseValue.bare
-    source, host = PTR.from_param(sequence.value), allocator()
-    row, values, data = PTR(), PTR(), ctypes.POINTER(ctypes.c_char)()
+    get = api.GetValue.bare
+    get_data = api.GetTensorMutableData.bare
+    release = api.ReleaseValue.bare
+    source = PTR.from_param(sequence.value)
+    host = allocator()
+    row = PTR()  # one map
+    values = PTR()  # the tensor of that map's values
+    data = ctypes.POINTER(ctypes.c_char)()  # that tensor's memory
     row_out, values_out, data_out = byref(row), byref(values), byref(data)
-    one_row, chunks = slice(4 * width), bytearray()
+    one_row = slice(4 * width)
+    chunks = bytearray()
     for index in range(rows):
         try:
             if status := (

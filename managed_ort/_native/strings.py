@@ -14,30 +14,16 @@ _OFFSET_BYTES = ctypes.sizeof(SIZE)
 
 
 def fill(tensor: Handle, strings: list[bytes]) -> None:
+    """Copy strings into a tensor that has as many elements."""
     count = len(strings)
     pointers = (CHARS * count)()
     pointers[:] = strings  # type: ignore[assignment]
     if status := api.FillStringTensor.bare(tensor, pointers, SIZE(count)):
         raise error_of(status)
     for index, string in enumerate(strings):
-        if 0 in string:  # where FillStringTensor stopped
+        if 0 in string:  # FillStringTensor copied it only up to this NUL
             buffer = api.GetResizedStringTensorElementBuffer(tensor, index, len(string))
             ctypes.memmove(buffer, string, len(string))
-
-
-def fill_short(tensor: Handle, texts: list[str], most_bytes: int) -> bool:
-    """The cheapest `fill`, for a few strings. False if they are long, or one has a NUL."""
-    count = len(texts)
-    pointers = (CHARS * count)()
-    while count:
-        count -= 1
-        pointers[count] = string = str.encode(texts[count])
-        most_bytes -= len(string)
-        if most_bytes < 0 or 0 in string:
-            return False
-    if status := api.FillStringTensor.bare(tensor, pointers, SIZES[len(texts)]):
-        raise error_of(status)
-    return True
 
 
 def fill_joined(tensor: Handle, joined: bytes, count: int) -> bool:
@@ -48,18 +34,20 @@ def fill_joined(tensor: Handle, joined: bytes, count: int) -> bool:
         return False
     starts = np.full(count, address_of(characters), np.intp)
     starts[1:] += separators + 1
-    api.FillStringTensor(tensor, pointer_to(starts), count)  # bytes end in NUL too
+    # The last string is terminated too, since Python keeps a NUL after the end of every `bytes`.
+    api.FillStringTensor(tensor, pointer_to(starts), count)
     return True
 
 
 def read(tensor: Handle, count: int) -> tuple[bytes, "memoryview[int]"]:
     """The bytes of all strings end to end, and the offset at which each starts."""
     size = SIZE()
-    status = api.GetStringTensorDataLength.bare(tensor, byref(size))
+    if status := api.GetStringTensorDataLength.bare(tensor, byref(size)):
+        raise error_of(status)
     # C may fill a `bytes` that nothing else has seen yet, which is the cheapest buffer to make.
-    characters, starts = bytes(size.value), bytes(count * _OFFSET_BYTES)
+    characters = bytes(size.value)
+    starts = bytes(count * _OFFSET_BYTES)
     length = SIZES[count] if count < len(SIZES) else SIZE(count)
-    read_into = api.GetStringTensorContent.bare
-    if status := status or read_into(tensor, characters, ANY_SIZE, starts, length):
+    if status := api.GetStringTensorContent.bare(tensor, characters, ANY_SIZE, starts, length):
         raise error_of(status)
     return characters, memoryview(starts).cast("q")

@@ -26,7 +26,7 @@ from managed_ort._native.pointers import allocator, host_memory
 from managed_ort._untyped import Array, DType
 from managed_ort.errors import InvalidTypeError, OnnxRuntimeError
 
-_RENUMBERED = (24, 25, 26)
+_RENUMBERED = (24, 25, 26)  # the types that the C API and the file format number differently
 _block_at = Block.from_address
 
 
@@ -38,16 +38,25 @@ def allocate(shape: Shape, code: int, kind: Kind = api.VALUE, device: int | None
 
 
 def allocate_into(receiver: object, shape: Shape, code: int, device: int | None = None) -> None:
-    create, source = api.CreateTensorAsOrtValue.bare, allocator()
-    if device:  # which may wait
-        create, source = api.CreateTensorAsOrtValue.look_up(blocks=True), PTR(device)
+    """`allocate`, for a caller that has its own place for the new pointer."""
+    source: object
+    if device:  # allocating on a device may wait, so this releases the GIL
+        create = api.CreateTensorAsOrtValue.look_up(blocks=True)
+        source = PTR(device)
+    else:
+        create = api.CreateTensorAsOrtValue.bare
+        source = allocator()
     dimensions = struct.pack(f"{len(shape)}q", *shape)
     check(create(source, dimensions, SIZES[len(shape)], type_argument(code), receiver))
 
 
 @functools.cache
 def type_argument(code: int) -> object:
-    """The number that creates a type. Some releases take the file format's for the last three."""
+    """The argument that makes the runtime create a tensor of this element type.
+
+    For the renumbered types, some releases expect the file format's number instead of the C API's.
+    So we create a scalar with each number, and see which type it has.
+    """
     if code not in _RENUMBERED:
         return INT.from_param(int(code))
     for candidate in _RENUMBERED:
@@ -56,19 +65,25 @@ def type_argument(code: int) -> object:
             api.CreateTensorAsOrtValue(allocator(), None, 0, candidate, byref(scalar))
             if read(scalar)[0] == code:
                 return INT.from_param(candidate)
-    del scalar
+    del scalar  # or the traceback would keep it alive
     raise InvalidTypeError(f"this release of ONNX Runtime has no tensors of {code}")
 
 
 @functools.cache
 def wrapper(code: int) -> Callable[[Array, object], None]:
-    """A function that makes a tensor over a contiguous array, which its caller keeps alive."""
-    create, host = api.CreateTensorWithDataAsOrtValue.bare, host_memory()
+    """A function that makes a native tensor over a contiguous array of this element type.
+
+    It writes the new pointer to its second argument. Its caller must keep the array alive for as
+    long as the tensor. Most inputs come through it, so all that it needs is looked up beforehand.
+    """
+    create = api.CreateTensorWithDataAsOrtValue.bare
+    host = host_memory()
     element_type = type_argument(code)
 
     def wrap_into(array: Array, receiver: object) -> None:
         header = id(array)
-        data, dimensions = pointer_at(header + DATA_OFFSET), pointer_at(header + DIMENSIONS_OFFSET)
+        data = pointer_at(header + DATA_OFFSET)
+        dimensions = pointer_at(header + DIMENSIONS_OFFSET)
         rank = SIZES[array.ndim]
         if status := create(host, data, ANY_SIZE, dimensions, rank, element_type, receiver):
             raise error_of(status)
@@ -96,9 +111,9 @@ def wrap_on_device(
 
 
 def share(array: Array, code: int) -> Array:
-    """A view of a contiguous array, which keeps a tensor over the same memory.
+    """Make a native tensor over a contiguous array, and return a view that keeps both alive.
 
-    This is `memory.view` of `wrap`, written out as in `Reader.take_view`.
+    This does what `wrap` and then `memory.view` would do, without the cost of calling them.
     """
     buffer = _block_at(pointer_at(id(array) + DATA_OFFSET).value or NOWHERE)
     buffer.keeps = tensor = api.VALUE.owning()
@@ -109,36 +124,42 @@ def share(array: Array, code: int) -> Array:
 
 
 class Reader:
-    """Reads what tensors hold, through out-parameters that are made once. One thread at a time."""
+    """Reads the type, shape and address of tensors. One thread at a time may use a reader.
+
+    The C functions write their results to ctypes objects, which are slow to make. A reader makes
+    them once.
+    """
 
     def __init__(self) -> None:
-        self._code, self._rank, self._data = INT(), SIZE(), PTR()
+        self._code = INT()
+        self._rank = SIZE()
+        self._data = PTR()
         self._dimensions = ctypes.POINTER(I64)()
         self._outs = byref(self._code), byref(self._dimensions), byref(self._rank)
         self._data_out = byref(self._data)
         self._get_layout = api.GetTensorElementTypeAndShapeDataReference.bare
         self._get_data = api.GetTensorMutableData.bare
-        self._new_value, self._values = api.VALUE.owning, api.VALUE.live
+        self._new_value = api.VALUE.owning
+        self._values = api.VALUE.live
 
     def read(self, tensor: PTR) -> tuple[int, Shape, int]:
         """A tensor's element type, shape and address."""
-        if status := self._get_layout(tensor, *self._outs) or self._get_data(
-            tensor, self._data_out
-        ):
+        status = self._get_layout(tensor, *self._outs) or self._get_data(tensor, self._data_out)
+        if status:
             raise error_of(status)
         return self._code.value, tuple(self._dimensions[: self._rank.value]), self._data.value or 0
 
     def take_view(self, cell: PTR, dtype: DType, keeps: object = None) -> Array:
         """Move a numeric host tensor out of a cell, into an array that views it.
 
-        Every result of the general path comes through here, so `read`, `Kind.take` and
-        `memory.view` are written out: their calls would double its cost. The cycle collector
-        cannot see through an array, so this handle needs no hiding from it.
+        Every result of the general path comes through here, so it does the work of `read`,
+        `Kind.take` and `memory.view` itself. Calling them would double its cost. The handle needs
+        no `hidden`, because only an array refers to it, and the collector cannot see into arrays.
         """
         code, dimensions, rank = self._outs
-        if status := self._get_layout(cell, code, dimensions, rank) or self._get_data(
-            cell, self._data_out
-        ):
+        if status := self._get_layout(cell, code, dimensions, rank):
+            raise error_of(status)
+        if status := self._get_data(cell, self._data_out):
             raise error_of(status)
         block = _block_at(self._data.value or NOWHERE)
         block.keeps = tensor = self._new_value()
@@ -152,6 +173,7 @@ _idle_readers: list[Reader] = []
 
 
 def read(tensor: Handle) -> tuple[int, Shape, int]:
+    """A tensor's element type, shape and address. Any thread may call this."""
     try:
         reader = _idle_readers.pop()
     except IndexError:

@@ -1,4 +1,8 @@
-"""Which wheels have installed the `onnxruntime` package. Every build of the runtime does."""
+"""Which wheels have installed the `onnxruntime` package.
+
+Every build of the runtime, such as `onnxruntime-gpu`, installs its files under that one name. So
+two builds in one environment overwrite each other.
+"""
 
 import contextlib
 from collections.abc import Mapping
@@ -22,9 +26,9 @@ def installed(site: Path) -> dict[str, str]:
 
 
 def reinstalling(builds: Mapping[str, str], versions: str | None = None) -> str:
-    """The commands that leave one whole build: an accelerator's, if there is one.
+    """The pip commands that leave one intact build, preferring an accelerator's to the plain one.
 
-    All must go first, since removing any takes the files that they share.
+    They uninstall every build first, since uninstalling any one removes the files that they share.
     """
     wanted = [name for name in builds if name != PLAIN] or [PLAIN]
     choices = [f'`pip install "{name}{versions or "==" + builds[name]}"`' for name in wanted]
@@ -34,6 +38,7 @@ def reinstalling(builds: Mapping[str, str], versions: str | None = None) -> str:
 
 def clash(library: Path) -> str | None:
     """What to tell the user if this library's wheel shares its folder with another."""
-    if len(builds := installed(library.parent.parent.parent)) < 2:
+    builds = installed(library.parent.parent.parent)  # it lies in onnxruntime/capi/
+    if len(builds) < 2:
         return None
     return f"{' and '.join(builds)} have overwritten each other's files. Run {reinstalling(builds)}"

@@ -49,7 +49,7 @@ class ReusedTensors:
         self._watched_positions: list[int] = []
         for position, buffer in enumerate(buffers):
             self._add_output(position, buffer)
-        handles.reserves.add(self)
+        handles.tensor_reusers.add(self)
 
     @classmethod
     def like(cls, request: Request, outputs: list[Payload]) -> "ReusedTensors | None":

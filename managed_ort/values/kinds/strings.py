@@ -5,8 +5,7 @@ import math
 
 import numpy as np
 
-from managed_ort._native import api, strings, tensors
-from managed_ort._native.handles import Kind
+from managed_ort._native import strings, tensors
 from managed_ort._native.memory import Shape
 from managed_ort._untyped import Array, UserData
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError
@@ -31,15 +30,11 @@ class StringTensor(NativeTensor):
         if array is None:
             array = from_lists(data, object)  # a `U` array would drop trailing NULs
         require_type(array, _STRING, data)
-        tensor = cls.empty(array.shape)
+        tensor = cls(tensors.allocate(array.shape, _STRING), _STRING, array.shape)
         items = array.ravel().tolist()
         if len(items) < _MANY or not tensor._fill_joined(items):
             strings.fill(tensor.handle, _encode_all(items, array.shape))
         return tensor
-
-    @classmethod
-    def empty(cls, shape: Shape, kind: Kind = api.VALUE) -> "StringTensor":
-        return cls(tensors.allocate(shape, _STRING, kind), _STRING, shape)
 
     def copy(self) -> "StringTensor":
         return self.of(self.to_bytes())
