@@ -5,12 +5,15 @@ import numpy as np
 import pytest
 
 from managed_ort import InvalidArgumentError, OrtValue
-from managed_ort._native import dlpack
+
+pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 def test_a_capsule_of_another_major_version_is_refused_untouched():
     capsule = OrtValue.from_numpy(np.ones(3, ml_dtypes.bfloat16)).__dlpack__(max_version=(1, 0))
-    start = dlpack._pointer(capsule, b"dltensor_versioned")
+    start = pointer_in(capsule, b"dltensor_versioned")
     ctypes.c_uint32.from_address(start).value = 2
     before = ctypes.string_at(start, 80)
 

@@ -1,17 +1,18 @@
+import importlib.util
 import os
 import shutil
 import subprocess
 import sys
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from managed_ort import InferenceSession, LibraryError, OrtEnv, OrtValue
-from managed_ort._native import library, memory, tensors
-from managed_ort.metadata.element_types import element_type_of
+from managed_ort import InferenceSession, LibraryError, OrtEnv, OrtValue, OrtValueTensor
+from managed_ort._native import library
 from tests import models
-from tests.support import address, in_subprocess, isolated, linux_only, python
+from tests.support import address, in_subprocess, isolated, linux_only, python, same
 
 
 @linux_only
@@ -82,7 +83,7 @@ def test_a_bare_name_is_left_to_the_systems_loader(tmp_path):
 @isolated
 def test_a_stand_in_for_the_official_package_does_not_hide_its_library(with_spec):
     os.environ.pop("MANAGED_ORT_LIBRARY", None)
-    folder = library.package_folder("onnxruntime")
+    folder = Path(importlib.util.find_spec("onnxruntime").origin).parent
     sys.modules["onnxruntime"] = stand_in = types.ModuleType("onnxruntime")
     stand_in.__spec__ = models.__spec__ if with_spec else None
     assert OrtEnv.instance().library_path.parent == folder / "capi"
@@ -111,13 +112,13 @@ def test_the_official_binding_works_in_the_same_process(official_first):
         assert ours.run(feed)[0].numpy() == theirs.run(None, feed)[0] == -1
 
 
-def test_an_arrays_address_and_shape_are_read_where_numpy_keeps_them():
-    whole = np.arange(10)
-    for array in whole, whole[3:], np.array(1.0), OrtValue.empty(4, np.int8).numpy():
-        assert memory.address_of(array) == address(array)
-        code = element_type_of(array.dtype)
-        for shaped in array, array.reshape(1, -1, 1):
-            assert tensors.read(tensors.wrap(shaped, code)) == (code, shaped.shape, address(array))
+def test_an_arrays_address_and_shape_are_read_where_numpy_keeps_them(open_model):
+    session = open_model(models.identity(models.tensor_type()))
+    whole = np.arange(10, dtype=np.float32)
+    for array in whole, whole[3:], np.array(1, np.float32), whole.reshape(1, -1, 1):
+        with OrtValueTensor(OrtValue.from_numpy(array), np.float32).pin() as pin:
+            assert pin.address == address(array)
+        same(session.run({"x": array})[0].numpy(), array)
 
 
 def test_only_the_large_optional_parts_are_imported_late():

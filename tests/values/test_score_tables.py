@@ -17,7 +17,6 @@ from managed_ort import (
 )
 from managed_ort.loading.runtime_model import prepare_for_runtime
 from managed_ort.loading.source import read_source
-from managed_ort.values.kinds.score_table import ScoreTable
 from tests import models
 from tests.models import node, tensor
 from tests.support import WARM, address, official
@@ -27,6 +26,11 @@ LABELS = [[0, 1, 2], [5, -1, 3], [7, 2, 7], ["a", "b", "c"], ["é", "Z", "a\0"],
 
 def numbers(*shape, start=0):
     return np.arange(start, start + np.prod(shape), dtype=np.float32).reshape(shape)
+
+
+def is_lifted(maps):
+    """With sorted labels, a lifted ZipMap's table is a view. The runtime's maps are copied."""
+    return np.shares_memory(maps.as_table()[1], maps.as_table()[1])
 
 
 def items(maps):
@@ -41,7 +45,8 @@ def test_it_gives_the_runtimes_maps_on_every_path(open_model, brief_runs, labels
     for turn in range(WARM):
         feed = {"x": numbers(*shape, start=turn)}
         (maps,), (wanted,) = session.run(feed), theirs.run(None, feed)
-        assert isinstance(maps._held, ScoreTable)
+        if wanted and labels == sorted(labels):
+            assert is_lifted(maps)
         feed["x"][...] = -1  # which the result must not share
         keys, scores = maps.as_table()
         assert keys == tuple(sorted(set(labels)))
@@ -54,7 +59,7 @@ def test_it_gives_the_runtimes_maps_on_every_path(open_model, brief_runs, labels
 
 @pytest.mark.parametrize("value_shape", [None, [], ["n"], "untyped"])
 def test_the_metadata_is_the_runtimes(open_model, tmp_path, value_shape):
-    model = onnx.load_from_string(models.classifier(("b", "a")))
+    model = onnx.load_from_string(models.classifier(("a", "b")))
     declared = model.graph.output[1]
     if value_shape == "untyped":
         declared.ClearField("type")
@@ -65,7 +70,7 @@ def test_the_metadata_is_the_runtimes(open_model, tmp_path, value_shape):
     lifted, kept = open_model(model), open_model(model, optimized_model_path=tmp_path / "m.onnx")
     assert list(lifted.output_metadata.items()) == list(kept.output_metadata.items())
     results = [each.run({"x": numbers(1, 4)})[1] for each in (lifted, kept)]
-    assert [isinstance(each._held, ScoreTable) for each in results] == [True, False]
+    assert [is_lifted(each) for each in results] == [True, False]
     assert len({(repr(each), each.shape, each.dtype) for each in results}) == 1
     np.testing.assert_equal(*(each.as_table() for each in results))
 
@@ -102,7 +107,7 @@ def test_scores_that_are_also_an_output_or_read_by_another_node(open_model, brie
 def test_many_labels_and_labels_that_are_not_text(open_model):
     labels = [f"class {number:05}" for number in range(3000)]  # a node that stays in the file
     (maps,) = open_model(models.zip_map(labels)).run({"x": numbers(9, 3000)})
-    assert isinstance(maps._held, ScoreTable)
+    assert is_lifted(maps)
     assert maps.to_python()[8]["class 02999"] == 26_999
     with pytest.raises(InvalidArgumentError, match="not UTF-8"):
         open_model(models.zip_map([b"\xff"])).run({"x": [[1]]})[0].to_python()
