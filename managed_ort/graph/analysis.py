@@ -115,10 +115,9 @@ class _Scope:
         if self.depth and (self.depth > _DEEPEST_SCOPE or self.analysis.nodes_left < 0):
             raise UnknownError("stands for too many nodes to follow")
         for name, tensor in graph.initializers.items():
-            if name in self.analysis.replaceable:
-                self.values[name] = Value(tensor.element_type, tensor.shape)
-            else:
-                self.values[name] = constant_value(tensor)
+            value = constant_value(tensor)
+            is_replaceable = name in self.analysis.replaceable
+            self.values[name] = Value(value.element_type, value.shape) if is_replaceable else value
         self.values.update(inputs)
         for node in graph.sorted_nodes:
             for name, value in zip(node.outputs, self._outputs_of(node), strict=False):
@@ -143,8 +142,6 @@ class _Scope:
     def _outputs_of(self, node: Node) -> Sequence[Value]:
         if self.attributes is not None:
             node = self._with_callers_attributes(node, self.attributes)
-        if node.op_type == "Constant" and node.outputs[0] in self.analysis.replaceable:
-            return [_unknown(f"{node} may be replaced")]
         inputs = [self.find(name) if name else None for name in node.inputs]
         call = Call(node, inputs, self)
         try:

@@ -12,7 +12,7 @@ import attrs
 
 from managed_ort.graph.model import Graph, Node
 from managed_ort.graph.sizes import Formula, Shape, Size, UnknownError, has_rows, per_row
-from managed_ort.graph.solver import Solver, unknown_size
+from managed_ort.graph.solver import LARGEST_SIZE, Solver, unknown_size
 from managed_ort.graph.values import MOST_ELEMENTS, Problem, Value
 
 ALONG_BATCH = "works along the batch axis"
@@ -196,6 +196,8 @@ class Call:
 
     def checked(self, outputs: Sequence[Value]) -> Sequence[Value]:
         """The rule's outputs, with any problem that the rule or these checks found."""
+        if not all(_is_possible(output.shape or ()) for output in outputs):
+            raise UnknownError("gives a tensor that is too large")
         if not self.problem:
             self._check_inputs(outputs)
             self._check_rows(outputs)
@@ -249,6 +251,12 @@ def axis_in(rank: int, axis: int) -> int:
     if not -rank <= axis < rank:
         raise UnknownError("has an axis that is out of range")
     return axis % rank
+
+
+def _is_possible(shape: Shape) -> bool:
+    """A graph could otherwise square a size or double a rank at every node."""
+    numbers = (size for size in shape if isinstance(size, int))
+    return len(shape) <= MOST_ELEMENTS and all(abs(size) <= LARGEST_SIZE for size in numbers)
 
 
 def _rows_of(value: Value) -> Size:

@@ -17,6 +17,7 @@ feed's proof may have put a plain number where this one differs.
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import attrs
 
@@ -79,15 +80,23 @@ class Refusal:
     """Such as "Softmax node 'head' works along the batch axis". It is safe to print."""
 
 
+class _Task(NamedTuple):
+    """The arguments of `Prover.prove`, other than the feed."""
+
+    outputs: tuple[str, ...]
+    replaceable: frozenset[str]
+    assume_independent: bool
+
+
 @attrs.frozen
 class _Verdict:
     """A proof or a refusal, with the requests that it covers."""
 
-    task: object
-    """The arguments, other than the feed, that it was made for."""
+    task: _Task
     symbols: Symbols
     conditions: Mapping[Question, bool]
     result: Proof | Refusal
+    wants_numbers: bool = False
 
     def covers(self, feed: Feed) -> bool:
         numbers = self.symbols.numbers_in(feed)
@@ -130,63 +139,47 @@ class Prover:
         """
         if self._refusal and not assume_independent:
             return self._refusal
-        task = (tuple(outputs), frozenset(replaceable), assume_independent)
+        task = _Task(tuple(outputs), frozenset(replaceable), assume_independent)
         for verdict in self._verdicts:
             if verdict.task == task and verdict.covers(feed):
                 return verdict.result
         try:
-            for as_numbers in False, True:
-                symbols = Symbols(self._model.graph, feed, as_numbers=as_numbers)
-                solver = Solver(symbols.numbers_in(feed))
-                values = self._analyse(symbols, solver, replaceable)
-                found = self._layouts(values, outputs, symbols, solver, assume_independent)
-                if not (isinstance(found, Problem) and found.wants_numbers):
-                    break
+            verdict = self._analyse(feed, task, as_numbers=False)
+            if verdict.wants_numbers:
+                exact = self._analyse(feed, task, as_numbers=True)
+                verdict = exact if isinstance(exact.result, Proof) else verdict
         except InvalidModelError as error:
             return Refusal(str(error))
-        result = Refusal(found.reason) if isinstance(found, Problem) else found
-        verdict = _Verdict(task, symbols, solver.conditions, result)
         self._verdicts = (verdict, *self._verdicts[: _MOST_VERDICTS - 1])
-        return result
+        return verdict.result
 
-    def _analyse(
-        self, symbols: Symbols, solver: Solver, replaceable: Collection[str]
-    ) -> Mapping[Graph, Mapping[str, Value]]:
+    def _analyse(self, feed: Feed, task: _Task, *, as_numbers: bool) -> _Verdict:
         self.analyses += 1
+        symbols = Symbols(self._model.graph, feed, as_numbers=as_numbers)
+        solver = Solver(symbols.numbers_in(feed))
         inputs = dict(symbols.inputs)
         for declared in self._model.graph.inputs:
             # An adapter's tensor may have any shape that the input allows.
-            if declared.name in replaceable and declared.name not in inputs:
+            if declared.name in task.replaceable and declared.name not in inputs:
                 inputs[declared.name] = declared_value(declared)
-        analysis = Analysis(self._model, solver, replaceable)
-        analysis.run(inputs)
-        return analysis.values
-
-    def _layouts(
-        self,
-        by_graph: Mapping[Graph, Mapping[str, Value]],
-        outputs: Sequence[str],
-        symbols: Symbols,
-        solver: Solver,
-        assume_independent: bool,
-    ) -> Proof | Problem:
-        values = by_graph[self._model.graph]
+        analysis = Analysis(self._model, solver, task.replaceable)
+        values = analysis.run(inputs)
         layouts = {}
-        for name in outputs:
-            value = values.get(name) or Value(problem=Problem(printable(f"nothing gives {name!r}")))
-            problem = value.problem or _problem_as_output(name, value, solver)
-            if problem and assume_independent:
+        for name in task.outputs:
+            value = values.get(name, Value())
+            problem = value.problem or _problem_as_output(name, value, symbols, solver)
+            if problem and task.assume_independent:
                 if not _has_rows_in_order(value, symbols, solver):
                     value = symbols.as_declared(name)
                 if _has_rows_in_order(value, symbols, solver):
                     problem = None
             if problem:
-                return problem
+                refusal = Refusal(problem.reason)
+                return _Verdict(task, symbols, solver.conditions, refusal, problem.wants_numbers)
             sizes = tuple(size if symbols.determine(size) else None for size in value.sizes)
-            if value.axis is not None and sizes[value.axis] is None:
-                return Problem(printable(f"it is not known how much of {name!r} each row takes"))
             layouts[name] = Layout(value.axis, sizes, symbols)
-        return Proof(layouts, Work(by_graph, symbols))
+        proof = Proof(layouts, Work(analysis.values, symbols))
+        return _Verdict(task, symbols, solver.conditions, proof)
 
 
 def prover_for(outline: bytes | None, description: Description) -> Prover:
@@ -199,15 +192,15 @@ def prover_for(outline: bytes | None, description: Description) -> Prover:
     return Prover(model, Refusal("the graph of a .ort file cannot be read"))
 
 
-def _problem_as_output(name: str, value: Value, solver: Solver) -> Problem | None:
+def _problem_as_output(name: str, value: Value, symbols: Symbols, solver: Solver) -> Problem | None:
     if value.shape is None:
-        fault = "has an unknown rank"
+        fault = "has a shape that is not known"
     elif value.counts_rows:
         fault = "tells the number of rows"
     elif value.tie is not None:
         fault = "depends on the other rows, or on a row's place among them"
-    elif value.axis is not None and not solver.equal(value.outer, 1):
-        fault = "has the rows interleaved"
+    elif value.axis is not None and not _has_rows_in_order(value, symbols, solver):
+        fault = "has its rows interleaved, or at places that are not known"
     else:
         return None
     return Problem(printable(f"the output {name!r} {fault}"))

@@ -71,7 +71,7 @@ class Solver:
         return number
 
     def _ask(self, size: Size, asks_for_zero: bool) -> bool | None:
-        if isinstance(size, int):
+        if not isinstance(size, Formula):
             return size == 0 if asks_for_zero else size >= 0
         question = Question(size, asks_for_zero)
         if question not in self._answers:

@@ -84,6 +84,8 @@ def _scan(call: Call) -> Sequence[Value]:
         raise UnknownError("is from an opset that is older than its rule")
     scanned = call.node.integer("num_scan_inputs")
     carried = len(call.node.inputs) - scanned
+    if carried < 0:
+        raise UnknownError("does not fit its inputs")
     states = [_first_state(call, position) for position in range(carried)]
     slices = []
     counts = []
