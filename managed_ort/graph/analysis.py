@@ -23,7 +23,7 @@ from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
 
 # Functions that call functions can stand for far more nodes than the file has.
-_MOST_NODES = 200_000
+_MOST_NODES = 100_000
 _DEEPEST_SCOPE = 64
 _LARGEST_USUAL_SIZE = 2**31 - 1
 

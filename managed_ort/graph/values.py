@@ -52,6 +52,10 @@ class RowFirst:
     """Each vector along the last axis starts with its row's number, as indices of GatherND may."""
 
 
+class RowPlace:
+    """The elements depend in some other way on their row's number. Only the shape is of use."""
+
+
 class Padded(NamedTuple):
     """Each row is filled up with `text` to the length of the longest."""
 
@@ -78,7 +82,7 @@ class Value:
 
     Reshaping `[time, rows, width]` to `[time * rows, width]` makes this `time`.
     """
-    tie: RowOffset | RowFirst | Padded | None = None
+    tie: RowOffset | RowFirst | RowPlace | Padded | None = None
     """A known way in which the elements depend on the batch, which a later node may undo."""
     problem: Problem | None = None
     axis: int | None = attrs.field(init=False)

@@ -1,7 +1,7 @@
 """The one table of operators. An operator that is not in it gets no proof and no fast path.
 
 Each file holds one family. To cover another operator, add its rule to a family, and add a case
-for it to tests/graph/cases.py, whose tests fail until there is one.
+for it to tests/graph/cases/, whose tests fail until there is one.
 """
 
 from collections.abc import Mapping

@@ -8,7 +8,7 @@ from managed_ort.graph.call import Call
 from managed_ort.graph.folding import fold, fold_cast
 from managed_ort.graph.operators.family import MICROSOFT, Family
 from managed_ort.graph.sizes import Shape, Size
-from managed_ort.graph.values import Bounds, RowOffset, Value
+from managed_ort.graph.values import Bounds, RowOffset, RowPlace, Value
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.model_file.reader import element_type_numbered
 
@@ -24,7 +24,7 @@ def _combined(call: Call, inputs: Sequence[Value], element_type: TensorElementTy
 
 @FAMILY.rule(
     """Abs Acos Acosh And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor
-    Ceil Celu Cos Cosh Div Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Max Mean Min
+    Ceil Celu Cos Cosh Div Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Mean Min
     Mish Mod Neg Not Or PRelu Pow Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus
     Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Xor"""
 )
@@ -76,6 +76,15 @@ def _multiply(call: Call) -> Value:
                 scaled = Bounds(bounds.least * factor, bounds.most * factor)
                 return _indices(call, [indices, call.data(other)], scaled, _step(indices) * factor)
     return _combined(call, [call.data(0), call.data(1)], call.shared(0).element_type)
+
+
+@FAMILY.rule("Max")
+def _max(call: Call) -> Value:
+    """PyTorch's newer exporter takes the Max of such indices, only to learn their common shape."""
+    inputs = [_take_indices(call, position) for position in call.positions]
+    result = _combined(call, inputs, inputs[0].element_type)
+    has_offset = any(value.tie is not None for value in inputs)
+    return attrs.evolve(result, tie=RowPlace()) if has_offset else result
 
 
 def _take_indices(call: Call, position: int) -> Value:

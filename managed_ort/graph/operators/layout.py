@@ -182,7 +182,24 @@ def _tile(call: Call) -> Value:
 def _concat(call: Call) -> Value:
     if (indices := _row_and_indices(call)) is not None:
         return indices
+    first = call.shared(0)
+    if first.axis == axis_in(first.rank, call.node.integer("axis")):
+        return _stacked_batches(call)
     return _joined(call, [call.data(position) for position in call.positions])
+
+
+def _stacked_batches(call: Call) -> Value:
+    """Equal tensors, end to end on their batch axis, which then goes through the rows for each."""
+    parts = [call.regroups(position) for position in call.positions]
+    first = parts[0]
+    axis = first.axis or 0
+    for part in parts[1:]:
+        call.require(part.axis == axis and part.outer == first.outer, ALONG_BATCH)
+        for size, own in zip(first.sizes, part.sizes, strict=True):
+            call.require(call.solver.equal(size, own), ALONG_BATCH)
+    length = sum(part.sizes[axis] for part in parts)
+    shape = with_size(first.sizes, axis, length)
+    return Value(first.element_type, shape, outer=first.outer * len(parts))
 
 
 @FAMILY.rule("QLinearConcat", domain=MICROSOFT)
