@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from managed_ort import SessionOptions
 from managed_ort.graph.feeds import Feed
 from managed_ort.graph.proof import Proof, Refusal, prover_for
-from managed_ort.loading.loader import load
+from managed_ort.loading.loader import open_model
 from managed_ort.model_file.outline import outline_of
 from managed_ort.model_file.reader import ModelFile
 from tests import models
@@ -33,7 +33,7 @@ def verdict(session, output="y", **more):
 
 
 def test_a_session_from_bytes_keeps_its_graph_but_not_its_weights():
-    session, _ = load(softmax_over(1), SessionOptions(extra_outputs=["h"]))
+    session, _ = open_model(softmax_over(1), SessionOptions(extra_outputs=["h"]))
     assert verdict(session, "h").outputs["h"].shape(FEED) == (2, 300)
     assert len(session.outline) < WEIGHTS.nbytes / 100
 
@@ -43,18 +43,18 @@ def test_a_file_may_be_overwritten_or_deleted(tmp_path, cached):
     file = tmp_path / "model.onnx"
     options = SessionOptions(cache_dir=tmp_path / "cache" if cached else None)
     file.write_bytes(softmax_over(0))
-    load(file, options)
-    mixing, _ = load(file, options)
+    open_model(file, options)
+    mixing, _ = open_model(file, options)
     file.write_bytes(softmax_over(1))
-    independent, _ = load(file, options)
+    independent, _ = open_model(file, options)
     file.unlink()
     assert isinstance(verdict(mixing), Refusal)
     assert isinstance(verdict(independent), Proof)
 
 
 def test_a_file_in_the_ort_format_has_only_its_declared_axes(tmp_path):
-    load(softmax_over(1), SessionOptions(optimized_model_path=tmp_path / "model.ort"))
-    session, _ = load(tmp_path / "model.ort", SessionOptions(allow_ort_format=True))
+    open_model(softmax_over(1), SessionOptions(optimized_model_path=tmp_path / "model.ort"))
+    session, _ = open_model(tmp_path / "model.ort", SessionOptions(allow_ort_format=True))
     assert ".ort file" in verdict(session).reason
     assert verdict(session, assume_independent=True).outputs["y"].axis == 0
 
