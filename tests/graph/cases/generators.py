@@ -41,9 +41,9 @@ def constant_of_shape(g, op):
 
 @case("Range")
 def count(g, op):
-    x = g.x(2)
-    limit = g.op("Squeeze", g.size_of(x, g.pick(0, 1)))
-    numbers = g.op(op, g.constant(g.pick(0, 0, 0, 1)), limit, g.constant(g.pick(1, 1, 1, 2)))
+    x = g.x(2, 0)
+    limit = g.op("Squeeze", g.size_of(x, g.pick(0, 0, 1)))
+    numbers = g.op(op, g.constant(g.pick(0, 1)), limit, g.constant(g.pick(1, 2)))
     as_floats = g.op("Cast", numbers, to=FLOAT)
     zeros = g.op("ConstantOfShape", g.op("Shape", numbers))
     return [numbers, as_floats, zeros, g.op("Mul", g.op("ReduceSum", as_floats), x)]
