@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Never, Self
 
+import attrs
+
 import managed_ort
 from managed_ort._cached import cached_property
 from managed_ort._untyped import UserData
@@ -78,11 +80,11 @@ class InferenceSession(SessionUser[Runner]):
                 "Settings go in InferenceSession(model, SessionOptions(...))"
             )
         load = functools.partial(loader.open_model, model, session_options(options))
-        native, self._origin = LoadControl.for_constructor(timeout).call(load)
+        native_session, self._origin = LoadControl.for_constructor(timeout).call(load)
         self._options = session_options(options)._without_buffers()
-        self._description = native.description
-        self._providers = native.providers
-        self._hold(Runner(native))
+        self._description = native_session.description
+        self._providers = native_session.providers
+        self._hold(Runner(native_session))
 
     @classmethod
     async def open_async(
@@ -263,7 +265,8 @@ class InferenceSession(SessionUser[Runner]):
             ...     print([results["y"].numpy().item(0) for results in batcher.map(feeds)])
             [0.0, 2.0, 4.0]
         """
-        # Batching stands above the session, and the package imports it on first use.
+        # `batching` is a higher layer, so this module does not import it. The package does so when
+        # `managed_ort.Batcher` is first used.
         return managed_ort.Batcher._for_runner(self._use(), max_batch, axes, pad, max_waiting)
 
     def create_io_binding(self) -> IoBinding:
@@ -373,11 +376,13 @@ class InferenceSession(SessionUser[Runner]):
             self._use()  # which raises
         if self._origin.path is None:
             raise InvalidTypeError(
-                "a session pickles as its path and options, and this one was opened from bytes, "
-                "its own or its weights', which it does not keep. Open it from a path, or send the "
+                "a session pickles as its path and options, and this one was opened from bytes "
+                "or with external_data, and keeps neither. Open it from files alone, or send the "
                 "bytes instead."
             )
-        return type(self), (self._origin.path, self._options)
+        # This session has written that file, and several workers would write it again at once.
+        options = attrs.evolve(self._options, optimized_model_path=None)
+        return type(self), (self._origin.path, options)
 
     def __del__(self, warn: UserData = warnings.warn) -> None:
         # `warn` is a default argument because this module's globals may be gone at the exit.
@@ -400,8 +405,10 @@ class InferenceSession(SessionUser[Runner]):
     def _reopen(self) -> None:
         if self._held is not None:  # another thread has reopened the session
             return
-        native = loader.reopen_after_fork(self._origin, self._options)
-        runner = Runner(native)
-        self._providers = native.providers  # the child may have skipped a device of the parent's
+        native_session = loader.reopen_after_fork(self._origin, self._options)
+        runner = Runner(native_session)
+        self._providers = (
+            native_session.providers
+        )  # the child may have skipped a device of the parent's
         if self._held is None:  # unless another thread has closed the session meanwhile
             self._held = runner

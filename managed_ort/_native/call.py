@@ -56,12 +56,12 @@ class Call:
         self._function = api.Run
         self._session_argument = PTR.from_param(session.value)
         self._arguments: tuple[object, ...] = (
-            byref(text_array(inputs)),
-            byref(slots),
-            SIZE.from_param(len(inputs)),
-            byref(text_array(outputs)),
-            SIZE.from_param(len(outputs)),
-            self._cell_pointers[len(inputs)],
+            byref(text_array(inputs)),  # input_names
+            byref(slots),  # inputs
+            SIZE.from_param(len(inputs)),  # input_len
+            byref(text_array(outputs)),  # output_names
+            SIZE.from_param(len(outputs)),  # output_names_len
+            self._cell_pointers[len(inputs)],  # outputs: the array from the first output slot on
         )
 
     def fill(self, values: Sequence[Array | HasHandle | None]) -> None:
@@ -91,7 +91,7 @@ class Call:
         while self._lent:
             slot, _ = self._lent.popitem()
             self.cells[slot].value = None
-            self.cells[slot].__class__ = api.VALUE.owning
+            self.cells[slot].__class__ = api.VALUE.owning  # which undoes `disown`
         released = self._released
         for cell in self.cells:
             if cell:

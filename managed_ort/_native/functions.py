@@ -22,7 +22,7 @@ U32 = ctypes.c_uint32
 SIZE = ctypes.c_size_t
 BOOL = ctypes.c_bool
 CHARS = ctypes.c_char_p
-SIZES = [SIZE.from_param(size) for size in range(65)]  # converted in advance, for any rank
+SIZES = [SIZE.from_param(size) for size in range(65)]  # each rank that numpy allows, converted
 STATUS = object()  # stands for the return type OrtStatus*
 
 

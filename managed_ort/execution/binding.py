@@ -45,7 +45,8 @@ class Binding(Request):
         if control is not None:
             if control.adapters:
                 return execute(self.with_adapters(control.adapters), control)
-            if not control.allows_brief_run():
+            control.raise_if_cancelled()
+            if control.has_settings:  # which a brief run would ignore
                 brief_run = None
         if brief_run is None:
             return execute(self, control)
@@ -95,7 +96,7 @@ class Binding(Request):
         self._call = call
         needs_work = self._copied_slots or self._steering_may_change
         if self.is_brief and self.targets.fixed_outputs and not needs_work:
-            self._brief_run = call.run_keeping_gil
+            self._brief_run = call.run_keeping_gil  # stored, for `run` to call
 
     def _new_call(self) -> Call:
         # Only an OrtIoBinding can leave an output on a device. It is also the quicker way on the

@@ -82,18 +82,13 @@ class RunControl:
         """A control for runs that have none of their own. It serves until it is cancelled."""
         control = RunControl()
         # It may last as long as the process, which `live_handles` must not report as a leak.
-        api.RUN_OPTIONS.live.remove(control._native_options())
+        api.RUN_OPTIONS.live.remove(control._create_options_and_register())
         return control
 
     @property
     def has_settings(self) -> bool:
         """Whether the options set more than a token and adapters, such as a tag or a log level."""
         return self._options is not None and self._options._has_native_settings
-
-    def allows_brief_run(self) -> bool:
-        """Whether a brief run may go without these options. Raises if it is cancelled already."""
-        self._raise_if_cancelled()
-        return not self.has_settings
 
     def cancel(self, reason: Reason) -> None:
         """End the run before its next operator. Any thread may call this."""
@@ -105,7 +100,7 @@ class RunControl:
         """Have the token and the deadline cancel some work. Raises if it is too late to start."""
         if self._options and self._options.cancellation:
             self._options.cancellation._add_run(work)
-        self._raise_if_cancelled()
+        self.raise_if_cancelled()
         if self.deadline < math.inf:
             deadlines.cancel_at(self.deadline, work)
 
@@ -114,7 +109,7 @@ class RunControl:
 
         If the run is cancelled, this raises the error for that reason instead.
         """
-        options = self._handle or self._native_options()
+        options = self._handle or self._create_options_and_register()
         thread = get_ident()
         try:
             process.in_flight[thread] = self  # which lets the interpreter's exit cancel it
@@ -148,7 +143,7 @@ class RunControl:
             except RuntimeError:  # it was never acquired
                 pass
 
-    def _native_options(self) -> Handle:
+    def _create_options_and_register(self) -> Handle:
         handle = for_run(self._options, self._has_arena)
         for adapter in self.adapters:
             api.RunOptionsAddActiveLoraAdapter(handle, adapter.handle)
@@ -158,7 +153,7 @@ class RunControl:
         self.register(self)
         return handle
 
-    def _raise_if_cancelled(self) -> None:
+    def raise_if_cancelled(self) -> None:
         token = self._options and self._options.cancellation
         if token and token.cancelled:
             raise error_for(RunCancelledError)

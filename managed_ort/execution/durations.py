@@ -2,11 +2,11 @@
 
 Two decisions depend on that.
 
-- A *brief* run keeps the GIL, because handing the GIL to another thread and back would take as
-  long as the run. Nothing can interrupt such a run, so the graph must prove that its cost is fixed
-  by the input shapes.
-- A run that is *expected to be short* stays on the main thread, although the application has a
-  SIGINT handler of its own. A wrong guess only delays that handler, so an estimate is enough.
+- A run under 20 µs is *brief*. It keeps the GIL, because handing the GIL to another thread and back
+  would take as long as the run. Nothing can interrupt such a run, so the graph must prove that its
+  cost is fixed by the input shapes.
+- A run that is estimated to take under 5 ms stays on the main thread, although the application has
+  a SIGINT handler of its own. A wrong guess only delays that handler, so no proof is needed.
 """
 
 import math
@@ -22,7 +22,7 @@ CostKey = tuple[object, ...]
 
 MOST_STEERING_ELEMENTS = 8
 _BRIEF_NANOSECONDS = 20_000
-_SHORT_NANOSECONDS = 5_000_000  # above this, moving a run to a worker thread costs under 1%
+_MAIN_THREAD_NANOSECONDS = 5_000_000  # above this, moving to a worker thread costs under 1%
 _MOST_BRIEF_KEYS = 4096
 
 
@@ -34,7 +34,7 @@ class Durations:
         self.steering_slots = steering_slots
         self.brief_keys: set[CostKey] = set()
         self._has_loops = has_loops
-        self._largest_short_size = -1  # in elements, over all inputs
+        self._main_thread_size = -1  # the most input elements with which a run may stay there
 
     def cost_key(self, inputs: Sequence[Present]) -> CostKey | None:
         """What decides the cost of a run on these inputs, or None if that is not proved."""
@@ -58,16 +58,16 @@ class Durations:
             self.brief_keys.add(key)
         return key in self.brief_keys
 
-    def is_expected_short(self, inputs: Sequence[Present]) -> bool:
-        """Whether inputs at least this large have given a short run."""
-        return _size_of(inputs) <= self._largest_short_size
+    def may_stay_on_main_thread(self, inputs: Sequence[Present]) -> bool:
+        """Whether inputs at least this large have run quickly enough for that."""
+        return _size_of(inputs) <= self._main_thread_size
 
     def note_for_estimate(self, inputs: Sequence[Present], nanoseconds: int) -> None:
         size = _size_of(inputs)
-        if nanoseconds > _SHORT_NANOSECONDS or self._has_loops:
-            self._largest_short_size = min(self._largest_short_size, size - 1)
+        if nanoseconds > _MAIN_THREAD_NANOSECONDS or self._has_loops:
+            self._main_thread_size = min(self._main_thread_size, size - 1)
         else:
-            self._largest_short_size = max(self._largest_short_size, size)
+            self._main_thread_size = max(self._main_thread_size, size)
 
 
 def _size_of(inputs: Sequence[Present]) -> int:

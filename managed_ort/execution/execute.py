@@ -17,8 +17,10 @@ def execute(request: Request, control: RunControl | None) -> list[Payload]:
     If anything fails, the native call is dropped and releases what it holds. An exception or a
     Ctrl-C at any point therefore leaves nothing to clean up.
     """
-    call = request.fill_call()
-    if request.is_brief and (control is None or control.allows_brief_run()):
+    if control is not None:
+        control.raise_if_cancelled()
+    call = request.fill_call()  # a `Binding` overrides this and `take_outputs`, to keep its call
+    if request.is_brief and not (control and control.has_settings):
         # While this thread has the GIL, no signal handler, fork or exit can begin.
         status = call.run_keeping_gil()
     else:

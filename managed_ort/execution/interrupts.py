@@ -27,7 +27,7 @@ from managed_ort.execution.signal_watcher import signal_watcher
 
 T = TypeVar("T")
 
-# Runs that have no control of their own share this one, if only the exit can cancel them.
+# Shared by the runs that nothing but the interpreter's exit can cancel.
 _shared_control = functools.cache(RunControl.reusable)
 
 
@@ -41,10 +41,10 @@ def run_interruptibly(call: Call, request: Request, control: RunControl | None) 
         control = control or watcher.shared_control()
         return watcher.watch(control, functools.partial(control.run, call))
 
-    # Handing a run to a worker costs about 40 µs. For a short run, the handler may as well wait.
+    # Handing a run to a worker costs about 40 µs. For a quick run, the handler may as well wait.
     durations = request.signature.durations
     started = perf_counter_ns()
-    if durations.is_expected_short(request.inputs):
+    if durations.may_stay_on_main_thread(request.inputs):
         status = _run_here(call, control)
     else:
         control = control or RunControl()

@@ -29,22 +29,30 @@ class _LoadCancelled(BaseException):
 class LoadControl(RunControl):
     """Sets the runtime's flag for cancelling a load, which it checks between loading steps."""
 
-    __slots__ = ("_session_options",)
+    __slots__ = ("_inner", "_session_options")
 
     def __init__(self, timeout: object) -> None:
         super().__init__(None, timeout)
         self._session_options: Handle | None = None  # those of the native load in flight
+        self._inner: LoadControl | None = None  # see `for_constructor`
 
     @staticmethod
     def for_constructor(timeout: object) -> "LoadControl":
-        """The control that `open_async` has made for this session, or else a new one."""
-        inherited = control_of_open_async.get()
-        return inherited if inherited and timeout is None else LoadControl(timeout)
+        """The control for a session's constructor. Cancelling `open_async` cancels it too."""
+        control = LoadControl(timeout)
+        if outer := control_of_open_async.get():
+            control.deadline = min(control.deadline, outer.deadline)
+            outer._inner = control  # first, so that a `cancel` either finds it or is seen below
+            if outer.reason:
+                control.cancel(outer.reason)
+        return control
 
     def cancel(self, reason: Reason) -> None:
         self.reason = self.reason or reason
         if session_options := self._session_options:
             api.SessionOptionsSetLoadCancellationFlag(session_options, True)
+        if inner := self._inner:
+            inner.cancel(reason)
 
     def call(self, load: Callable[[], T]) -> T:
         """Call a function that loads a model, and raise if it is cancelled meanwhile."""

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Protocol, TypeVar
 
+from numpy import ndarray
+
 from managed_ort._untyped import UserData
 from managed_ort.environment.devices import Device
 from managed_ort.errors import (
@@ -48,9 +50,9 @@ def feed_of(
     if hasattr(type(inputs), "to_frame"):
         raise InvalidTypeError("a Series is no table; take one row as a table, as in df.iloc[[0]]")
     feed = {}
-    if isinstance(inputs, DisposableNamedOnnxValue):  # iterating over it would give its rows
-        inputs = [inputs]
-    for item in inputs if isinstance(inputs, Iterable) else [inputs]:
+    # Iterating over a single result or an array would give its rows.
+    is_single = isinstance(inputs, DisposableNamedOnnxValue | ndarray)
+    for item in inputs if isinstance(inputs, Iterable) and not is_single else [inputs]:
         if not isinstance(item, NamedOnnxValue | DisposableNamedOnnxValue):
             raise InvalidTypeError(
                 "inputs come first, as a mapping by name or as named values, as in "
@@ -69,7 +71,8 @@ def names_of(output_names: UserData) -> Names:
         return None
     if isinstance(output_names, str):
         return (output_names,)
-    if not isinstance(output_names, dict):  # inputs, where the official binding takes them
+    # A dict here means that the caller has used the official binding's order of arguments.
+    if not isinstance(output_names, dict):
         try:
             names = tuple(output_names)
             hash(names)

@@ -24,7 +24,7 @@ class Request:
         self.signature = signature
         self.inputs = inputs  # in the order of the signature's inputs
         self.targets = targets  # None if the runtime allocates every output in host memory
-        # durations.py explains these two.
+        # durations.py explains these two. `Binding` computes them again when an input changes.
         self.cost_key = signature.durations.cost_key(inputs)
         self.is_brief = self.cost_key in signature.durations.brief_keys
 

@@ -58,8 +58,8 @@ class Signature:
         ]
 
         self._input_dtypes = [(node.name, _viewed_dtype(node)) for node in self.inputs]
-        # An output that is itself an input shares the caller's memory. It gets no dtype here,
-        # because it must be copied and not viewed.
+        # The dtype with which to view each output. It is None if numpy cannot view the output, if a
+        # ZipMap gives it, or if it is itself an input, whose memory is the caller's.
         self._output_dtypes = [
             None if node.name in self.slots else _viewed_dtype(node) for node in self.outputs
         ]

@@ -145,6 +145,8 @@ def _provider_at_fault(
 
     # Every provider works, so the first one may have trouble with this particular model. The next
     # provider gets its turn, unless there is none or the file is damaged.
+    # A provider that declined the model's nodes is dropped even if it is the last, so that the
+    # caller gets a ProviderUnavailableError.
     declined = isinstance(error, ProviderUnavailableError) or "fallback to CPU EP" in str(error)
     another_may_work = not is_last and error.code != INVALID_PROTOBUF
     if declined or another_may_work:

@@ -23,7 +23,7 @@ class Fingerprint(NamedTuple):
     """What identifies a file's contents. At least one of the two fields is set."""
 
     digest: str | None  # the SHA-256. Without it, even touching the file counts as a change
-    stat: list[int] | None  # set only if a change of the contents is sure to change it
+    stat: list[int] | None  # None if a write to the file could leave these numbers as they are
 
 
 Fingerprints = dict[str, Fingerprint]  # by path
@@ -34,12 +34,16 @@ class FileChangedError(ValueError):
 
 
 def quick_fingerprint(path: Path) -> Fingerprint:
-    """A fingerprint for use within this process. It hashes only a file that was just written."""
+    """A fingerprint for use within this process. It hashes only a file that was just written.
+
+    Unlike `full_fingerprint`, it does not notice a write through a memory map that leaves the
+    file's times unchanged. Looking for one would mean reading every model twice.
+    """
     status = path.stat()
     last_change = status.st_ctime_ns
     if status.st_size > _BYTES_HASHED_IN_A_TICK:
-        # Waiting for the tick to pass is quicker than hashing a file of this size. The time of its
-        # last write is enough here, as nobody can rewrite it and restore that time within a tick.
+        # Waiting for the tick to pass is quicker than hashing a file of this size. Only mtime
+        # matters here: rewriting such a file takes over a tick, so ctime is sure to show it.
         age = time.time_ns() - status.st_mtime_ns
         if 0 <= age < _TICK:
             time.sleep((_TICK - age) / _SECOND)

@@ -56,8 +56,8 @@ def reopen_after_fork(origin: Origin, options: SessionOptions) -> NativeSession:
     """Open a model in a forked child, provided that its files are still those the parent read."""
     if origin.real_path is None:
         raise ForkError(
-            "this session was opened from bytes before a fork. Open it from a path, which a "
-            "child reopens by itself, or open it in the child."
+            "this session was opened from bytes or with external_data before a fork. Open it "
+            "from files alone, which a child reopens by itself, or open it in the child."
         )
     options = attrs.evolve(options, optimized_model_path=None)  # the parent has written that file
     try:

@@ -56,9 +56,9 @@ def bytes_of(model: UserData) -> bytes:
         return model
     if all(hasattr(model, name) for name in ("SerializeToString", "opset_import", "graph")):
         return _serialised(model)
-    with contextlib.suppress(TypeError), memoryview(model) as buffer:
-        return buffer.tobytes()
     try:
+        with contextlib.suppress(TypeError), memoryview(model) as buffer:
+            return buffer.tobytes()
         if hasattr(model, "read") and isinstance(model.read(0), bytes):
             return bytes(model.read())
     except ValueError as error:  # it is closed, or open for writing

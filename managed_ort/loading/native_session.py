@@ -81,7 +81,7 @@ class NativeSession:
 
     @property
     def allows_brief_runs(self) -> bool:
-        """Whether runs may take the fast path, which calls the runtime while it holds the GIL.
+        """Whether a run may keep the GIL (see `durations.py`) or reuse tensors (`fast_path/`).
 
         The graph must prove that the input shapes decide its cost. And no other thread may need
         the GIL to finish the run, as one would that logs or calls a custom operator.

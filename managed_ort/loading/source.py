@@ -142,7 +142,7 @@ def _read_file(given: Path, data_dir: Path | None, options: SessionOptions) -> t
             fingerprints[str(path)] = quick_fingerprint(path)
     can_be_read_again = bool(fingerprints)  # which a pipe cannot
 
-    # Given a path, the runtime always takes external data from the same folder. If the options
+    # Given a path, the runtime always takes external data from the model's folder. If the options
     # want it from elsewhere or from nowhere, we read the file and pass its bytes instead.
     data_is_beside_it = (
         options.allow_external_data

@@ -3,7 +3,8 @@
 An owner has one field, `_held`. It contains the thing that is owned, or a `Loan` from another
 owner, or an `Ended` that says why there is nothing. Closing or moving only overwrites that field.
 Memory is released when the last reference to it goes, so closing an owner never takes memory away
-from a view or from a run in progress.
+from a view or from a run in progress. (A session that a forked child has inherited holds None,
+until its first use there opens the model again.)
 """
 
 from collections.abc import Callable

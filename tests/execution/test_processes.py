@@ -225,6 +225,14 @@ def test_a_session_pickles_as_its_path_and_options(open_model, path):
         pickle.dumps(open_model(path.read_bytes()))
 
 
+def test_unpickling_does_not_write_the_optimised_model_again(open_model, path, tmp_path):
+    saved = tmp_path / "optimised.onnx"
+    pickled = pickle.dumps(open_model(path, optimized_model_path=saved, log_level="error"))
+    saved.unlink()
+    pickle.loads(pickled).close()
+    assert not saved.exists()
+
+
 @pytest.mark.parametrize("attempt", range(3))
 @isolated
 def test_exit_with_everything_open_and_runs_in_flight(path, attempt):

@@ -79,6 +79,7 @@ def test_inputs_come_in_any_order_and_from_an_earlier_run(session, open_model):
         ([None, FEED], "inputs come first"),
         ([["sum"], FEED], "inputs come first"),
         ([FEED["a"]], "mapping by name"),
+        ([np.array(1.0)], "mapping by name"),
         ([[NamedOnnxValue(["a"], 1)]], "name is a str"),
         ([FEED, [["sum"]]], "names"),
         ([FEED, [1]], "unknown output 1"),

@@ -175,3 +175,10 @@ def test_compile_model_writes_what_hardened_options_can_load(tmp_path):
     assert [each.op_type for each in onnx.load(target).graph.node] == ["MatMul"]
     with InferenceSession(target, HARDENED) as session:
         assert (session.run({"x": np.ones((1, 64), np.float32)})[0].numpy() == 128).all()
+
+
+def test_a_released_buffer_is_refused():
+    with memoryview(models.neg()) as buffer:
+        pass
+    with pytest.raises(InvalidArgumentError, match="cannot read the model"):
+        InferenceSession(buffer)

@@ -130,3 +130,13 @@ async def test_open_async_opens_a_subclass_and_raises_what_the_constructor_does(
         await Mine.open_async(tmp_path / "absent.onnx")
     with pytest.raises(RunTimeoutError):
         await Mine.open_async(models.neg(), timeout=0)
+
+
+@in_a_loop
+async def test_the_timeout_of_open_async_holds_beside_a_subclasss_own():
+    class Patient(InferenceSession):
+        def __init__(self, model, options):
+            super().__init__(model, options, timeout=600)
+
+    with pytest.raises(RunTimeoutError):
+        await Patient.open_async(models.neg(), timeout=0)

@@ -19,7 +19,11 @@ from managed_ort._untyped import UserData
 from managed_ort.environment.os_threads import HAS_GIL
 from managed_ort.execution.control import RunControl
 from managed_ort.execution.durations import MOST_STEERING_ELEMENTS
-from managed_ort.execution.fast_path.reused_tensors import FREE, ReusedTensors, getrefcount
+from managed_ort.execution.fast_path.reused_tensors import (
+    UNUSED_REFCOUNT,
+    ReusedTensors,
+    getrefcount,
+)
 from managed_ort.execution.naming import Names
 from managed_ort.execution.request import Request
 from managed_ort.options.run import RunOptions
@@ -30,6 +34,7 @@ _MOST_KEYS = 64  # that have tensors
 _MOST_SETS = 3  # of tensors for one key, so that a loop may hold on to its last two results
 _MOST_COUNTED = 4096
 _LONGEST_BACK_OFF = 1024  # in runs on the general path
+_NO_MATCH = object()  # a key that no tensors have
 
 
 class FastPath:
@@ -47,18 +52,18 @@ class FastPath:
         """Run the model on reused tensors, or return None without having run it."""
         if not self._tensors or out is not None or type(inputs) is not dict:
             return None
-        sets = self._tensors.get(self._key_of(inputs, names))
-        if sets is None:
+        pool = self._tensors.get(self._key_of(inputs, names))
+        if pool is None:
             return None
         if options is not None and (type(options) is not RunOptions or options.adapters):
             return None
         try:
-            tensors = sets.pop()  # which is atomic, so no other thread can get the same set
+            tensors = pool.pop()  # which is atomic, so no other thread can get the same set
         except IndexError:
             return None
         try:
             for value in tensors.watched:
-                if getrefcount(value) != FREE:  # an earlier result still uses it
+                if getrefcount(value) != UNUSED_REFCOUNT:  # an earlier result still uses it
                     return None
             for name, memory in tensors.input_memory:
                 memory.raw = inputs[name].tobytes()  # half the time of numpy's own assignment
@@ -68,23 +73,27 @@ class FastPath:
                 tensors.binding.run(RunControl.of(tensors.signature.session, options, timeout))
             return results_of(tensors.positions, tensors.outputs)
         finally:
-            sets.appendleft(tensors)  # the sets take turns, so the oldest result is tried next
+            pool.appendleft(tensors)  # the sets take turns, so the oldest result is tried next
 
     def observe(self, request: Request, outputs: list[Payload]) -> None:
         """Count a run on the general path, and make tensors for its shapes if they recur."""
         # Without the GIL, a reference count that other threads change cannot be read.
         if request.cost_key is None or request.targets or not HAS_GIL:
             return
-        count = next(self._general_runs[request.signature, request.cost_key]) + 1
-        if count == 1:
-            if len(self._general_runs) > _MOST_COUNTED:
-                self._general_runs.clear()
-        # Making tensors costs about twenty runs, and is wasted if the caller keeps every result. So
-        # we back off, and make them after 2, 4, 8... runs.
-        elif count % _LONGEST_BACK_OFF == 0:
+        count = self._count_run(request)
+        # Making tensors costs about twenty runs, and is wasted if the caller keeps every result.
+        # So we back off: they are made after 2, 4, 8... runs, and then at the longest interval.
+        # Only shapes that have lasted that long may evict the tensors of others.
+        if count % _LONGEST_BACK_OFF == 0:
             self._add_tensors(request, outputs, may_evict=True)
-        elif count.bit_count() == 1:
+        elif count > 1 and count.bit_count() == 1:  # a power of two
             self._add_tensors(request, outputs, may_evict=False)
+
+    def _count_run(self, request: Request) -> int:
+        """How many runs with this request's shapes have taken the general path, with this one."""
+        if len(self._general_runs) > _MOST_COUNTED:
+            self._general_runs.clear()
+        return next(self._general_runs[request.signature, request.cost_key]) + 1
 
     def _add_tensors(self, request: Request, outputs: list[Payload], *, may_evict: bool) -> None:
         signature = request.signature
@@ -101,12 +110,16 @@ class FastPath:
         self._tensors.setdefault(key, collections.deque(maxlen=_MOST_SETS)).append(tensors)
 
     def _key_of(self, inputs: dict[str, UserData], names: Names) -> object:
-        """All that decides whether a set of tensors fits a call. No set fits an empty key."""
+        """All that decides whether a set of tensors fits a call.
+
+        This has what `Durations.cost_key` has, and also the names and dtypes, because `try_run`
+        sees the inputs before anything has checked them.
+        """
         key: object = names
         for name in inputs:
             array = inputs[name]
             if type(array) is not ndarray:
-                return ()
+                return _NO_MATCH
             key = (key, name, array.shape, array.dtype)  # nesting is the cheapest way to extend
             if name in self._steering_inputs and array.size <= MOST_STEERING_ELEMENTS:
                 key = (key, array.tobytes())

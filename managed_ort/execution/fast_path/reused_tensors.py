@@ -20,12 +20,15 @@ from managed_ort.values.kinds import device_memory
 from managed_ort.values.kinds.payload import Payload, Present
 from managed_ort.values.kinds.score_table import ScoreTable
 
-__all__ = ["FREE", "ReusedTensors", "getrefcount"]
+__all__ = ["UNUSED_REFCOUNT", "ReusedTensors", "getrefcount"]
 
 # What `getrefcount` gives in a loop over `ReusedTensors.watched`, for an object that no result
-# uses. It counts that list, `outputs` or a table in it, the loop's variable, and its own argument.
-# From Python 3.14 on, the argument does not count.
-FREE = 3 if sys.version_info >= (3, 14) else 4
+# uses. The references are:
+# 1. the list `watched`;
+# 2. the list `outputs`, or for a classifier's scores their table;
+# 3. the loop's variable;
+# 4. the argument of `getrefcount`, which counts only before Python 3.14.
+UNUSED_REFCOUNT = 3 if sys.version_info >= (3, 14) else 4
 
 _MOST_BYTES = 32 * 1024  # of all inputs and outputs. Above this, the copy eats up the gain
 
@@ -79,7 +82,9 @@ class ReusedTensors:
         """How many output tensors no result uses. `live_handles` counts those as the session's."""
         counts = [getrefcount(value) for value in self.watched]
         pairs = zip(self._watched_positions, counts, strict=True)
-        return len(self.outputs) - len({position for position, count in pairs if count != FREE})
+        return len(self.outputs) - len(
+            {position for position, count in pairs if count != UNUSED_REFCOUNT}
+        )
 
 
 def _native_copy(value: Present, kind: Kind) -> Array:
