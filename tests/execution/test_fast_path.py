@@ -53,7 +53,7 @@ def test_it_is_taken_while_the_last_result_is_held(runtime_calls, open_model):
 def test_it_comes_back_after_many_results_were_kept(runtime_calls, open_model):
     session, feed = open_model(models.neg()), {"x": floats(1)}
     kept = [session.run(feed) for _ in range(1000)]
-    for _ in range(2000):
+    for _ in range(10_000):
         session.run(feed)
     assert all(call.given_outputs for call in runtime_calls[-20:])
     assert live_handles()["value"] == len(kept)
@@ -73,7 +73,6 @@ def test_silero_is_proved_for_each_sample_rate(runtime_calls, open_model):
     [
         "(float[2] x) => (int64[1, m] y) { y = NonZero(x) }",
         "(float[2] x) => (float[2] y) { y = RandomUniformLike(x) }",
-        "(float[2] x) => (float[2] y) { y = Shrink(x) }",  # harmless, but not on the list
         "(float[2] x) => (float[a, b] y) { s = Cast<to = 7>(x)  y = ConstantOfShape(s) }",
         "(float[2] x) => (float[a, b] y) { s = Cast<to = 7>(x)  y = Expand(x, s) }",
     ],

@@ -69,7 +69,7 @@ def test_a_child_reopens_a_path_and_is_told_about_the_rest(path, shared_pool):
         assert score(session) == results[0].numpy().mean() == 256
         assert asyncio.run(session.run_async(ONES, timeout=20))[0].numpy().mean() == 256
         for use, cause in (
-            (lambda: score(from_bytes), "from a path"),
+            (lambda: score(from_bytes), "from files"),
             (step.run, "make another"),
             (binding.run, "make another"),
         ):
