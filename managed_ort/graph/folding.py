@@ -59,6 +59,7 @@ _ON_TWO_INTEGERS: Mapping[str, Callable[[Solver, Size, Size], Size]] = {
     "Less": lambda solver, a, b: int(_decided(solver.at_most(a + 1, b))),
     "LessOrEqual": lambda solver, a, b: int(_decided(solver.at_most(a, b))),
 }
+_COMPARISONS = "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"
 # Only those whose result IEEE 754 fixes to the last bit.
 _ON_ONE_FLOAT: Mapping[str, Callable[[Array], Array]] = {
     "Ceil": np.ceil,
@@ -88,6 +89,9 @@ def fold(solver: Solver, op_type: str, inputs: Sequence[Value], shape: Shape) ->
             return array_of(chosen, shape)
         if inputs[0].element_type in INTEGER_RANGES:
             return array_of(_integers(solver, op_type, inputs[0].element_type, columns), shape)
+        if op_type in _COMPARISONS:
+            columns = [[_whole(item, may_truncate=False) for item in each] for each in columns]
+            return array_of(_integers(solver, op_type, TensorElementType.BOOL, columns), shape)
         return array_of(_floats(op_type, inputs[0].element_type, columns), shape)
     return None
 
@@ -132,8 +136,7 @@ def fold_cast(solver: Solver, value: Value, to: TensorElementType) -> Array | No
     with contextlib.suppress(UnknownError):
         results = []
         for item in value.elements.flat:
-            if isinstance(item, float):
-                item = _whole_part(item, may_truncate=to in INTEGER_RANGES)
+            item = _whole(item, may_truncate=to in INTEGER_RANGES)
             if to is TensorElementType.BOOL:
                 item = int(not _decided(solver.equal(item, 0)))
             results.append(_within(solver, item, exact_range))
@@ -141,8 +144,10 @@ def fold_cast(solver: Solver, value: Value, to: TensorElementType) -> Array | No
     return None
 
 
-def _whole_part(number: float, may_truncate: bool) -> int:
-    # A cast to bool does not truncate: it makes True of all that is not zero.
+def _whole(number: Size | float, may_truncate: bool) -> Size:
+    if not isinstance(number, float):
+        return number
+    # A number between -1 and 1 is not truncated, since a cast to bool makes True of it.
     if number.is_integer() or (may_truncate and math.isfinite(number) and abs(number) >= 1):
         return int(number)
     raise UnknownError("is not a whole number")

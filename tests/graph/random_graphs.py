@@ -252,10 +252,15 @@ def check(builder, outputs):
             except DoesNotRunError as error:
                 raise AssertionError(f"a request fails alone, but not merged: {error}") from None
             for name, layout in layouts.items():
-                assert layout.shape(feed) == merged[name].shape
-                assert layout.shape(feed_of(request, builder.axes)) == alone[name].shape
+                _assert_shape(layout.shape(feed), merged[name])
+                _assert_shape(layout.shape(feed_of(request, builder.axes)), alone[name])
                 _assert_same(_cut(merged[name], layout.axis, rows), alone[name])
     return sum(layout.axis is not None for layout in layouts.values())
+
+
+def _assert_shape(claimed, array):
+    assert len(claimed) == array.ndim
+    assert all(size in (None, true) for size, true in zip(claimed, array.shape, strict=True))
 
 
 def _cut(array, axis, rows):

@@ -181,6 +181,19 @@ def test_plain_numbers_are_tried_where_a_size_goes_through_floats():
         assert prover.prove(feed, ["y"]).outputs["y"].shape(feed) == (2, kept)
 
 
+def test_the_last_turn_of_a_loop_over_time_as_keras_writes_it():
+    body = """s = Shape(x)  steps = Gather(s, one)  length = Cast<to = 1>(steps)
+        start = Gather<axis = 1>(x, zero)  naught = Cast<to = 1>(zero)  any = Less(naught, length)
+        last, all = Loop<body = b (int64 turn, bool on, state) => (more, next, kept) {
+            now = Gather<axis = 1>(x, turn)  next = Add(state, now)  kept = Identity(next)
+            done = Add(turn, one)  count = Cast<to = 1>(done)  more = Less(count, length)
+        }>(steps, any, start)
+        end = Constant<value_ints = [2147483647]>()  y = Slice(all, flat, end, first)"""
+    feed = rows_first(x=(2, 7))
+    layout = prover_of("float[n, time] x", body).prove(feed, ["y"]).outputs["y"]
+    assert (layout.axis, layout.shape(feed)) == (1, (1, 2))
+
+
 def test_an_initializer_that_may_be_replaced_is_not_trusted():
     model = model_of("float[n, 8] x", "y = CumSum(x, one)")
     assert isinstance(verdict_on(model), Proof)

@@ -10,6 +10,7 @@ from managed_ort.graph.values import Value, array_of
 from managed_ort.metadata.element_types import TensorElementType
 
 _REPEATS = Operator(rule=None, sized_by=None, repeats=True)
+_MOST_TURNS = 2**31 - 1
 _SEARCHES = "BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch"
 
 FAMILY = Family({"SequenceMap": _REPEATS} | {f"{MICROSOFT}.{name}": _REPEATS for name in _SEARCHES})
@@ -122,11 +123,16 @@ def _loop(call: Call) -> Sequence[Value]:
 
 
 def _turns(call: Call, goes_on: Value) -> Size:
-    conditions = [goes_on, call.shared(1)] if call.has(1) else [goes_on]
-    if call.has(0) and all(
-        each.elements is not None and each.elements.item() == 1 for each in conditions
-    ):
-        [count] = call.sizes(0)
-        if call.solver.at_most(1, count):
-            return count
+    """How often a Loop runs. Without any turn, what it stacks would have no shape."""
+    if call.has(0) and (not call.has(1) or _is_true(call.shared(1))):
+        [most] = call.sizes(0)
+        if call.solver.at_most(1, most) and _is_true(goes_on):
+            return most
+        # It may end early, but at the same turn for any rows. Keras writes its layers like this.
+        if call.solver.at_most(1, most) and call.solver.at_most(most, _MOST_TURNS):
+            return 1 + unknown_size(_MOST_TURNS - 1)
     raise UnknownError("runs a number of times that is not known")
+
+
+def _is_true(condition: Value) -> bool:
+    return condition.elements is not None and condition.elements.item() == 1

@@ -45,10 +45,11 @@ def loop(g, op):
     x = g.x()
     turns = g.pick(g.constant(2), g.op("Squeeze", g.size_of(x, g.axis(x.rank))))
 
-    def body(_, running, state):
+    def body(turn, running, state):
         is_small = g.op("Less", g.op("ReduceSum", state, keepdims=0), g.constant(0, "f"))
         changed = g.pick(step(g, state, x.rank), g.op("Add", state, x), g.op("Transpose", state))
-        return [g.pick(running, running, running, is_small), changed, state]
+        is_first = g.op("Less", g.op("Cast", turn, to=FLOAT), g.constant(1, "f"))
+        return [g.pick(running, running, is_first, is_small), changed, state]
 
     inner = g.subgraph([INT64, BOOL, FLOAT], body)
     for declared in inner.input[:2]:
@@ -56,7 +57,8 @@ def loop(g, op):
     is_stacked = g.chance(0.5)
     if not is_stacked:
         del inner.output[2]
-    return g.op(op, turns, g.constant(True), x, body=inner, outputs=1 + is_stacked)
+    starts = g.op("Less", g.constant(0, "f"), g.op("Cast", turns, to=FLOAT))
+    return g.op(op, turns, starts, x, body=inner, outputs=1 + is_stacked)
 
 
 @case("Softmax")
