@@ -319,6 +319,11 @@ class InferenceSession(SessionUser[Runner]):
         """The full names of the providers in use, in priority order."""
         return self._providers
 
+    @property
+    def rewrites(self) -> Mapping[str, int]:
+        """How often each of our graph rewrites was applied, by its name. Empty if none was."""
+        return self._description.rewrites
+
     # The native session's state
 
     @cached_property

@@ -12,3 +12,6 @@ COMPILED_WEIGHTS_FILE = "ep.context_model_external_initializers_file_name"
 # A run's setting. Its value names the arenas whose unused regions are freed when the run ends.
 SHRINK_ARENAS = "memory.enable_memory_arena_shrinkage"
 CPU_ARENA = "cpu:0"
+
+# The names of the optimisers to leave out, between semicolons.
+DISABLED_OPTIMIZERS = "optimization.disable_specified_optimizers"

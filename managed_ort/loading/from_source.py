@@ -2,11 +2,11 @@
 
 from managed_ort.loading.checks import files_read
 from managed_ort.loading.describe import describe
-from managed_ort.loading.fallback import open_on_first_working_provider
 from managed_ort.loading.fingerprints import Fingerprints, confirm_unchanged, quick_fingerprint
 from managed_ort.loading.native_session import NativeSession
 from managed_ort.loading.runtime_model import prepare_for_runtime
 from managed_ort.loading.source import Source
+from managed_ort.loading.with_rewrites import open_with_rewrites
 from managed_ort.options.session import SessionOptions
 
 
@@ -19,8 +19,8 @@ def open_from_source(source: Source, options: SessionOptions) -> NativeSession:
     analysis = source.analysis
     files = _fingerprint_files(source, options)
     model = prepare_for_runtime(source)
-    opened = open_on_first_working_provider(model, options)
-    description = describe(opened.handle)
+    opened, rewrites = open_with_rewrites(model, options)
+    description = describe(opened.handle)._replace(rewrites=rewrites)
     if analysis.output_edits:
         description = analysis.output_edits.restore_declared_types(description)
     return NativeSession(

@@ -7,7 +7,12 @@ from pathlib import Path
 from managed_ort._native import api, library
 from managed_ort._native.handles import Handle
 from managed_ort.environment.native_env import settings
-from managed_ort.environment.threads import count_in_variable, default_thread_count
+from managed_ort.environment.threads import (
+    ThreadPoolOptions,
+    core_count,
+    count_in_variable,
+    default_thread_count,
+)
 from managed_ort.errors import InvalidArgumentError, OnnxRuntimeError
 from managed_ort.loading import config_keys
 from managed_ort.loading.checks import require_folder
@@ -86,12 +91,22 @@ def shared_arena_limit(options: SessionOptions) -> int | None:
     return settings.arena_limit if options.cpu_arena else None
 
 
+def intra_op_thread_count(options: SessionOptions) -> int:
+    """How many threads share the work of one operator in a session with these options."""
+    pool = _shared_pool(options)
+    return (pool or options).intra_op_threads or default_thread_count() or core_count()
+
+
+def _shared_pool(options: SessionOptions) -> ThreadPoolOptions | None:
+    return None if options.intra_op_threads or options.inter_op_threads else settings.thread_pool
+
+
 def _as_c_value(value: object) -> object:
     return value.value if isinstance(value, enum.Enum) else value
 
 
 def _set_threads(native: Handle, options: SessionOptions) -> None:
-    if settings.thread_pool and not (options.intra_op_threads or options.inter_op_threads):
+    if _shared_pool(options):
         api.DisablePerSessionThreads(native)  # so that it uses the environment's pool
         return
     # By default the runtime would pin a worker to each core of the machine, even to those that
@@ -114,7 +129,7 @@ def _config_entries(options: SessionOptions, model: RuntimeModel) -> dict[str, o
     entries: dict[str, object] = {key: "1" for key, is_on in switches.items() if is_on}
     entries["session.load_model_format"] = "ORT" if model.source.ort_format else "ONNX"
     if options.disabled_optimizers:
-        entries["optimization.disable_specified_optimizers"] = ";".join(options.disabled_optimizers)
+        entries[config_keys.DISABLED_OPTIMIZERS] = ";".join(options.disabled_optimizers)
     if model.data is not None:
         # Without this entry, a model given as bytes could read any file under the working
         # directory as its weights. No file can lie under the null device.

@@ -1,17 +1,19 @@
 """The model as the runtime is given it.
 
-`prepare_for_runtime` is the one place between reading a model and loading it where its graph may
-change. The user's file is never written to.
+`prepare_for_runtime` makes the changes to a graph that the options ask for. The rewrites, which
+only make it faster, come after these. The user's file is never written to.
 """
 
+import io
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from managed_ort._untyped import Array
 from managed_ort.errors import InvalidModelError
-from managed_ort.loading.model_input import MAX_BYTES, TOO_LARGE
+from managed_ort.loading.model_input import MAX_BYTES, TOO_LARGE, open_file
+from managed_ort.loading.output_edits import OutputEdits
 from managed_ort.loading.source import Source
 
 
@@ -26,12 +28,20 @@ class RuntimeModel(NamedTuple):
     def unchanged(cls, source: Source) -> "RuntimeModel":
         return cls(source, source.data, source.data_dir)
 
+    def opened(self) -> IO[bytes]:
+        if self.data is None and self.source.path:
+            return open_file(self.source.path)
+        return io.BytesIO(b"" if self.data is None else bytes(self.data))
+
 
 def prepare_for_runtime(source: Source) -> RuntimeModel:
     """Make an edited copy of a model that needs one. Any other model is passed on as it is."""
-    output_edits = source.analysis.output_edits
-    if output_edits is None:
-        return RuntimeModel.unchanged(source)
+    return edited_copy(source) if source.analysis.output_edits else RuntimeModel.unchanged(source)
+
+
+def edited_copy(source: Source) -> RuntimeModel:
+    """The model as bytes, with its outputs edited, and its external data still within reach."""
+    output_edits = source.analysis.output_edits or OutputEdits(added=[], lifts={})
     data_dir, new_locations = _external_data_for_a_copy(source)
     with source.parsed() as model_file:
         data = output_edits.apply(model_file, new_locations)

@@ -60,3 +60,4 @@ class Description(NamedTuple):
     # The labels of each output whose final ZipMap was lifted out of the graph. The runtime gives
     # such an output as a matrix of scores, and we present it as a sequence of maps.
     lifted: Mapping[str, Labels] = FrozenMap()
+    rewrites: Mapping[str, int] = FrozenMap()  # how often each rule was applied

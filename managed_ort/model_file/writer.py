@@ -10,6 +10,7 @@ from managed_ort._protobuf import LENGTH, VARINT, varint
 from managed_ort._protobuf import field as field
 from managed_ort._untyped import Array
 from managed_ort.errors import InvalidModelError
+from managed_ort.metadata.element_types import element_type_of
 from managed_ort.model_file import tags
 from managed_ort.model_file.wire import DAMAGED, Blob, Extent, fields, size_of
 
@@ -78,3 +79,11 @@ def tensor_value(name: bytes, element_type: int, shape: Sequence[int] | None = N
         sizes = (field(tags.SHAPE_DIMENSION, field(tags.DIMENSION_SIZE, size)) for size in shape)
         tensor += field(tags.SHAPE, b"".join(sizes))
     return field(tags.VALUE_NAME, name) + field(tags.VALUE_TYPE, field(tags.TYPE_TENSOR, tensor))
+
+
+def tensor(name: bytes, array: Array) -> Pieces:
+    """A TensorProto of numbers or booleans, each of which takes one byte or more."""
+    header = [field(tags.TENSOR_SIZES, size) for size in array.shape]
+    header.append(field(tags.TENSOR_TYPE, element_type_of(array.dtype)))
+    header.append(field(tags.TENSOR_NAME, name))
+    return [b"".join(header), *around(tags.TENSOR_RAW_DATA, [array.tobytes()])]

@@ -109,6 +109,8 @@ class SessionOptions(Options):
         execution_mode: `"sequential"`, or `"parallel"` to run independent operators side by side.
         graph_optimization: How far the runtime optimises the graph: `"disabled"`, `"basic"`,
             `"extended"`, `"layout"` or `"all"`.
+        rewrite: Whether to rewrite the patterns that the CPU provider runs slowly. The last bits
+            of a result may then differ. See `InferenceSession.rewrites`.
         disabled_optimizers: The names of the runtime's optimisers to leave out, such as
             `"ConstantFolding"`.
         free_dimensions: Fixed sizes for named dimensions, such as `{"batch": 1}`.
@@ -168,6 +170,7 @@ class SessionOptions(Options):
     execution_mode: ExecutionMode | str = option(ExecutionMode, ExecutionMode.SEQUENTIAL)
 
     graph_optimization: GraphOptimization | str = option(_optimization, GraphOptimization.ALL)
+    rewrite: bool = option(flag, True)
     disabled_optimizers: Sequence[str] = option(fields.tuple_of(_optimizer), ())
     free_dimensions: Mapping[str, int] = option(_sizes, NO_ENTRIES)
     free_dimensions_by_denotation: Mapping[str, int] = option(_sizes, NO_ENTRIES)
@@ -217,9 +220,9 @@ class SessionOptions(Options):
     def hardened(cls, **changes: UserData) -> Self:
         """Make options for a model from a less trusted source.
 
-        They allow only the ONNX format, and no graph optimisation, compilation or external files.
-        They use one thread, and turn `cpu_fallback` off if a device or provider is named. This
-        narrows what a hostile model can reach, but it is no sandbox.
+        They allow only the ONNX format, and no graph optimisation, rewrites, compilation or
+        external files. They use one thread, and turn `cpu_fallback` off if a device or provider is
+        named. This narrows what a hostile model can reach, but it is no sandbox.
 
         Args:
             **changes: Any fields of `SessionOptions`. They win over the settings above.
@@ -239,6 +242,7 @@ class SessionOptions(Options):
         restrictions: dict[str, UserData] = {
             "allow_ort_format": False,
             "graph_optimization": GraphOptimization.DISABLED,
+            "rewrite": False,
             "allow_compilation": False,
             "allow_external_data": False,
             "intra_op_threads": 1,

@@ -30,6 +30,7 @@ from managed_ort.loading.fallback import open_on_first_working_provider, open_op
 from managed_ort.loading.model_input import MAX_BYTES, ModelLike
 from managed_ort.loading.runtime_model import prepare_for_runtime
 from managed_ort.loading.source import Source, read_source
+from managed_ort.loading.with_rewrites import open_with_rewrites
 from managed_ort.options.session import GraphOptimization, SessionOptions, session_options
 from managed_ort.tools.compile_note import CompileNote, append_note, read_note
 
@@ -166,7 +167,7 @@ def _save_optimized(
         config[config_keys.OPTIMIZED_WEIGHTS_MIN_BYTES] = 1024 if external else MAX_BYTES
     options = attrs.evolve(_with_default_config(options, config), optimized_model_path=draft)
     try:
-        open_on_first_working_provider(prepare_for_runtime(source), options)
+        open_with_rewrites(prepare_for_runtime(source), options)
     except InvalidModelError as error:
         if "compiled nodes" not in str(error):
             raise

@@ -9,7 +9,7 @@ import attrs
 
 from managed_ort.environment.logs import LogLevel, logger
 from managed_ort.errors import OnnxRuntimeError, clear_our_frames
-from managed_ort.loading import config_keys, machine, providers
+from managed_ort.loading import config_keys, machine, providers, with_rewrites
 from managed_ort.loading.cache.entry import (
     FORMAT,
     MODEL_FILE,
@@ -89,6 +89,7 @@ def _entry_name(source: Source, options: SessionOptions) -> str:
     }
     dependencies = FORMAT, settings, source.data_dir, machine.runtime(), machine.processor()
     key = hashlib.sha256(ascii(dependencies).encode())
+    key.update(ascii(with_rewrites.cache_key(options)).encode())
     key.update(source.data or b"")
     path_hash = hashlib.sha256(os.fsencode(source.path or ""))
     return f"ort-{path_hash.hexdigest()[:16]}-{key.hexdigest()[:32]}"

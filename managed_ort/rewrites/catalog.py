@@ -1,0 +1,41 @@
+"""The list of rules.
+
+Most models match none, and must open as fast as ever. So a rule's file and the analysis of the
+graph are imported only for a model in which the rule's clue is found.
+"""
+
+from typing import NamedTuple
+
+from managed_ort.rewrites.clues import (
+    Clue,
+    Outline,
+    chain,
+)
+
+
+class Rule(NamedTuple):
+    name: str
+    """That of its file in `rules/`."""
+    clue: Clue | None
+    """None for a rule that gains little, and is applied only after another has been."""
+    revision: int = 1
+    """Raise it when the rule changes what it writes, so that caches are built anew."""
+
+
+# In the order in which they are applied. Activations come first, before a fold takes them apart.
+RULES = (Rule("hard_swish", chain("Add Clip Mul", "Add Clip Div Mul")),)
+
+
+class Target(NamedTuple):
+    """What the rules must know about where the model will run, in order not to slow it down."""
+
+    threads: int
+    is_x86_64: bool
+    """Only there does the runtime have convolutions that work on blocks of channels."""
+
+
+def candidates(outline: bytes) -> list[Rule]:
+    """The rules that are worth trying on a model."""
+    model = Outline(outline)
+    rules = [rule for rule in RULES if rule.clue is None or rule.clue(model)]
+    return rules if any(rule.clue for rule in rules) else []
