@@ -9,6 +9,7 @@ from typing import NamedTuple
 from managed_ort.rewrites.clues import (
     Clue,
     Outline,
+    arithmetic_beside_a_convolution,
     chain,
 )
 
@@ -23,7 +24,10 @@ class Rule(NamedTuple):
 
 
 # In the order in which they are applied. Activations come first, before a fold takes them apart.
-RULES = (Rule("hard_swish", chain("Add Clip Mul", "Add Clip Div Mul")),)
+RULES = (
+    Rule("hard_swish", chain("Add Clip Mul", "Add Clip Div Mul")),
+    Rule("scale_and_shift", arithmetic_beside_a_convolution),
+)
 
 
 class Target(NamedTuple):
