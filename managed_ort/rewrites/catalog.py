@@ -26,6 +26,7 @@ class Rule(NamedTuple):
 # In the order in which they are applied. Activations come first, before a fold takes them apart.
 RULES = (
     Rule("hard_swish", chain("Add Clip Mul", "Add Clip Div Mul")),
+    Rule("one_hot", chain("Equal Cast MatMul")),
     Rule("scale_and_shift", arithmetic_beside_a_convolution),
 )
 
