@@ -27,6 +27,7 @@ class Rule(NamedTuple):
 RULES = (
     Rule("hard_swish", chain("Add Clip Mul", "Add Clip Div Mul")),
     Rule("one_hot", chain("Equal Cast MatMul")),
+    Rule("gelu", chain("Mul Erf", "Mul Mul Add Mul Tanh")),
     Rule("scale_and_shift", arithmetic_beside_a_convolution),
 )
 
