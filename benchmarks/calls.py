@@ -142,7 +142,9 @@ def heavy():
         ("64 MB tensor", *relu((4096, 4096))),
     ):
         with both(model) as sessions:
-            yield race(f"run, {name}", *runners(*sessions, feed), seconds=0.15, rest=0.1)
+            tolerance = real_models.PIPER_TOLERANCE if name == "Piper" else 0
+            sides = runners(*sessions, feed, tolerance)
+            yield race(f"run, {name}", *sides, seconds=0.15, rest=0.1, tolerance=tolerance)
 
 
 def strings():

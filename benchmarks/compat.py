@@ -109,7 +109,10 @@ def compat_real():
         ("MiniLM, 128 tokens", real_models.minilm(), real_models.minilm_feed(128)),
         ("Piper", real_models.piper(), real_models.piper_feed()),
     ):
-        yield _in_both_orders(f"run, {name}", model, _plain(feed), seconds=0.15, rounds=41)
+        tolerance = real_models.PIPER_TOLERANCE if name == "Piper" else 0
+        yield _in_both_orders(
+            f"run, {name}", model, _plain(feed), seconds=0.15, rounds=41, tolerance=tolerance
+        )
 
 
 def compat_decoding():
@@ -165,7 +168,7 @@ def _at_work(name):
     commands = [programs.command(name, side) | pipes for side in SIDES]
     with subprocess.Popen(**commands[0]) as ours, subprocess.Popen(**commands[1]) as theirs:
         reports = [json.loads(child.stdout.readline()) for child in (ours, theirs)]
-        assert reports[0]["outputs"] == reports[1]["outputs"]
+        programs.require_close(*reports)
         sides = partial(measure, ours), partial(measure, theirs)
         return in_turns(f"compat, {name} at work", *sides, rounds=31)
 

@@ -15,14 +15,16 @@ class Row(NamedTuple):
     unit: str = "s"
 
 
-def require_agreement(ours, theirs):
+def require_agreement(ours, theirs, tolerance=0):
+    """`tolerance` is a share of the largest value, by which a rewritten model may differ too."""
     if isinstance(theirs, list | tuple):
         for pair in zip(ours, theirs, strict=True):
-            require_agreement(*pair)
+            require_agreement(*pair, tolerance)
     elif isinstance(theirs, dict) or np.asarray(theirs).dtype == object:
         np.testing.assert_equal(ours, theirs)
     else:
-        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
+        margin = tolerance and tolerance * np.abs(theirs).max()
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5 + margin)
 
 
 def in_turns(name, ours, theirs, rounds, unit="s"):
@@ -35,10 +37,10 @@ def in_turns(name, ours, theirs, rounds, unit="s"):
     return Row(name, *medians, statistics.median(b / a for a, b in samples), unit)
 
 
-def race(name, ours, theirs, *, rounds=21, seconds=0.03, rest=0.0, per=1, warm_up=5):
+def race(name, ours, theirs, *, rounds=21, seconds=0.03, rest=0.0, per=1, warm_up=5, tolerance=0):
     """Time two calls that must give the same result. `rest` lets spinning workers fall asleep."""
     for _ in range(warm_up):
-        require_agreement(ours(), theirs())
+        require_agreement(ours(), theirs(), tolerance)
     calls = max(1, round(seconds / _time(theirs, min(3, warm_up))))
 
     def side(call):

@@ -80,7 +80,7 @@ def both(model, threads=None):
         yield ours, onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
-def runners(ours, theirs, feed):
+def runners(ours, theirs, feed, tolerance=0):
     """Both sides' `run`, with every output read."""
 
     def run_ours():
@@ -94,5 +94,7 @@ def runners(ours, theirs, feed):
             array = output
         return array
 
-    require_agreement([output.numpy() for output in ours.run(feed)], theirs.run(None, feed))
+    require_agreement(
+        [output.numpy() for output in ours.run(feed)], theirs.run(None, feed), tolerance
+    )
     return run_ours, run_theirs

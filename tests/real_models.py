@@ -13,6 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
+# Piper amplifies rounding. The runtime's own optimisers move its audio by 1e-4 of the peak.
+PIPER_TOLERANCE = 1e-3
+
 
 def sample(name):
     """One of the models in the onnxruntime wheel."""
@@ -149,6 +152,25 @@ def magika_feed(files=1):
 def pp_ocr_feed(height, width, batch=1):
     shape = batch, 3, height, width
     return {"x": np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32)}
+
+
+def page_of_text(lines=20):
+    """A picture of a printed page, as an array of height, width and colour."""
+    from PIL import Image, ImageDraw, ImageFont
+
+    sentence = "the river turned north past seven quiet mills before winter closed every road"
+    random = np.random.default_rng(0)
+    page = Image.new("RGB", (896, 64 + 48 * lines), "white")
+    for line in range(lines):
+        text = " ".join(random.choice(sentence.split(), 8))
+        ImageDraw.Draw(page).text((40, 32 + 48 * line), text, "black", ImageFont.load_default(26))
+    return np.asarray(page)
+
+
+def page_feed(size=736):
+    """For PP-OCR's detector: the top left corner of a page."""
+    corner = page_of_text()[:size, :size].transpose(2, 0, 1)[None]
+    return {"x": np.ascontiguousarray(corner / 127.5 - 1, np.float32)}
 
 
 def audio_chunks(count):

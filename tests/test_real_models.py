@@ -22,7 +22,8 @@ MODELS = {
 def test_outputs_and_metadata_match(name, open_model, tmp_path, caplog):
     find, feed = MODELS[name]
     wanted = official(find()).run(None, feed)
-    plain, *cached = [open_model(find(), cache_dir=folder) for folder in (None, tmp_path, tmp_path)]
+    folders = None, tmp_path, tmp_path
+    plain, *cached = [open_model(find(), cache_dir=folder, rewrite=False) for folder in folders]
     # Before 1.31 the runtime cannot load the subgraph weights that it saves, so it loads plainly.
     assert "could not cache" not in caplog.text or library.load().release < (1, 31)
     for session in plain, *cached:

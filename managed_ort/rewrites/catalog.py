@@ -11,6 +11,7 @@ from managed_ort.rewrites.clues import (
     Outline,
     arithmetic_beside_a_convolution,
     chain,
+    mostly_1d_convolutions,
 )
 
 
@@ -29,6 +30,7 @@ RULES = (
     Rule("one_hot", chain("Equal Cast MatMul")),
     Rule("gelu", chain("Mul Erf", "Mul Mul Add Mul Tanh")),
     Rule("scale_and_shift", arithmetic_beside_a_convolution),
+    Rule("conv_1d_as_2d", mostly_1d_convolutions),
 )
 
 

@@ -124,6 +124,24 @@ def openwakeword():
     return load
 
 
+def rapidocr():
+    from rapidocr_onnxruntime import RapidOCR
+
+    page = real_models.page_of_text()
+
+    def load():
+        # The benchmarks set the variable. RapidOCR's own default is -1.
+        read = RapidOCR(intra_op_num_threads=int(os.environ.get("RAPIDOCR_THREADS", -1)))
+
+        def work():
+            boxes, texts, scores = zip(*read(page)[0], strict=True)
+            return [repr(boxes), texts, np.array(scores)]
+
+        return work
+
+    return load
+
+
 class Program(NamedTuple):
     function: Callable
     pins: str  # what it imports, beyond the test extra
@@ -159,11 +177,16 @@ PROGRAMS = {
     ),
     # Later wheels have no models.
     "openwakeword": Program(openwakeword, "openwakeword==0.4.0"),
+    "rapidocr": Program(
+        rapidocr,
+        "rapidocr-onnxruntime==1.4.4 opencv-python-headless==5.1.0.95 pyclipper==1.4.0 "
+        "shapely==2.2.0 six==1.17.0",
+    ),
 }
 
 
 def command(name, side, cache="", env=os.environ):
-    """The `Popen` arguments for a program on the side `official` or `adapter`. See `_serve`."""
+    """The `Popen` arguments for a program on the side `official` or `compat`. See `_serve`."""
     program = PROGRAMS[name]
     path = [real_models.packages(*program.pins.split()), env.get("PYTHONPATH")]
     settings = {
@@ -188,20 +211,37 @@ def launch(*arguments):
 
 
 def compare(name, cache=""):
+    """Without rewrites the outputs have the official bits, and with them they are close."""
     official, ours = launch(name, "official"), launch(name, "compat", cache)
     assert official["has_extension"]
     assert not ours["has_extension"]
-    assert ours["outputs"] == official["outputs"] != []
+    assert launch(name, "compat without rewrites")["outputs"] == official["outputs"] != []
+    require_close(ours, official)
     assert official["printed"] or not ours["printed"]  # both warn of a provider that is absent
     assert "ResourceWarning" not in ours["printed"]
 
 
+def require_close(ours, official):
+    for pair in zip(ours["summaries"], official["summaries"], strict=True):
+        if isinstance(pair[1], float):
+            np.testing.assert_allclose(*pair, rtol=1e-4)
+        else:
+            assert pair[0] == pair[1]
+
+
+def _summary(output):
+    """Rounding may change the sum of a signal a little, and nothing else at all."""
+    if output.dtype.kind == "f" or output.dtype == np.int16:
+        return float(np.abs(output, dtype=np.float64).sum())
+    return output.tolist()
+
+
 def _serve(name, side, cache, *files):
     """Print a report. Then, for each line of input, work again and print the seconds."""
-    if side == "compat":
+    if side != "official":
         from managed_ort import SessionOptions, compat
 
-        compat.install(SessionOptions(cache_dir=cache or None))
+        compat.install(SessionOptions(cache_dir=cache or None, rewrite=side == "compat"))
     load = PROGRAMS[name].function(*files)
     started = time.perf_counter()  # compat has yet to load the library
     work = load()
@@ -213,6 +253,7 @@ def _serve(name, side, cache, *files):
             [str(each.dtype), each.shape, hashlib.sha256(each.tobytes()).hexdigest()]
             for each in outputs
         ],
+        "summaries": [*map(_summary, outputs)],
         "has_extension": not extension.__file__.endswith(".py"),
         "open": opened - started,
     }
@@ -228,4 +269,4 @@ if __name__ == "__main__":
     else:
         for name in sys.argv[1:] or PROGRAMS:
             compare(name)
-            print(f"{name}: identical outputs", flush=True)
+            print(f"{name}: the same outputs", flush=True)

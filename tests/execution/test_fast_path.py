@@ -60,7 +60,8 @@ def test_it_comes_back_after_many_results_were_kept(runtime_calls, open_model):
 
 
 def test_silero_is_proved_for_each_sample_rate(runtime_calls, open_model):
-    session, theirs = open_model(real_models.silero()), official(real_models.silero())
+    session = open_model(real_models.silero(), rewrite=False)
+    theirs = official(real_models.silero())
     for rate, samples in [(16000, 576), (8000, 288)] * 2:
         for chunk in real_models.audio_chunks(10):
             feed = real_models.silero_feed() | {"input": chunk[:, :samples], "sr": np.array(rate)}
