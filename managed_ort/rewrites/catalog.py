@@ -30,6 +30,7 @@ RULES = (
     Rule("one_hot", chain("Equal Cast MatMul")),
     Rule("gelu", chain("Mul Erf", "Mul Mul Add Mul Tanh")),
     Rule("scale_and_shift", arithmetic_beside_a_convolution),
+    Rule("winograd", mostly_1d_convolutions),
     Rule("conv_1d_as_matmul", mostly_1d_convolutions),
     Rule("conv_1d_as_2d", mostly_1d_convolutions),
 )
