@@ -33,6 +33,7 @@ RULES = (
     Rule("winograd", mostly_1d_convolutions),
     Rule("conv_1d_as_matmul", mostly_1d_convolutions),
     Rule("conv_1d_as_2d", mostly_1d_convolutions),
+    Rule("sum_as_conv", None),
 )
 
 
