@@ -21,6 +21,7 @@ from managed_ort.model_file.wire import (
     Extent,
     fields,
     fixed_width,
+    integer,
     integers,
     merged,
     parts,
@@ -136,7 +137,7 @@ class _Reader:
             elif field == tags.ATTRIBUTE_REFERENCE and contents:
                 return Reference(decode(bytes(contents)))
         if kind == INTEGER:
-            return [0, *integers(message, tags.ATTRIBUTE_INTEGER)][-1]
+            return integer(message, tags.ATTRIBUTE_INTEGER)
         if kind == INTEGERS:
             return tuple(integers(message, tags.ATTRIBUTE_INTEGERS))
         if kind == FLOAT:

@@ -15,11 +15,9 @@ from managed_ort.model_file import tags
 from managed_ort.model_file.reader import Stored, element_type_numbered, stored
 from managed_ort.model_file.wire import Blob, fixed_width, integers, merged, parts
 
-# Gives `size` bytes from `offset` in the external file at `location`, in that order of arguments:
-# location, offset, size. Whoever loads the model decides which locations may be read.
+# Takes the location of an external file, an offset and a size, and gives those bytes of the file.
+# Whoever loads the model decides which locations may be read.
 ReadExternal = Callable[[str, int, int], bytes]
-
-_MOST_OFFSET_DIGITS = 19
 
 
 @attrs.frozen(eq=False)
@@ -86,7 +84,7 @@ def _elements(message: Blob, header: Stored, read_external: ReadExternal | None)
         if element_type is TensorElementType.STRING:
             texts = [decode(bytes(each)) for each in parts(message, tags.TENSOR_STRINGS)]
             return np.array(texts, object).reshape(header.shape)
-        if header.external and integers(message, tags.TENSOR_PLACE)[-1:] == [1]:
+        if header.external:
             data = _external_bytes(header, element_type.bytes_for(count), read_external)
         else:
             data = _inline_bytes(message, element_type)
@@ -98,10 +96,10 @@ def _elements(message: Blob, header: Stored, read_external: ReadExternal | None)
 
 
 def _external_bytes(header: Stored, size: int, read_external: ReadExternal | None) -> bytes:
-    offset = header.external.get("offset", "0")
-    if read_external is None or not offset.isdecimal() or len(offset) > _MOST_OFFSET_DIGITS:
+    offset = header.external_offset
+    if read_external is None or offset is None:
         raise InvalidModelError(f"the external data of {decode(header.name)!r} cannot be read")
-    return read_external(header.external.get("location", ""), int(offset), size)
+    return read_external(header.external.get("location", ""), offset, size)
 
 
 def _inline_bytes(message: Blob, element_type: TensorElementType) -> bytes:

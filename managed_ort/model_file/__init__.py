@@ -1,1 +1,5 @@
-"""The ONNX file's own bytes, for the facts about a graph that the C API does not give."""
+"""The bytes of an ONNX file: one reader, one writer, and the edits that loading makes.
+
+`wire.py` knows protobuf, and `tags.py` the fields of onnx.proto. `reader.py` skims a model quickly
+enough for every open. `graph/` builds a full model of the nodes on the same parts.
+"""

@@ -9,7 +9,7 @@ from managed_ort.metadata.model import NO_VERSION, Description, ModelMetadata
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
 from managed_ort.model_file import tags
 from managed_ort.model_file.reader import ModelFile, element_type_numbered, entry
-from managed_ort.model_file.wire import DAMAGED, Blob, fields, integers, merged, parts, text
+from managed_ort.model_file.wire import DAMAGED, Blob, fields, integer, merged, parts, text
 
 _KINDS = {
     tags.TYPE_TENSOR: OnnxValueType.TENSOR,
@@ -25,7 +25,8 @@ FIRST_IR_WITH_OVERRIDES = 4  # before it, every initializer had to be listed as 
 
 def description_of(model: ModelFile) -> Description:
     graph = model.graph
-    inputs, stored = list(map(value_of, graph.inputs)), set(map(decode, graph.stored_names()))
+    inputs = list(map(value_of, graph.inputs))
+    stored = set(map(decode, graph.stored_names()))
     overridable = model.ir_version >= FIRST_IR_WITH_OVERRIDES
     return Description(
         _by_name(node for node in inputs if node.name not in stored),
@@ -39,7 +40,7 @@ def opsets_of(imports: Iterable[Blob]) -> dict[str, int]:
     """The version of each domain, with "" for the standard one."""
     domains = ((decode(text(each, tags.OPSET_DOMAIN)), each) for each in imports)
     return {
-        "" if domain == "ai.onnx" else domain: _integer(each, tags.OPSET_VERSION)
+        "" if domain == "ai.onnx" else domain: integer(each, tags.OPSET_VERSION)
         for domain, each in domains
     }
 
@@ -51,19 +52,22 @@ def value_of(message: Blob) -> NodeMetadata:
 
 
 def _typed(name: str, message: Blob, depth: int) -> NodeMetadata:
+    """From a TypeProto."""
     if depth > _DEEPEST_TYPE:
         raise InvalidModelError(DAMAGED)
-    if not (given := [field for field, _, _ in fields(message) if field in _KINDS]):
+    given = [field for field, _, _ in fields(message) if field in _KINDS]
+    if not given:
         return NodeMetadata(name, OnnxValueType.UNKNOWN)
-    kind, inner = _KINDS[given[-1]], merged(message, given[-1])
+    kind = _KINDS[given[-1]]  # they are alternatives, of which the last one counts
+    inner = merged(message, given[-1])
     match kind:
         case OnnxValueType.TENSOR | OnnxValueType.SPARSE_TENSOR:
             dimensions = parts(merged(inner, tags.SHAPE), tags.SHAPE_DIMENSION)
             shape = tuple(map(_size, dimensions)) if parts(inner, tags.SHAPE) else None
-            element_type = element_type_numbered(_integer(inner, tags.ELEMENT_TYPE))
+            element_type = element_type_numbered(integer(inner, tags.ELEMENT_TYPE))
             return NodeMetadata(name, kind, element_type, shape)
         case OnnxValueType.MAP:
-            key_type = element_type_numbered(_integer(inner, tags.MAP_KEY))
+            key_type = element_type_numbered(integer(inner, tags.MAP_KEY))
             values = _typed("", merged(inner, tags.MAP_VALUE), depth + 1)
             return NodeMetadata(name, kind, key_type=key_type, contained=values)
         case OnnxValueType.SEQUENCE | OnnxValueType.OPTIONAL:
@@ -73,12 +77,13 @@ def _typed(name: str, message: Blob, depth: int) -> NodeMetadata:
 
 
 def _size(dimension: Blob) -> int | str | None:
-    size = _integer(dimension, tags.DIMENSION_SIZE, -1)
+    size = integer(dimension, tags.DIMENSION_SIZE, -1)
     return size if size >= 0 else decode(text(dimension, tags.DIMENSION_NAME)) or None
 
 
 def _metadata(model: ModelFile) -> ModelMetadata:
-    whole, graph = model.whole, dict(model.graph.others)
+    whole = model.whole
+    graph = dict(model.graph.others)
     properties = dict(map(entry, parts(whole, tags.MODEL_PROPERTY)))
     return ModelMetadata(
         producer_name=decode(text(whole, tags.MODEL_PRODUCER)),
@@ -86,14 +91,10 @@ def _metadata(model: ModelFile) -> ModelMetadata:
         domain=decode(text(whole, tags.MODEL_DOMAIN)),
         description=decode(text(whole, tags.MODEL_DOC)),
         graph_description=decode(bytes(graph.get(tags.GRAPH_DOC, b""))),
-        version=_integer(whole, tags.MODEL_VERSION, NO_VERSION),
+        version=integer(whole, tags.MODEL_VERSION, NO_VERSION),
         custom_metadata=FrozenMap(sorted(properties.items())),
     )
 
 
 def _by_name(nodes: Iterable[NodeMetadata]) -> FrozenMap[NodeMetadata]:
     return FrozenMap((node.name, node) for node in nodes)
-
-
-def _integer(message: Blob, wanted: int, default: int = 0) -> int:
-    return [default, *integers(message, wanted)][-1]

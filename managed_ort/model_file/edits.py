@@ -7,13 +7,8 @@ from managed_ort._native.functions import decode, encode
 from managed_ort.errors import InvalidArgumentError, unknown_name
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.model_file import external, tags, writer
-from managed_ort.model_file.reader import (
-    Graph,
-    ModelFile,
-    Node,
-    stored,
-)
-from managed_ort.model_file.wire import Blob, Extent, fields, text
+from managed_ort.model_file.reader import Graph, ModelFile, Node, leading_name, stored
+from managed_ort.model_file.wire import Blob, Extent, text
 from managed_ort.model_file.writer import Pieces, around, changed, field
 from managed_ort.model_file.zip_maps import Lift
 
@@ -51,39 +46,44 @@ def rewritten(
     locations: Mapping[str, str],
 ) -> Pieces:
     """The model with more outputs, without some ZipMaps, and with new names for external data."""
-
     relocate = functools.partial(external.relocate, locations)
 
     def output(name: bytes) -> bytes:
-        typed = name in lifts  # the runtime infers the type of any other
-        floats = writer.tensor_value(name, TensorElementType.FLOAT)
-        return field(tags.GRAPH_OUTPUT, floats if typed else field(tags.VALUE_NAME, name))
+        if name in lifts:
+            return field(tags.GRAPH_OUTPUT, writer.tensor_value(name, TensorElementType.FLOAT))
+        return field(tags.GRAPH_OUTPUT, field(tags.VALUE_NAME, name))  # the runtime infers its type
 
-    def in_graph(tag: int, contents: Blob) -> Pieces | None:
-        naming = _NAMED_BY.get(tag) if lifts else None
-        if not naming or (name := text(contents, naming)) not in lifts:
-            slimmed = _slimmed(contents) if tag == tags.GRAPH_NODE and not locations else None
-            return slimmed or relocate("graph", tag, contents)
+    def without_zip_map(tag: int, name: bytes) -> Pieces:
         if tag == tags.GRAPH_NODE:  # The output keeps its name, and the optimiser drops this node.
             return [field(tag, writer.node(b"Identity", [lifts[name].scores], [name]))]
         return [output(name)] if tag == tags.GRAPH_OUTPUT else []
+
+    def in_graph(tag: int, contents: Blob) -> Pieces | None:
+        if lifts and tag in _NAMED_BY:
+            name = text(contents, _NAMED_BY[tag])
+            if name in lifts:
+                return without_zip_map(tag, name)
+        if locations:
+            return relocate("graph", tag, contents)
+        return _without_hit_rates(contents) if tag == tags.GRAPH_NODE else None
 
     pieces = writer.in_main_graph(model.whole, in_graph, functools.partial(relocate, "model"))
     # Protobuf merges a second graph into the first.
     return [*pieces, field(tags.MODEL_GRAPH, b"".join(map(output, added)))]
 
 
-def _slimmed(node: Blob) -> Pieces | None:
+def _without_hit_rates(node: Blob) -> Pieces | None:
     """A large forest without its hit rates, an optional hint that the runtime never uses.
 
-    They are an eighth of the file. Not parsing them pays for most of the copy that a rewrite needs.
+    They are an eighth of the file. The runtime's time for parsing them is about what it costs us
+    to copy the model.
     """
     if not isinstance(node, Extent) or Node(node, 0).operator not in _FORESTS:
         return None
 
     def in_node(tag: int, contents: Blob) -> Pieces | None:
-        first = next(fields(contents), None) if tag == tags.NODE_ATTRIBUTE else None
-        return [] if first and first[::2] == (tags.ATTRIBUTE_NAME, b"nodes_hitrates") else None
+        is_hit_rates = tag == tags.NODE_ATTRIBUTE and leading_name(contents) == b"nodes_hitrates"
+        return [] if is_hit_rates else None
 
     return around(tags.GRAPH_NODE, changed(node, in_node))
 
@@ -91,6 +91,7 @@ def _slimmed(node: Blob) -> Pieces | None:
 def for_a_trial(model: ModelFile, last: Collection[bytes]) -> Pieces:
     """The model with each large or external initializer of its main graph as an input.
 
+    The runtime can then say whether it would load the model, without reading the weights.
     Nodes whose operators are named in `last` move to the end, which the runtime accepts.
     """
     inputs = {text(each, tags.VALUE_NAME) for each in model.graph.inputs}
@@ -102,10 +103,10 @@ def for_a_trial(model: ModelFile, last: Collection[bytes]) -> Pieces:
             return []
         if tag != tags.GRAPH_INITIALIZER:
             return None
-        name, element_type, shape, _, in_a_file = stored(contents)
-        if not (in_a_file or isinstance(contents, Extent)):
+        tensor = stored(contents)
+        if not (tensor.external or isinstance(contents, Extent)):
             return None
-        value = writer.tensor_value(name, element_type, shape)
-        return [] if name in inputs else [field(tags.GRAPH_INPUT, value)]
+        value = writer.tensor_value(tensor.name, tensor.element_type, tensor.shape)
+        return [] if tensor.name in inputs else [field(tags.GRAPH_INPUT, value)]
 
     return writer.in_main_graph(model.whole, in_graph) + around(tags.MODEL_GRAPH, moved)

@@ -8,13 +8,7 @@ from managed_ort._native.functions import decode, encode
 from managed_ort._untyped import Array
 from managed_ort.errors import InvalidModelError
 from managed_ort.model_file import tags, writer
-from managed_ort.model_file.reader import (
-    ModelFile,
-    Stored,
-    element_type_numbered,
-    entry,
-    stored,
-)
+from managed_ort.model_file.reader import ModelFile, Stored, element_type_numbered, entry, stored
 from managed_ort.model_file.wire import Blob, Extent
 from managed_ort.model_file.writer import Pieces, around, changed, field
 
@@ -55,8 +49,11 @@ def relocate(locations: Mapping[str, str], kind: str, tag: int, contents: Blob) 
 
 def _relocated(locations: Mapping[str, str], message: Blob, tensor: Stored) -> Pieces:
     def in_tensor(tag: int, contents: Blob) -> Pieces | None:
-        key, value = entry(contents) if tag == tags.TENSOR_EXTERNAL else ("", "")
+        if tag != tags.TENSOR_EXTERNAL:
+            return None
+        key, value = entry(contents)
         if key == "location" and value in locations:
+            # The new value follows the old one, and the last one counts.
             return around(tag, [contents, field(tags.ENTRY_VALUE, encode(locations[value]))])
         return None
 
@@ -66,9 +63,9 @@ def _relocated(locations: Mapping[str, str], message: Blob, tensor: Stored) -> P
 def with_nested_weights(
     model: ModelFile, files: Mapping[str, Array], locations: Mapping[str, str]
 ) -> Pieces | None:
-    """The model with all external data written in, but for the main graph's initializers.
+    """The model with its external data copied in, except that of the main graph's initializers.
 
-    Those get their new `locations`. It is None if nothing changes.
+    Those stay external, and get their new `locations`. Returns None if nothing would change.
     """
     inlined = []
 
@@ -91,12 +88,13 @@ def with_nested_weights(
 
 def _external_bytes(tensor: Stored, file: Array) -> bytes:
     size = element_type_numbered(tensor.element_type).bytes_for(math.prod(tensor.shape))
-    offset = tensor.external.get("offset", "0")
-    if not (offset.isdecimal() and len(offset) < 20 and int(offset) + size <= len(file)):
+    offset = tensor.external_offset
+    if offset is None or offset + size > len(file):
         location = tensor.external["location"]
         raise InvalidModelError(f"{decode(tensor.name)!r} lies past the end of {location!r}")
-    return file[int(offset) : int(offset) + size].tobytes()
+    return file[offset : offset + size].tobytes()
 
 
 def _may_hold(contents: Blob, word: bytes) -> bool:
+    """Contents that are still in the file are not searched."""
     return isinstance(contents, Extent) or word in contents

@@ -10,12 +10,12 @@ import itertools
 
 from managed_ort.model_file import tags
 from managed_ort.model_file.external import TOWARDS_TENSORS
-from managed_ort.model_file.reader import ModelFile, stored
+from managed_ort.model_file.reader import ModelFile, leading_name, stored
 from managed_ort.model_file.wire import Blob, Extent, fields
 from managed_ort.model_file.writer import Pieces, around, changed, field
 
-# How the names start of the attributes in which forests and other classical models keep their
-# weights. No rule reads these. Other long lists, such as class labels, decide shapes.
+# Forests and other classical models keep their weights in attributes whose names start like this.
+# No rule reads them. Other long lists, such as class labels, decide shapes and are kept.
 _WEIGHT_LISTS = b"nodes_", b"class_", b"target_", b"leaf_", b"coefficients", b"support_vectors"
 
 
@@ -45,15 +45,14 @@ def _field_without_weights(kind: str, tag: int, contents: Blob) -> Pieces:
             field(tags.TENSOR_NAME, tensor.name),
         ]
         return around(tag, [*sizes, *header])
-    if inner == "attribute":
-        # Writers put an attribute's name first and its value next. The rest may be a long list.
-        (first, _, name), *rest = itertools.islice(fields(contents), 2)
-        if (
-            kind == "node"
-            and first == tags.ATTRIBUTE_NAME
-            and bytes(name).startswith(_WEIGHT_LISTS)
-        ):
-            return []
-        if any(second in tags.ATTRIBUTE_LIST_ITEMS for second, _, _ in rest):
-            return around(tag, [contents])
+    if inner == "attribute" and kind == "node" and leading_name(contents).startswith(_WEIGHT_LISTS):
+        return []
+    if inner == "attribute" and _holds_a_list(contents):
+        return around(tag, [contents])
     return around(tag, changed(contents, functools.partial(_field_without_weights, inner)))
+
+
+def _holds_a_list(attribute: Blob) -> bool:
+    """The first item of a list follows the attribute's name."""
+    first_fields = itertools.islice(fields(attribute), 2)
+    return any(tag in tags.ATTRIBUTE_LIST_ITEMS for tag, _, _ in first_fields)

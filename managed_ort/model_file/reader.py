@@ -1,6 +1,6 @@
-"""The one reader of ONNX files: their graphs, nodes and stored tensors, without the weights.
+"""Skims an ONNX file for its graphs, nodes and stored tensors, and leaves the weights unread.
 
-Names stay as bytes, since few are ever shown.
+Every open goes through here, so it decodes as little as it can. Names stay as bytes.
 """
 
 import io
@@ -12,10 +12,11 @@ from managed_ort._protobuf import LENGTH
 from managed_ort.errors import InvalidModelError
 from managed_ort.metadata.element_types import TensorElementType
 from managed_ort.model_file import tags
-from managed_ort.model_file.wire import DAMAGED, Blob, Extent, fields, parts, text, varints
+from managed_ort.model_file.wire import DAMAGED, Blob, Extent, fields, merged, parts, text, varints
 
 DEEPEST_SUBGRAPH = 64  # the runtime's own parser stops at about half of this
-MOST_LIST_ITEMS = 16
+MOST_LIST_ITEMS = 16  # after which an attribute is known to hold a list, and nothing else
+_MOST_OFFSET_DIGITS = 19
 _MOST_MODEL_FIELDS = 1_000_000  # metadata entries and functions
 _C_CODES = {24: 26, 25: 24, 26: 25}  # where the file format and the C API number types differently
 
@@ -28,6 +29,12 @@ class Stored(NamedTuple):
     shape: tuple[int, ...]
     data: Blob  # its little-endian bytes; empty if they are encoded otherwise, or external
     external: dict[str, str]  # location, offset and length; empty if the data is not external
+
+    @property
+    def external_offset(self) -> int | None:
+        """Where its data starts in its external file. None if that is not a usable number."""
+        offset = self.external.get("offset", "0")
+        return int(offset) if offset.isdecimal() and len(offset) <= _MOST_OFFSET_DIGITS else None
 
 
 def element_type_numbered(code: int) -> TensorElementType:
@@ -48,19 +55,21 @@ class Node:
         self.outputs: list[bytes] = []
         self.subgraphs: list[Graph] = []
         self.tensors: list[Blob] = []
-        operator = domain = b""
+        self.message = message
+        op_type = b""
+        domain = b""
         for field, _, contents in fields(message):
             if field == tags.NODE_INPUT:
                 self.inputs.append(bytes(contents))
             elif field == tags.NODE_OUTPUT:
                 self.outputs.append(bytes(contents))
             elif field == tags.NODE_OPERATOR:
-                operator = bytes(contents)
+                op_type = bytes(contents)
             elif field == tags.NODE_ATTRIBUTE:
                 self.read_attribute(contents, depth)
             elif field == tags.NODE_DOMAIN:
                 domain = bytes(contents)
-        self.message, self.operator = message, operator_in(domain, operator)
+        self.operator = operator_in(domain, op_type)
 
     def attributes(self) -> dict[bytes, Blob]:
         """Each attribute's message, by its name. This reads through their lists."""
@@ -68,15 +77,20 @@ class Node:
         return {text(attribute, tags.ATTRIBUTE_NAME): attribute for attribute in found}
 
     def read_attribute(self, message: Blob, depth: int) -> None:
+        """Adds the tensors and graphs that an attribute holds."""
+        single_tensors = []
         for count, (field, _, contents) in enumerate(fields(message)):
             if count > MOST_LIST_ITEMS and field in tags.ATTRIBUTE_LIST_ITEMS:
-                return  # an attribute has one value, and a forest's lists have millions of items
+                break  # an attribute has one value, and a forest's lists have millions of items
+            if field in (tags.ATTRIBUTE_TENSOR, tags.ATTRIBUTE_SPARSE_TENSOR):
+                single_tensors.append(contents)
             if field in tags.ATTRIBUTE_TENSORS:
                 self.tensors.append(contents)
             elif field in tags.ATTRIBUTE_SPARSE:
-                self.tensors += parts(contents, *tags.SPARSE_PARTS)
+                self.tensors += _parts_of_sparse(contents)
             elif field in tags.ATTRIBUTE_GRAPHS:
                 self.subgraphs.append(Graph(depth + 1).read(contents))
+        _refuse_pieces(single_tensors)
 
 
 class Graph:
@@ -97,6 +111,7 @@ class Graph:
         self.others: list[tuple[int, Blob]] = []  # its inputs, name and doc string, by tag
 
     def read(self, message: Blob) -> Self:
+        """Adds the fields of a GraphProto."""
         for field, _, contents in fields(message):
             if field == tags.GRAPH_NODE:
                 self._add_node(contents)
@@ -111,6 +126,7 @@ class Graph:
         return self
 
     def read_function(self, message: Blob) -> Self:
+        """Adds the nodes of a FunctionProto."""
         defaults = Node(b"", 0)  # stands for the default values of the function's attributes
         for field, _, contents in fields(message):
             if field == tags.FUNCTION_NODE:
@@ -123,6 +139,7 @@ class Graph:
     def _add_node(self, message: Blob) -> None:
         if not message:
             raise InvalidModelError(DAMAGED)
+        # A large node is parsed at once, since its bytes are not in memory to be searched.
         self._nodes.append(message if isinstance(message, bytes) else Node(message, self._depth))
 
     @property
@@ -131,13 +148,17 @@ class Graph:
 
     def nodes(self, *words: bytes) -> Iterator[Node]:
         """The nodes in order. Given words, it may leave out any that mention none of them."""
-        whole = b"".join([node for node in self._nodes if type(node) is bytes]) if words else b""
-        found = [word for word in words if word in whole] if words else [b""]
+        present = self._words_present(words) if words else []
         for node in self._nodes:
             if isinstance(node, Node):
                 yield node
-            elif found and any(word in node for word in found):
+            elif not words or (present and any(word in node for word in present)):
                 yield Node(node, self._depth)
+
+    def _words_present(self, words: tuple[bytes, ...]) -> list[bytes]:
+        """One search of all the nodes together rules out most words."""
+        encoded = b"".join([node for node in self._nodes if isinstance(node, bytes)])
+        return [word for word in words if word in encoded]
 
     def fields(self) -> Iterator[tuple[int, Blob]]:
         """The tag and the message of each node, initializer, input and output."""
@@ -166,10 +187,10 @@ class Graph:
 
     @property
     def tensors(self) -> list[Blob]:
-        return self._initializers + self._sparse_parts(*tags.SPARSE_PARTS)
-
-    def _sparse_parts(self, *wanted: int) -> list[Blob]:
-        return [part for each in self._sparse for part in parts(each, *wanted)]
+        """Its initializers, with the values and the indices of each sparse one."""
+        return self._initializers + [
+            part for each in self._sparse for part in _parts_of_sparse(each)
+        ]
 
     def initializers(self) -> Iterator[Stored]:
         return map(stored, self._initializers)
@@ -183,8 +204,9 @@ class Graph:
 
     def stored_names(self) -> list[bytes]:
         """The names of the initializers, dense and sparse."""
-        named = self._initializers + self._sparse_parts(tags.SPARSE_VALUES)
-        return [name for tensor in named if (name := text(tensor, tags.TENSOR_NAME))]
+        sparse = [merged(each, tags.SPARSE_VALUES) for each in self._sparse]
+        names = (text(tensor, tags.TENSOR_NAME) for tensor in self._initializers + sparse)
+        return [name for name in names if name]
 
     def tensor_names(self) -> list[bytes]:
         """Its inputs, its initializers, and then what its nodes compute, in their order."""
@@ -232,8 +254,31 @@ class ModelFile:
         return sorted(locations - {""})
 
 
+def _parts_of_sparse(message: Blob) -> list[Blob]:
+    """The tensors of a SparseTensorProto: its values and its indices."""
+    values = parts(message, tags.SPARSE_VALUES)
+    indices = parts(message, tags.SPARSE_INDICES)
+    _refuse_pieces(values)
+    _refuse_pieces(indices)
+    return values + indices
+
+
+def _refuse_pieces(pieces: list[Blob]) -> None:
+    """Protobuf merges a tensor that is given twice, which no tool writes.
+
+    One piece could name an external file and another mark the tensor as external. Each would look
+    harmless by itself, and the runtime would read a file that nobody had checked.
+    """
+    if len(pieces) > 1:
+        raise InvalidModelError(DAMAGED)
+
+
 def stored(message: Blob) -> Stored:
-    name, element_type, shape, external = b"", 0, [], dict[str, str]()
+    """From a TensorProto."""
+    name = b""
+    element_type = 0
+    shape = []
+    external: dict[str, str] = {}
     data: Blob = b""
     is_external = False
     for field, number, contents in fields(message):
@@ -256,6 +301,16 @@ def stored(message: Blob) -> Stored:
     return Stored(name, element_type, tuple(shape), data, external if is_external else {})
 
 
+def leading_name(attribute: Blob) -> bytes:
+    """An attribute's name, if that is its first field, as every tool writes it.
+
+    Looking any further would mean reading through a list that may have millions of items.
+    """
+    for field, _, contents in fields(attribute):
+        return bytes(contents) if field == tags.ATTRIBUTE_NAME else b""
+    return b""
+
+
 def entry(message: Blob) -> tuple[str, str]:
-    """A key and its value."""
+    """The key and the value of a StringStringEntryProto."""
     return decode(text(message, tags.ENTRY_KEY)), decode(text(message, tags.ENTRY_VALUE))

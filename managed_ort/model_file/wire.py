@@ -28,60 +28,73 @@ class Extent(NamedTuple):
 
     def read(self, start: int, size: int) -> bytes:
         self.file.seek(start)
-        if len(data := self.file.read(size)) < size:
+        data = self.file.read(size)
+        if len(data) < size:
             raise InvalidModelError(DAMAGED)
         return data
 
 
-Blob = bytes | Extent
+Blob = bytes | Extent  # a message or a field's contents, in memory or in the file
 
 
 def fields(message: Blob) -> Iterator[tuple[int, int, Blob]]:
-    """Each field's tag, then its value if it is a varint, and then its contents if it is not."""
+    """Each field as its tag, its number if it is a varint, and its contents if it is not.
+
+    Contents of more than one chunk are left in the file. Every open spends most of its Python
+    time in this loop, which is why it is one function.
+    """
     extent = message if isinstance(message, Extent) else None
-    # `chunk` holds part of the message, `at` is the place in it, and `end` is counted from it too.
+    # `chunk` holds the message, or a part of it. `at` and `end` count from the start of the chunk,
+    # so the end of the message may lie far beyond it.
     chunk = message if isinstance(message, bytes) else b""
-    at, end = 0, extent.end - extent.start if extent else len(chunk)
+    at = 0
+    end = size_of(message)
     try:
         while at < end:
-            if extent and at + _LONGEST_HEADER > len(chunk) < end:
-                at, end = 0, end - at
+            if extent and len(chunk) < end and at + _LONGEST_HEADER > len(chunk):
+                end -= at
+                at = 0
                 chunk = extent.read(extent.end - end, min(end, _CHUNK))
-            key, value = chunk[at], chunk[at + 1]
-            if key < 128 and value < 128:  # most fields have a header of two bytes
-                start = at + 2
+
+            tag = chunk[at]
+            number = chunk[at + 1]
+            if tag < 128 and number < 128:  # most fields have a header of two bytes
+                after_header = at + 2
             else:
-                key, start = _varint(chunk, at)
-                key &= 0xFFFFFFFF
-                if key & 7 in (VARINT, LENGTH):
-                    value, start = _varint(chunk, start)
+                tag, after_header = _varint(chunk, at)
+                tag &= 0xFFFFFFFF
+                if tag & 7 in (VARINT, LENGTH):
+                    number, after_header = _varint(chunk, after_header)
                 else:
-                    start += 1
-            wire_type, contents = key & 7, b""
-            if key < 8:  # no field has the number 0
-                break
+                    after_header += 1  # as if its first byte had been read as `number`
+            if tag < 8:  # no field has the number 0
+                raise InvalidModelError(DAMAGED)
+
+            wire_type = tag & 7
+            contents: Blob = b""
             if wire_type == LENGTH:
-                if (at := start + value) > end:
-                    break
+                at = after_header + number
+                if at > end:
+                    raise InvalidModelError(DAMAGED)
                 if extent and at > len(chunk):
-                    rest = Extent(extent.file, extent.end - end + start, extent.end - end + at)
-                    yield key, 0, rest if value > _CHUNK else bytes(rest)
-                    continue
-                contents = chunk[start:at]
+                    chunk_start = extent.end - end
+                    in_file = Extent(extent.file, chunk_start + after_header, chunk_start + at)
+                    contents = in_file if number > _CHUNK else bytes(in_file)
+                else:
+                    contents = chunk[after_header:at]
             elif wire_type == VARINT:
-                at = start
+                at = after_header
             elif wire_type in (FIXED32, FIXED64):
-                at = start + (3 if wire_type == FIXED32 else 7)
-                contents = chunk[start - 1 : at]
+                start = after_header - 1
+                at = start + (4 if wire_type == FIXED32 else 8)
+                contents = chunk[start:at]
             else:
-                break
-            yield key, value, contents
-        else:
-            if at == end:
-                return
+                raise InvalidModelError(DAMAGED)
+            yield tag, number, contents
     except IndexError:
-        pass
-    raise InvalidModelError(DAMAGED)
+        raise InvalidModelError(DAMAGED) from None
+    if at != end:
+        raise InvalidModelError(DAMAGED)
 
 
 def size_of(blob: Blob) -> int:
@@ -95,7 +108,8 @@ def parts(message: Blob, *wanted: int) -> list[Blob]:
 
 def text(message: Blob, wanted: int) -> bytes:
     """A text field. When it is given twice, the last one counts."""
-    return bytes([b"", *parts(message, wanted)][-1])
+    found = parts(message, wanted)
+    return bytes(found[-1]) if found else b""
 
 
 def integers(message: Blob, wanted: int) -> list[int]:
@@ -121,7 +135,14 @@ def merged(message: Blob, wanted: int) -> Blob:
     return found[0] if len(found) == 1 else b"".join(map(bytes, found))
 
 
+def integer(message: Blob, wanted: int, default: int = 0) -> int:
+    """A field of one signed varint. When it is given twice, the last one counts."""
+    found = integers(message, wanted)
+    return found[-1] if found else default
+
+
 def signed(number: int) -> int:
+    """A varint holds a negative number as its 64 bits in two's complement."""
     return number - (number >> 63 << 64)
 
 
@@ -136,6 +157,7 @@ def varints(packed: bytes) -> Iterator[int]:
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
+    """The number that starts at `at`, and the place after it."""
     value = 0
     for shift in range(0, 70, 7):
         value |= (data[at] & 127) << shift

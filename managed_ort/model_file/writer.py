@@ -15,7 +15,8 @@ from managed_ort.model_file import tags
 from managed_ort.model_file.wire import DAMAGED, Blob, Extent, fields, size_of
 
 Pieces = list[Blob]  # a message, or some of its fields, when they are put end to end
-# From a field's tag and contents to the whole fields that take its place, or None to keep it.
+# Takes a field's tag and contents. It gives the whole fields that take its place, which may be
+# none at all, or None to keep the field as it is.
 Change = Callable[[int, Blob], Pieces | None]
 
 
@@ -51,7 +52,8 @@ def in_main_graph(model: Blob, change: Change, elsewhere: Change = lambda *_: No
 
 def joined(pieces: Pieces) -> Array:
     """The bytes, with each weight read straight into its place."""
-    whole, start = np.empty(sum(map(size_of, pieces)), np.uint8), 0
+    whole = np.empty(sum(map(size_of, pieces)), np.uint8)
+    start = 0
     with whole.data as view:
         for piece in pieces:
             end = start + size_of(piece)
@@ -67,9 +69,9 @@ def joined(pieces: Pieces) -> Array:
 
 def node(operator: bytes, inputs: Iterable[bytes], outputs: Iterable[bytes]) -> bytes:
     """A NodeProto of the standard domain, to which more fields may be added."""
-    ends = [field(tags.NODE_INPUT, name) for name in inputs]
-    ends += [field(tags.NODE_OUTPUT, name) for name in outputs]
-    return b"".join(ends) + field(tags.NODE_OPERATOR, operator)
+    names = [field(tags.NODE_INPUT, name) for name in inputs]
+    names += [field(tags.NODE_OUTPUT, name) for name in outputs]
+    return b"".join(names) + field(tags.NODE_OPERATOR, operator)
 
 
 def tensor_value(name: bytes, element_type: int, shape: Sequence[int] | None = None) -> bytes:

@@ -1,4 +1,4 @@
-"""Finding the ZipMaps that can be lifted out of a graph."""
+"""Finding the ZipMaps that can be taken out of a graph. `loading/output_edits.py` says why."""
 
 from typing import NamedTuple
 
@@ -7,10 +7,7 @@ from managed_ort.metadata.model import Labels
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
 from managed_ort.model_file import tags
 from managed_ort.model_file.declarations import value_of
-from managed_ort.model_file.reader import (
-    Graph,
-    Node,
-)
+from managed_ort.model_file.reader import Graph, Node
 from managed_ort.model_file.wire import integers, parts
 
 _ZIP_MAP = b"ai.onnx.ml.ZipMap"
@@ -25,18 +22,28 @@ class Lift(NamedTuple):
 
 
 def final_zip_maps(graph: Graph) -> dict[bytes, Lift]:
-    """By output. One that is at all unusual stays, for the runtime to run or to refuse."""
-    lifts, outputs = {}, dict(zip(graph.output_names(), graph.outputs, strict=True))
+    """The ZipMaps whose result is an output of the graph and nothing else, by that output.
+
+    One that is at all unusual is left out here. It stays in the graph, for the runtime to run or
+    to refuse.
+    """
+    outputs = dict(zip(graph.output_names(), graph.outputs, strict=True))
+    lifts = {}
     for node in graph.nodes(b"ZipMap"):
-        if node.operator == _ZIP_MAP and len(node.inputs) == len(node.outputs) == 1:
-            name, labels = node.outputs[0], _labels(node)
-            if labels and name in outputs and (maps := _as_maps(value_of(outputs[name]), labels)):
-                lifts[name] = Lift(node.inputs[0], labels, maps)
-    read = {name for part in graph.walk(*lifts) if isinstance(part, Node) for name in part.inputs}
+        if node.operator != _ZIP_MAP or len(node.inputs) != 1 or len(node.outputs) != 1:
+            continue
+        name = node.outputs[0]
+        labels = _labels(node)
+        maps = _as_maps(value_of(outputs[name]), labels) if labels and name in outputs else None
+        if maps:
+            lifts[name] = Lift(node.inputs[0], labels, maps)
+    nodes = (part for part in graph.walk(*lifts) if isinstance(part, Node))
+    read = {name for node in nodes for name in node.inputs}
     return {name: lift for name, lift in lifts.items() if name not in read}
 
 
 def _labels(node: Node) -> Labels:
+    """Empty unless the node has exactly one list of labels, and that is valid."""
     try:
         match list(node.attributes().items()):
             case [(b"classlabels_int64s", attribute)]:

@@ -14,8 +14,9 @@ from onnx import helper, numpy_helper
 
 from managed_ort import InvalidModelError
 from managed_ort.graph.facts import facts_of
-from managed_ort.model_file import reader, wire
+from managed_ort.model_file import reader, tags, wire
 from managed_ort.model_file.reader import ModelFile, Node
+from managed_ort.model_file.writer import field
 from tests import models
 from tests.support import SEEDED
 
@@ -177,3 +178,16 @@ def test_subgraphs_nested_past_the_limit_are_refused():
         graph = field(1, field(4, b"Loop") + field(5, field(6, graph)))
     with pytest.raises(InvalidModelError, match="nested more than 64 deep"):
         list(ModelFile(io.BytesIO(field(7, graph))).walk())
+
+
+def test_a_tensor_in_two_pieces_cannot_hide_an_external_file():
+    named = onnx.TensorProto()
+    named.external_data.add(key="location", value="secret")
+    marked = onnx.TensorProto(data_location=onnx.TensorProto.EXTERNAL)
+    pieces = [onnx.AttributeProto(t=piece).SerializeToString() for piece in (named, marked)]
+    node = field(tags.NODE_ATTRIBUTE, b"".join(pieces))
+    model = field(tags.MODEL_GRAPH, field(tags.GRAPH_NODE, node))
+    merged = onnx.load_from_string(model).graph.node[0].attribute[0].t
+    assert onnx.external_data_helper.uses_external_data(merged)
+    with pytest.raises(InvalidModelError):
+        ModelFile(io.BytesIO(model)).external_files()
