@@ -346,8 +346,11 @@ class InferenceSession(SessionUser[Runner]):
         return MemoryUsage(*self._use().session.arena.usage())
 
     def trim(self) -> None:
-        """Give the arena's unused host memory back to the system, as after a peak."""
-        self._use().session.trim()
+        """Give the unused memory of the session's arenas back, as after a peak.
+
+        That covers host memory, and a CUDA GPU's unless the session has captured a graph.
+        """
+        self._use().trim()
 
     @clears_frames
     def end_profiling(self) -> Path:

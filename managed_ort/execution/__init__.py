@@ -11,4 +11,5 @@ Before step 1, the runner tries `fast_path/`, which serves repeated runs of a sm
 
 `IoBinding` and `PreparedRun` keep a `Binding`, which is a request that serves many runs.
 `run_async` gives its request to a worker thread, as a `Job`.
+A session with `graph_capture` hands step 2 to `capture/`.
 """

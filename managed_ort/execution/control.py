@@ -3,10 +3,11 @@
 import math
 import numbers
 import sys
+from collections.abc import Mapping
 from time import monotonic
+from typing import Protocol
 
 from managed_ort._native import api
-from managed_ort._native.call import Call
 from managed_ort._native.functions import error_of
 from managed_ort._native.handles import DeviceLock, Handle
 from managed_ort._native.logs import records
@@ -33,6 +34,14 @@ _MESSAGES: dict[Reason, str] = {
     RunTimeoutError: "the run took longer than its timeout",
 }
 _LOCK_POLL_SECONDS = 0.005
+
+
+class Runnable(Protocol):
+    """A native `Call`, or what stands in for one on a session that captures graphs."""
+
+    lock: DeviceLock | None
+
+    def run(self, options: Handle) -> int | None: ...
 
 
 class RunControl:
@@ -90,6 +99,14 @@ class RunControl:
         """Whether the options set more than a token and adapters, such as a tag or a log level."""
         return self._options is not None and self._options._has_native_settings
 
+    @property
+    def raw_settings(self) -> Mapping[str, object]:
+        return self._options.config if self._options else {}
+
+    def add_setting(self, key: str, value: str) -> None:
+        """Add a raw setting, to a control that no other thread is using."""
+        api.AddRunConfigEntry(self._handle or self._create_options_and_register(), key, value)
+
     def cancel(self, reason: Reason) -> None:
         """End the run before its next operator. Any thread may call this."""
         self.reason = self.reason or reason
@@ -104,7 +121,7 @@ class RunControl:
         if self.deadline < math.inf:
             deadlines.cancel_at(self.deadline, work)
 
-    def run(self, call: Call) -> int | None:
+    def run(self, call: Runnable) -> int | None:
         """Call the runtime on this thread, without the GIL, and return the call's OrtStatus.
 
         If the run is cancelled, this raises the error for that reason instead.
@@ -129,7 +146,7 @@ class RunControl:
             logs.flush()
         return status
 
-    def _run_with_lock(self, call: Call, lock: DeviceLock, options: Handle) -> int | None:
+    def _run_with_lock(self, call: Runnable, lock: DeviceLock, options: Handle) -> int | None:
         """Run on a device that takes one thread at a time. Cancelling ends the wait for it."""
         try:
             while not self.reason:

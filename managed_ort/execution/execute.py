@@ -19,6 +19,8 @@ def execute(request: Request, control: RunControl | None) -> list[Payload]:
     """
     if control is not None:
         control.raise_if_cancelled()
+    if request.signature.capture is not None:
+        return request.signature.capture.execute(request, control)
     call = request.fill_call()  # a `Binding` overrides this and `take_outputs`, to keep its call
     if request.is_brief and not (control and control.has_settings):
         # While this thread has the GIL, no signal handler, fork or exit can begin.

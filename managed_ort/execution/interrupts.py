@@ -17,10 +17,9 @@ from collections.abc import Callable
 from time import perf_counter_ns
 from typing import TypeVar
 
-from managed_ort._native.call import Call
 from managed_ort.environment import process
 from managed_ort.environment.os_threads import get_ident
-from managed_ort.execution.control import RunControl
+from managed_ort.execution.control import RunControl, Runnable
 from managed_ort.execution.job_queue import Job, JobQueue
 from managed_ort.execution.request import Request
 from managed_ort.execution.signal_watcher import signal_watcher
@@ -31,7 +30,7 @@ T = TypeVar("T")
 _shared_control = functools.cache(RunControl.reusable)
 
 
-def run_interruptibly(call: Call, request: Request, control: RunControl | None) -> int | None:
+def run_interruptibly(call: Runnable, request: Request, control: RunControl | None) -> int | None:
     """`RunControl.run`, in the way that this thread and the SIGINT handler need."""
     handler = _sigint_handler()
     if handler is None:
@@ -72,7 +71,7 @@ def _sigint_handler() -> object:
     return handler if callable(handler) else None
 
 
-def _run_here(call: Call, control: RunControl | None) -> int | None:
+def _run_here(call: Runnable, control: RunControl | None) -> int | None:
     if control is None:
         # The exit cancels the shared control, but the main thread may still run models then.
         control = RunControl() if process.exiting else _shared_control()

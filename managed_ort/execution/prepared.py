@@ -49,7 +49,7 @@ class _FixedBuffers:
         inputs = {name: _native_copy(array) for name, array in given.items()}
 
         # The trial run finds the outputs' shapes. It carries nothing, so the state stays as given.
-        made = _require_arrays("output", signature.outputs, execute(trial, None))
+        made = _require_arrays("output", signature.outputs, _run_trial(trial))
         _check_carry(carry, inputs, made)
         outputs = {}
         self.carried_outputs: list[Array] = []  # each is copied to its partner after a run
@@ -138,6 +138,12 @@ def prepare_run(runner: Runner, inputs: object, names: object, carry: object) ->
     signature = trial.signature
     pairs = naming.carried({} if carry is None else carry, signature.positions, signature.slots)
     return PreparedRun._create(_FixedBuffers(trial, pairs))
+
+
+def _run_trial(trial: Request) -> list[Payload]:
+    if capture := trial.signature.capture:
+        return capture.execute(trial, None, capture_now=True)
+    return execute(trial, None)
 
 
 def _require_arrays(

@@ -30,6 +30,11 @@ class Runner:
     def __init__(self, session: NativeSession) -> None:
         self.session = session
         self._fast_path = FastPath()
+        self._capture = None
+        if session.capture_device:
+            from managed_ort.execution.capture import GraphCapture  # which few sessions need
+
+            self._capture = GraphCapture(session, session.capture_device)
         self._queue = JobQueue()
         self._signatures: dict[tuple[object, ...], Signature] = {}
         self._dict_tables = DictTables.of(session.description)
@@ -90,6 +95,14 @@ class Runner:
             return request.with_adapters(control.adapters)
         return request
 
+    def trim(self) -> None:
+        """Give unused memory back, on the host and on the device."""
+        self.session.trim()
+        if self._capture:
+            self._capture.trim()
+        else:
+            self.session.trim_device()
+
     def _without_empty_optionals(self, feed: dict[str, UserData]) -> dict[str, UserData]:
         """The only way to give the C API an empty optional is to leave that input out."""
         return {
@@ -99,7 +112,7 @@ class Runner:
         }
 
     def _add_signature(self, feed: dict[str, UserData], names: Names) -> Signature:
-        signature = Signature(self.session, list(feed), names)
+        signature = Signature(self.session, list(feed), names, self._capture)
         if len(self._signatures) >= _MOST_SIGNATURES:
             self._signatures = {}
         self._signatures[(names, *feed)] = signature

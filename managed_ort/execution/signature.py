@@ -1,6 +1,7 @@
 """Signature: one choice of a model's inputs and outputs, checked once for all its runs."""
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from numpy import ndarray
 
@@ -22,6 +23,9 @@ from managed_ort.values.kinds.payload import Payload, Present, Tensor, device_of
 from managed_ort.values.kinds.score_table import ZipMap
 from managed_ort.values.kinds.strings import StringTensor
 
+if TYPE_CHECKING:
+    from managed_ort.execution.capture import GraphCapture
+
 _MOST_CHECKED_ADAPTERS = 64
 _SCORES = NodeMetadata("", OnnxValueType.TENSOR, TensorElementType.FLOAT)
 
@@ -34,9 +38,14 @@ class Signature:
     """
 
     def __init__(
-        self, session: NativeSession, input_names: Sequence[str], output_names: naming.Names
+        self,
+        session: NativeSession,
+        input_names: Sequence[str],
+        output_names: naming.Names,
+        capture: "GraphCapture | None" = None,
     ) -> None:
         self.session = session
+        self.capture = capture  # which runs every request, if the session captures graphs
         self.output_names = output_names  # as the caller gave them, so None means all
         self.inputs = naming.input_nodes(session.description, input_names)
         self.outputs = naming.output_nodes(session.description, output_names)

@@ -24,9 +24,12 @@ from managed_ort.values.kinds.payload import (
 
 Target = Tensor | Device
 
-# The runtime's refusal of a buffer, in the wording of each release. The first group is the
-# buffer's shape, and the second is the output's.
-_REFUSAL = r"(?:Current shape:|OrtValue provided .* has shape )\{(.*?)\}.*?\{(.*?)\}"
+# The runtime's refusal of a buffer, in the wording of each release and path. The first group
+# is the buffer's shape, and the second is the output's.
+_REFUSAL = (
+    r"(?:Current shape:|OrtValue provided .* has shape |pre-allocated output shape )"
+    r"\{(.*?)\}.*?\{(.*?)\}"
+)
 
 
 class Targets:
@@ -42,7 +45,7 @@ class Targets:
 
     def __init__(self, signature: Signature, by_position: Mapping[int, Target]) -> None:
         self._signature = signature
-        self._targets = by_position
+        self.by_position = by_position
         self.buffers: dict[int, Tensor] = {}  # those that the runtime fills, by slot
         self.device_outputs: dict[int, int] = {}  # the OrtMemoryInfo to allocate from, by slot
         for position, target in by_position.items():
@@ -85,7 +88,7 @@ class Targets:
         """The same targets for a plain call, whose outputs must be copied to their devices."""
         if not self.device_outputs:
             return self
-        targets = Targets(self._signature, self._targets)
+        targets = Targets(self._signature, self.by_position)
         targets.device_outputs = {}
         return targets
 
@@ -104,11 +107,14 @@ class Targets:
         given = inputs[slot]
         if not self._footprint.overlaps(given):
             return given
-        name = self._signature.inputs[slot].name
-        caches = self._signature.session.facts.in_place.get(name)
-        if caches and all(self._is_one_buffer(*pair, inputs) for pair in caches.items()):
+        if self.updates_in_place(self._signature.inputs[slot].name, inputs):
             return given
         return device_memory.copy_to(given, device_of(given))
+
+    def updates_in_place(self, name: str, inputs: list[Present]) -> bool:
+        """Whether an input is a cache, and each cache of its node is its own output's buffer."""
+        caches = self._signature.session.facts.in_place.get(name, {})
+        return bool(caches) and all(self._is_one_buffer(*pair, inputs) for pair in caches.items())
 
     def _is_one_buffer(self, past: str, present: str, inputs: list[Present]) -> bool:
         """Whether the input `past` is exactly the buffer of the output `present`."""
@@ -132,7 +138,7 @@ class Targets:
         slot = len(self._signature.inputs) + position
         if slot in self.buffers:
             return self.buffers[slot]
-        target = self._targets.get(position)
+        target = self.by_position.get(position)
         if isinstance(target, Device) and slot in self.device_outputs:
             # The memory belongs to the session's provider, so the value must keep the session.
             session = self._signature.session.handle

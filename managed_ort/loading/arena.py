@@ -82,15 +82,18 @@ class Arena:
             self._peak = max(self._peak, statistics.most_in_use)
         return Usage(statistics.in_use, statistics.reserved, self._peak)
 
-    def drop_unused_regions(self, session: Handle, any_output: str) -> None:
-        """Have the runtime free each region in which no block is in use.
+    def drop_unused_regions(
+        self, session: Handle, any_output: str, arena: str = config_keys.CPU_ARENA
+    ) -> None:
+        """Have the runtime free each region in which no block is in use, here or in a GPU's arena.
 
         It does that only at the end of a run. So we start a run that is already cancelled, which
         computes nothing, and ignore its error.
         """
         options = api.CreateRunOptions()
         api.RunOptionsSetRunLogSeverityLevel(options, LogLevel.FATAL.value)
-        api.AddRunConfigEntry(options, config_keys.SHRINK_ARENAS, config_keys.CPU_ARENA)
+        api.AddRunConfigEntry(options, config_keys.SHRINK_ARENAS, arena)
+        api.AddRunConfigEntry(options, config_keys.GRAPH_ID, config_keys.NO_GRAPH)
         api.RunOptionsSetTerminate(options)
         ReleaseStatus(Call(session, [], [any_output], [0]).run(options))
 

@@ -15,3 +15,7 @@ CPU_ARENA = "cpu:0"
 
 # The names of the optimisers to leave out, between semicolons.
 DISABLED_OPTIMIZERS = "optimization.disable_specified_optimizers"
+
+# A run's setting that names the captured graph to launch. Without it a run would use graph 0.
+GRAPH_ID = "gpu_graph_id"
+NO_GRAPH = "-1"

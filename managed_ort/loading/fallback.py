@@ -8,7 +8,8 @@ import attrs
 
 from managed_ort._native import placement
 from managed_ort._native.handles import Handle
-from managed_ort.environment.devices import CPU_PROVIDER
+from managed_ort.environment import process
+from managed_ort.environment.devices import CPU_PROVIDER, Device
 from managed_ort.environment.env import OrtEnv
 from managed_ort.environment.logs import logger
 from managed_ort.errors import ForkError, OnnxRuntimeError, ProviderUnavailableError
@@ -28,6 +29,7 @@ class HandleAndProviders(NamedTuple):
     handle: Handle
     providers: tuple[str, ...]
     cuda_index: int | None = None  # the number of the GPU, if CUDA is among them
+    capture_device: Device | None = None  # set if graph capture is switched on
 
 
 def open_on_first_working_provider(
@@ -41,7 +43,8 @@ def open_on_first_working_provider(
     while remaining:
         chosen = _used_together(remaining, options.cpu_fallback)
         try:
-            opened = _open_on(chosen, model, options)
+            open_on = _open_capturing if options.graph_capture else _open_on
+            opened = open_on(chosen, model, options)
         except OnnxRuntimeError as error:
             fault = _provider_at_fault(error, chosen, is_last=len(remaining) == 1)
             if fault is None:
@@ -72,6 +75,26 @@ def _used_together(remaining: Sequence[Candidate], cpu_fallback: bool) -> list[C
     if remaining[0].name == CPU_PROVIDER:
         return [remaining[0]]
     return [candidate for candidate in remaining if candidate.name != CPU_PROVIDER]
+
+
+def _open_capturing(
+    chosen: Sequence[Candidate], model: RuntimeModel, options: SessionOptions
+) -> HandleAndProviders:
+    """`_open_on` with graph capture. A model that cannot have it stays on the same providers."""
+    with process.native_work():  # which a fork waits for, so no child inherits it half imported
+        from managed_ort.loading import capturing
+
+    reason = capturing.obstacle(chosen, model.source, options)
+    if reason is None:
+        try:
+            device = capturing.device_of(chosen)
+            opened = _open_on(capturing.switched_on(chosen), model, options)
+            return opened._replace(capture_device=device)
+        except OnnxRuntimeError as error:
+            reason = str(error)
+    opened = _open_on(chosen, model, options)
+    logger().warning("graph_capture is not used: %s", reason)
+    return opened
 
 
 def _open_on(

@@ -27,6 +27,7 @@ def open_from_source(source: Source, options: SessionOptions) -> NativeSession:
         handle=opened.handle,
         providers=opened.providers,
         cuda_index=opened.cuda_index,
+        capture_device=opened.capture_device,
         description=description,
         facts=analysis.facts,
         outline=analysis.outline,

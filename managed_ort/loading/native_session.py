@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from managed_ort._native import api, library
-from managed_ort._native.handles import Handle
+from managed_ort._native.handles import Handle, holding
 from managed_ort._native.pointers import allocator, take_text
 from managed_ort.environment import process
 from managed_ort.environment.devices import CPU_PROVIDER, Device
@@ -38,6 +38,7 @@ class NativeSession:
         options: The options that it was opened with.
         arena: The host memory that its runs and their results use.
         is_cpu_only: Whether no device has any part in its runs.
+        capture_device: The device on which it may capture graphs, if any.
         device_adapters: Its copies of LoRA adapters, if it keeps them on a GPU.
     """
 
@@ -53,6 +54,7 @@ class NativeSession:
         source: Source,
         options: SessionOptions,
         cuda_index: int | None = None,
+        capture_device: Device | None = None,
     ) -> None:
         self.handle = handle
         self.providers = providers
@@ -62,7 +64,12 @@ class NativeSession:
         self.files = files
         self.options = options._without_buffers()
         self.is_cpu_only = providers == (CPU_PROVIDER,) and not handle.lock
-        self.device_adapters = None if cuda_index is None else DeviceAdapters(handle, cuda_index)
+        self.capture_device = capture_device
+        self._cuda_index = cuda_index
+        self.device_adapters: DeviceAdapters | None = None
+        # A captured graph writes over the GPU's arena, so nothing lasting may lie there.
+        if cuda_index is not None and capture_device is None:
+            self.device_adapters = DeviceAdapters(handle, cuda_index)
 
         has_external_data = bool(source.buffers or files.keys() - source.fingerprints.keys())
         self.arena = Arena(
@@ -71,7 +78,7 @@ class NativeSession:
             uses_heap=source.is_large or has_external_data or not options.cpu_arena,
         )
         # Shrinking the arena takes a run that is cancelled from the start, and a run must name an
-        # output. We do not start such runs on a device.
+        # output. On a device, only `trim_device` starts such a run.
         self._output_for_shrinking = next(iter(description.outputs), "") if self.is_cpu_only else ""
         if self._output_for_shrinking:
             # This refers to the handle, so the call comes before the OrtSession is released.
@@ -110,6 +117,13 @@ class NativeSession:
             if self._output_for_shrinking:
                 self.arena.drop_unused_regions(self.handle, self._output_for_shrinking)
             self.arena.discard_free_pages()
+
+    def trim_device(self) -> None:
+        """Give the unused regions of CUDA's arena back to the GPU. Other devices have no arena."""
+        any_output = next(iter(self.description.outputs), None)
+        if self._cuda_index is not None and any_output:
+            with process.native_work(), holding(self.handle.lock):
+                self.arena.drop_unused_regions(self.handle, any_output, f"gpu:{self._cuda_index}")
 
     def end_profiling(self) -> Path:
         """Stop profiling, and return the path of the trace."""

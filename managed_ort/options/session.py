@@ -100,6 +100,8 @@ class SessionOptions(Options):
             `"gpu"`, a `Device`, a list of those, a `DevicePolicy`, or a function that picks from
             the available devices.
         cpu_fallback: Whether the CPU may run the nodes that the chosen provider cannot.
+        graph_capture: Whether CUDA or WebGPU records the kernels of a run whose shapes recur, and
+            then launches them all at once. What cannot be captured runs in the ordinary way.
         intra_op_threads: The number of threads that share one operator's work. The default is the
             number of cores that the process may use.
         inter_op_threads: The number of threads that run operators side by side, in the parallel
@@ -163,6 +165,7 @@ class SessionOptions(Options):
     )
     device: DeviceRequest | None = option(to_request)
     cpu_fallback: bool = option(flag, True)
+    graph_capture: bool = option(flag, False)
 
     intra_op_threads: int | None = option(thread_count)
     inter_op_threads: int | None = option(thread_count)

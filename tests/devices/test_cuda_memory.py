@@ -14,8 +14,8 @@ from managed_ort import (
     SessionOptions,
 )
 from tests import models
-from tests.devices.graphs import CHAIN, V, W, X, close_to
 from tests.devices.stand_in import cuda_calls, on_stand_in
+from tests.devices.support import CHAIN, V, W, X, close_to
 
 CUDA = SessionOptions(providers="cuda")
 

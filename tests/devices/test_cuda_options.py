@@ -3,8 +3,8 @@
 import pytest
 
 from managed_ort import CudaProvider, InferenceSession, InvalidArgumentError, SessionOptions
-from tests.devices.graphs import CHAIN, V, W, X, close_to
 from tests.devices.stand_in import cuda_calls, new_stream, on_stand_in
+from tests.devices.support import CHAIN, V, W, X, close_to
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,7 @@
-"""Models of matrix products, which are all that the stand-in for CUDA can compute."""
+"""What the tests of devices share. The stand-in for CUDA can compute only matrix products."""
+
+import contextlib
+import logging
 
 import numpy as np
 
@@ -34,3 +37,19 @@ def close_to(got, wanted):
     got = getattr(got, "value", got)
     got = got if isinstance(got, np.ndarray) else got.to("cpu").numpy()
     np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-4)
+
+
+@contextlib.contextmanager
+def logged(text):
+    """Yields a list that gets each message of the package's log that has this text."""
+    messages = []
+    handler = logging.Handler()
+    handler.addFilter(lambda record: text in record.getMessage())
+    handler.emit = lambda record: messages.append(record.getMessage())
+    logger = logging.getLogger("managed_ort")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield messages
+    finally:
+        logger.removeHandler(handler)
