@@ -40,6 +40,11 @@ def add_side_arguments(parser: argparse.ArgumentParser, suffix: str = "") -> Non
         choices=[level.name.lower() for level in GraphOptimization],
         help=f"{scope}how far the runtime optimises the graph",
     )
+    parser.add_argument(
+        "--rewrite" + suffix,
+        action=argparse.BooleanOptionalAction,
+        help=f"{scope}whether managed_ort rewrites slow patterns (it does by default)",
+    )
 
 
 def side_fields(arguments: argparse.Namespace, suffix: str = "") -> dict[str, UserData]:
@@ -54,6 +59,8 @@ def side_fields(arguments: argparse.Namespace, suffix: str = "") -> dict[str, Us
         fields["device"] = flag("device")
     if flag("graph_optimization"):
         fields["graph_optimization"] = flag("graph_optimization")
+    if flag("rewrite") is not None:
+        fields["rewrite"] = flag("rewrite")
     return fields
 
 

@@ -43,6 +43,14 @@ def test_each_side_has_its_own_level_of_optimisation(command, monkeypatch):
     assert levels == ["ALL", "DISABLED", "BASIC", "BASIC"]
 
 
+def test_rewrites_can_be_turned_off_on_either_side(command, monkeypatch):
+    opened = record_options(monkeypatch)
+    command("compare two.onnx --no-rewrite-b")
+    command("compare two.onnx --no-rewrite --rewrite-b")
+    command("compare two.onnx two.onnx --no-rewrite")
+    assert [options.rewrite for options in opened] == [True, False, False, True, False, False]
+
+
 def record_options(monkeypatch):
     opened = []
 
