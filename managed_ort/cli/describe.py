@@ -27,6 +27,7 @@ from managed_ort.errors import listing, printable
 _DOES_NOT_LOAD = "does not load: "
 # How the error of a failed load starts. The report has already said as much.
 _ERROR_PREFIX = r"^cannot load (the model|'.*?'): "
+_QUICK_TO_LOAD = 200_000_000  # bytes of the file and of its weights together
 
 
 @attrs.define
@@ -36,6 +37,7 @@ class _Findings:
     missing_files: list[str]
     unsupported: list[str] | None = None  # None if there is no runtime to ask.
     placement: Placement | None = None
+    rewrites: dict[str, int] | None = None  # None if the model was not loaded.
     load_error: str | None = None
 
 
@@ -59,7 +61,8 @@ def inspect(arguments: argparse.Namespace) -> int:
     missing = [name for name in info.external_files if not os.path.exists(folder / name)]  # noqa: PTH110
     findings = _Findings(missing)
     try:
-        _ask_the_runtime(model, options, findings, always_load=arguments.check)
+        is_small = info.file_bytes + (info.weight_bytes or 0) <= _QUICK_TO_LOAD and not missing
+        _ask_the_runtime(model, options, findings, always_load=arguments.check, is_small=is_small)
     except LibraryError as error:
         if arguments.check:
             raise
@@ -72,20 +75,26 @@ def inspect(arguments: argparse.Namespace) -> int:
 
 
 def _ask_the_runtime(
-    model: str | bytes, options: SessionOptions, findings: _Findings, *, always_load: bool
+    model: str | bytes,
+    options: SessionOptions,
+    findings: _Findings,
+    *,
+    always_load: bool,
+    is_small: bool,
 ) -> None:
     """Fill in the findings.
 
-    `find_unsupported` needs no weights, so it is quick for a model of any size. The model is loaded
-    whole only for `--check`, or to show its placement on a provider that the user named.
+    `find_unsupported` needs no weights, so it is quick for a model of any size. A large model is
+    loaded whole only for `--check`, or to show its placement on a provider that the user named.
     """
     lines = find_unsupported(model, options)
     findings.unsupported = [line for line in lines if not line.startswith(_DOES_NOT_LOAD)]
     names_a_provider = bool(options.providers or options.device)
-    if always_load or (names_a_provider and not lines):
+    if always_load or ((names_a_provider or is_small) and not lines):
         try:
             with InferenceSession(model, options) as session:
                 findings.placement = session.placement if names_a_provider else None
+                findings.rewrites = dict(session.rewrites)
         except InvalidModelError as error:
             findings.load_error = str(error)
     elif findings.unsupported:
@@ -129,6 +138,7 @@ def _print_as_text(info: ModelInfo, findings: _Findings) -> None:
             for name in info.external_files
         ],
         "operators": [f"{count:6,} {name}" for name, count in info.operators.items()],
+        "rewrites": [f"{count:6,} {name}" for name, count in (findings.rewrites or {}).items()],
         "this_runtime_lacks": findings.unsupported or (),
         "placement": [] if findings.placement is None else str(findings.placement).splitlines(),
     }

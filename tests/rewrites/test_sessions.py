@@ -1,5 +1,6 @@
 """When a session is rewritten, and what stays as it was."""
 
+import json
 import logging
 import sys
 
@@ -260,3 +261,10 @@ def test_a_model_without_a_clue_imports_neither_rules_nor_analysis(tmp_path):
     assert "managed_ort.rewrites.catalog" in modules
     assert "managed_ort.rewrites.rules" not in modules
     assert "managed_ort.graph.analysis" not in modules
+
+
+def test_inspect_shows_what_was_applied(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(block_model())
+    command = "-m", "managed_ort", "inspect", tmp_path / "model.onnx"
+    assert json.loads(python(*command, "--json"))["rewrites"] == BOTH
+    assert "1 hard_swish" in python(*command)
