@@ -11,6 +11,7 @@ from managed_ort.errors import InvalidArgumentError, clears_frames
 from managed_ort.execution import naming
 from managed_ort.execution.binding import Binding
 from managed_ort.execution.control import RunControl
+from managed_ort.execution.fixed_inputs import without_fixed_inputs
 from managed_ort.execution.runner import Runner
 from managed_ort.execution.session_user import SessionUser
 from managed_ort.execution.targets import Target, Targets
@@ -69,6 +70,8 @@ class _BoundValues:
             if binding is None:
                 binding = self._binding = self._new_binding()
             else:
+                if self.session.fixed_inputs:  # the caller may have written into a bound one
+                    without_fixed_inputs(self.session, self._inputs)
                 for name, shape in self._bound_shapes.items():
                     if shape is None or shape != self._inputs[name].shape:
                         self._replace_input(binding, name, self._inputs[name])

@@ -86,8 +86,9 @@ def names_of(output_names: UserData) -> Names:
 
 
 def input_node(model: Description, name: str) -> NodeMetadata:
-    if isinstance(name, str) and (node := model.inputs.get(name) or model.initializers.get(name)):
-        return node
+    for nodes in model.inputs, model.initializers, model.fixed_inputs:
+        if isinstance(name, str) and name in nodes:
+            return nodes[name]
     raise InvalidArgumentError(unknown_name("input", name, [*model.inputs, *model.initializers]))
 
 

@@ -5,6 +5,7 @@ from managed_ort.execution import naming
 from managed_ort.execution.control import RunControl
 from managed_ort.execution.execute import execute
 from managed_ort.execution.fast_path import FastPath
+from managed_ort.execution.fixed_inputs import without_fixed_inputs
 from managed_ort.execution.job_queue import JobQueue
 from managed_ort.execution.naming import Inputs, Names, OutputNames
 from managed_ort.execution.request import Request
@@ -38,6 +39,7 @@ class Runner:
         self._queue = JobQueue()
         self._signatures: dict[tuple[object, ...], Signature] = {}
         self._dict_tables = DictTables.of(session.description)
+        self._has_fixed_inputs = bool(session.fixed_inputs)
         self._optional_inputs = [
             name
             for name, node in session.description.inputs.items()
@@ -53,6 +55,8 @@ class Runner:
         timeout: float | None = None,
     ) -> RunResults:
         names = None if output_names is None else naming.names_of(output_names)
+        if self._has_fixed_inputs and type(inputs) is dict:  # so that the fast path can match them
+            inputs = without_fixed_inputs(self.session, inputs)
         results = self._fast_path.try_run(inputs, names, out, options, timeout)
         if results is not None:
             return results
@@ -86,6 +90,8 @@ class Runner:
             feed = naming.feed_of(inputs, self.session.description.inputs)
         if self._dict_tables is not None:
             feed = self._dict_tables.feed_of(feed)
+        if self._has_fixed_inputs:
+            feed = without_fixed_inputs(self.session, feed)
         if self._optional_inputs:
             feed = self._without_empty_optionals(feed)
         signature = self._signatures.get((names, *feed)) or self._add_signature(feed, names)

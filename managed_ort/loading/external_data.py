@@ -1,8 +1,10 @@
 """External data that the user holds in memory: `SessionOptions.external_data`."""
 
+import os
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from io import BytesIO
+from pathlib import Path
 
 from managed_ort._native import api, memory
 from managed_ort._native.handles import Handle
@@ -47,3 +49,24 @@ def _buffers_by_location(model: ModelFile, given: Mapping[str, UserData]) -> dic
 
 def _normalised(location: str) -> str:
     return posixpath.normpath(location.replace("\\", "/"))
+
+
+def follow_hub_links(model: Path, locations: Sequence[str]) -> tuple[Path, dict[str, str]]:
+    """Resolve external data that is linked into the same folder as the model's own link.
+
+    A model hub's cache is laid out like that. The runtime follows such links when it opens a model
+    by its path, but refuses them for a model given as bytes, which an edited copy is. So we apply
+    the runtime's rule here, and point the copy at the real files.
+    """
+    own_folder = model.parent
+    linked_folder = Path(os.path.realpath(model)).parent
+    files = {name: Path(os.path.realpath(own_folder / name)) for name in locations}
+    outside = [name for name, file in files.items() if not file.is_relative_to(own_folder)]
+    allowed = all(
+        not Path(name).is_absolute() and files[name].is_relative_to(linked_folder)
+        for name in outside
+    )
+    if not (outside and allowed):
+        return own_folder, {}  # the runtime refuses any other link that leads outside
+    folder = Path(os.path.commonpath([file.parent for file in files.values()]))
+    return folder, {name: file.relative_to(folder).as_posix() for name, file in files.items()}

@@ -7,6 +7,7 @@ from pathlib import Path
 from managed_ort._native import api, library
 from managed_ort._native.handles import Handle, holding
 from managed_ort._native.pointers import allocator, take_text
+from managed_ort._untyped import Array
 from managed_ort.environment import process
 from managed_ort.environment.devices import CPU_PROVIDER, Device
 from managed_ort.environment.logs import LogLevel
@@ -18,7 +19,10 @@ from managed_ort.loading.device_adapters import DeviceAdapters
 from managed_ort.loading.fingerprints import Fingerprints
 from managed_ort.loading.native_options import shared_arena_limit
 from managed_ort.loading.source import Source
+from managed_ort.metadata.element_types import element_type_of
+from managed_ort.metadata.frozen_map import FrozenMap
 from managed_ort.metadata.model import Description
+from managed_ort.metadata.node import NodeMetadata, OnnxValueType
 from managed_ort.options.session import ExecutionMode, SessionOptions
 
 _NO_FAST_PATH_VARIABLE = "MANAGED_ORT_NO_SHORTCUT"
@@ -31,6 +35,7 @@ class NativeSession:
         handle: The OrtSession.
         providers: The full names of the providers in use, in priority order.
         description: The model's inputs, outputs and metadata.
+        fixed_inputs: The value of each input that the options have made a constant.
         facts: What the graph proves about its runs.
         outline: The loaded graph without its weights, for `graph.proof.prover_for`. It is None
             for a `.ort` file.
@@ -58,7 +63,8 @@ class NativeSession:
     ) -> None:
         self.handle = handle
         self.providers = providers
-        self.description = description
+        self.description = description._replace(fixed_inputs=_described(source.fixed_inputs))
+        self.fixed_inputs = source.fixed_inputs
         self.facts = facts
         self.outline = outline
         self.files = files
@@ -134,3 +140,10 @@ class NativeSession:
                 "nothing is being profiled; see SessionOptions.profile_prefix"
             )
         return Path(trace)
+
+
+def _described(values: dict[str, Array]) -> FrozenMap[NodeMetadata]:
+    return FrozenMap(
+        (name, NodeMetadata(name, OnnxValueType.TENSOR, element_type_of(value.dtype), value.shape))
+        for name, value in values.items()
+    )

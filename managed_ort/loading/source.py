@@ -12,7 +12,7 @@ from managed_ort._untyped import Array
 from managed_ort.environment import fields
 from managed_ort.errors import InvalidArgumentError, InvalidModelError, about
 from managed_ort.graph.facts import Facts, facts_of
-from managed_ort.loading import config_keys, external_data
+from managed_ort.loading import config_keys, external_data, input_edits
 from managed_ort.loading.fingerprints import Fingerprints, quick_fingerprint
 from managed_ort.loading.model_input import (
     HEAD_BYTES,
@@ -52,6 +52,7 @@ class Source:
         ort_format: Whether it is in the runtime's own `.ort` format, which we cannot parse.
         fingerprints: That of the model's file, taken before anything was read from it.
         buffers: The contents of each external file, if the user gave them in memory.
+        fixed_inputs: The value of each input that has become a constant of `data`.
         extra_outputs: The tensors that are to become outputs.
         lift_zip_maps: Whether a final ZipMap may be taken out. See `output_edits.py`.
     """
@@ -66,6 +67,7 @@ class Source:
         self.ort_format = False
         self.fingerprints: Fingerprints = {}
         self.buffers: dict[str, Array] = {}
+        self.fixed_inputs: dict[str, Array] = {}
         self.extra_outputs: Sequence[str] = ()
         self.lift_zip_maps = False
 
@@ -86,6 +88,14 @@ class Source:
                 yield ModelFile(file)
         except InvalidModelError as error:
             raise about(f"cannot load {self}", error) from None
+
+    def external_data_for_a_copy(
+        self, locations: Sequence[str]
+    ) -> tuple[Path | None, dict[str, str]]:
+        """The folder of an edited copy's external data, and the locations that change for it."""
+        if self.path and self.data is None:
+            return external_data.follow_hub_links(self.path, locations)
+        return self.data_dir, {}
 
     @cached_property
     def analysis(self) -> Analysis:
@@ -122,6 +132,8 @@ def read_source(model: ModelLike, options: SessionOptions, *, to_be_saved: bool 
         _check_options_for_ort_format(source, options)
     if options.external_data:
         _attach_external_data(source, options)
+    if options.fixed_inputs or options.input_shapes:
+        _write_promises_into(source, options)
 
     runtime_saves_it = (
         options.optimized_model_path or config_keys.SAVE_COMPILED_MODEL in options.config
@@ -168,6 +180,8 @@ def _check_options_for_ort_format(source: Source, options: SessionOptions) -> No
         raise InvalidModelError(f"{source} is in the ORT format, and allow_ort_format is off")
     if options.extra_outputs:
         raise InvalidArgumentError("extra_outputs need a model in the ONNX format")
+    if options.fixed_inputs or options.input_shapes:
+        raise InvalidArgumentError("fixed_inputs and input_shapes need a model in the ONNX format")
     if options.external_data:
         raise InvalidArgumentError("external_data needs a model in the ONNX format")
 
@@ -181,6 +195,12 @@ def _attach_external_data(source: Source, options: SessionOptions) -> None:
         raise about(f"cannot load {source}", error) from None
     if len(source.data) > MAX_BYTES:
         raise InvalidModelError(f"{source}, with the weights of its subgraphs, is {TOO_LARGE}")
+
+
+def _write_promises_into(source: Source, options: SessionOptions) -> None:
+    with source.parsed() as model:
+        source.data_dir, new_locations = source.external_data_for_a_copy(model.external_files())
+        source.data, source.fixed_inputs = input_edits.with_promises(model, options, new_locations)
 
 
 def _resolved(folder: Path) -> Path:

@@ -61,3 +61,5 @@ class Description(NamedTuple):
     # such an output as a matrix of scores, and we present it as a sequence of maps.
     lifted: Mapping[str, Labels] = FrozenMap()
     rewrites: Mapping[str, int] = FrozenMap()  # how often each rule was applied
+    # The inputs that the options have made constants. A run may give them, or leave them out.
+    fixed_inputs: Mapping[str, NodeMetadata] = FrozenMap()

@@ -81,7 +81,28 @@ def _identities(arrays: Mapping[str, object]) -> frozenset[tuple[str, int]]:
     return frozenset((name, id(array)) for name, array in arrays.items())
 
 
-_sizes = fields.mapping_of(fields.integer(0, 2**63 - 1))
+def _fixed_value(value: UserData) -> UserData:
+    """A copy. Python's numbers stay as they are, until the input's type is known."""
+    is_plain = isinstance(value, int | float | list | tuple)
+    array = np.array(value) if is_plain else as_array(value)
+    if array is None or array.dtype.kind not in "biuf":
+        raise TypeError(f"expected numbers, got {value!r:.60}")
+    return array.tolist() if is_plain else array.copy()
+
+
+def _contents(values: Mapping[str, UserData]) -> frozenset[object]:
+    arrays = {name: np.asarray(value) for name, value in values.items()}
+    return frozenset((name, a.dtype, a.shape, a.tobytes()) for name, a in arrays.items())
+
+
+def _shape(value: object) -> tuple[int | None, ...]:
+    if not isinstance(value, list | tuple) or not value:
+        raise TypeError(f"expected a tuple with a size or None for each axis, got {value!r:.60}")
+    return tuple(None if size is None else _size(size) for size in value)
+
+
+_size = fields.integer(0, 2**63 - 1)
+_sizes = fields.mapping_of(_size)
 
 
 @attrs.frozen(kw_only=True, eq=False, repr=False, slots=False)
@@ -118,6 +139,12 @@ class SessionOptions(Options):
         free_dimensions: Fixed sizes for named dimensions, such as `{"batch": 1}`.
         free_dimensions_by_denotation: Fixed sizes for dimensions with a denotation, such as
             `DATA_BATCH`.
+        fixed_inputs: Values that inputs will have in every run, such as `{"sr": 16000}`. They
+            become constants of the model. A run may leave such an input out, and another value is
+            refused.
+        input_shapes: Shapes that inputs will have in every run, such as `{"input": (None, 576)}`,
+            where None leaves a size as it is. Another shape is refused. Both promises let more
+            rewrites apply.
         strict_shape_inference: Whether to refuse a model whose declared shapes contradict the
             inferred ones.
         cast_chain_elimination: Whether to merge chains of casts, which can change rounding.
@@ -177,6 +204,10 @@ class SessionOptions(Options):
     disabled_optimizers: Sequence[str] = option(fields.tuple_of(_optimizer), ())
     free_dimensions: Mapping[str, int] = option(_sizes, NO_ENTRIES)
     free_dimensions_by_denotation: Mapping[str, int] = option(_sizes, NO_ENTRIES)
+    fixed_inputs: Mapping[str, ArrayLike] = option(
+        fields.mapping_of(_fixed_value), NO_ENTRIES, compare_by=_contents
+    )
+    input_shapes: Mapping[str, Sequence[int | None]] = option(fields.mapping_of(_shape), NO_ENTRIES)
     strict_shape_inference: bool = option(flag, False)
     cast_chain_elimination: bool = option(flag, False)
     deterministic_compute: bool = option(flag, False)

@@ -29,7 +29,7 @@ _MANIFEST_FILE = "manifest"
 
 # Raise this number whenever the contents of an entry change, including those of `Facts`. It is
 # part of each entry's name and checksum, so an older entry is rebuilt and never misread.
-FORMAT = 5
+FORMAT = 6
 
 
 class Manifest(NamedTuple):
@@ -106,7 +106,7 @@ def _to_json(value: Reflected) -> dict[str, Reflected]:
 
 
 def _description_from_json(saved: list[Reflected]) -> Description:
-    inputs, outputs, initializers, metadata, lifted, rewrites = saved
+    inputs, outputs, initializers, metadata, lifted, rewrites, _fixed_inputs = saved
     metadata["custom_metadata"] = FrozenMap(metadata["custom_metadata"])
     return Description(
         inputs=_nodes_from_json(inputs),
