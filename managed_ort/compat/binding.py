@@ -52,8 +52,9 @@ class IOBinding:
         shape: Sequence[int],
         buffer_ptr: int,
     ) -> None:
-        """Bind host memory by its address. The program must keep that memory alive."""
-        self.bind_ortvalue_input(name, at_address(device_type, element_type, shape, buffer_ptr))
+        """Bind host or CUDA memory by its address. The program must keep that memory alive."""
+        value = at_address(device_type, device_id, element_type, shape, buffer_ptr)
+        self.bind_ortvalue_input(name, value)
 
     def bind_output(
         self,
@@ -64,7 +65,7 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        """Ask for an output on a device, or in host memory that the program keeps alive."""
+        """Ask for an output on a device, or at an address that the program keeps alive."""
         if buffer_ptr is None:
             with as_runtime_error:
                 self._binding.bind_output(name, device=device_named(device_type, device_id))
@@ -73,7 +74,7 @@ class IOBinding:
         elif element_type is None or shape is None:
             raise ValueError("with a buffer_ptr, give element_type and shape too")
         else:
-            buffer = at_address(device_type, element_type, shape, buffer_ptr)
+            buffer = at_address(device_type, device_id, element_type, shape, buffer_ptr)
             self.bind_ortvalue_output(name, buffer)
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:

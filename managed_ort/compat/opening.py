@@ -10,6 +10,11 @@ from managed_ort import ForkError, ProviderUnavailableError
 from managed_ort.compat import failures
 from managed_ort.compat.providers import AZURE, CPU, ProviderChoice, warn
 
+_CAPTURE_SWITCHES = {
+    "CUDAExecutionProvider": "enable_cuda_graph",
+    "WebGpuExecutionProvider": "enableGraphCapture",
+}
+
 
 class _SessionWithoutWarning(managed_ort.InferenceSession):
     def __del__(self, _warn: object = None) -> None:
@@ -87,5 +92,13 @@ def _before_the_cpu(providers: ProviderChoice) -> ProviderChoice:
 def _with_providers(
     options: managed_ort.SessionOptions, providers: ProviderChoice
 ) -> managed_ort.SessionOptions:
+    """A provider's own switch for graph capture becomes `graph_capture`, which is safe."""
+    pairs = []
+    captures = options.graph_capture
+    for name, given in providers.items():
+        settings = dict(given)
+        if name in _CAPTURE_SWITCHES:
+            captures |= settings.pop(_CAPTURE_SWITCHES[name], False) in (True, "1", "True", "true")
+        pairs.append((name, settings))
     with failures.as_runtime_error:
-        return attrs.evolve(options, providers=list(providers.items()), device=None)
+        return attrs.evolve(options, providers=pairs, device=None, graph_capture=captures)

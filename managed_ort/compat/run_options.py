@@ -95,7 +95,8 @@ def managed_run_options(options: RunOptions | None) -> managed_ort.RunOptions | 
         managed = managed_ort.RunOptions(
             **options._managed_fields(),
             adapters=assigned.get("adapters", ()),
-            config=config,
+            # A session that captures graphs numbers them by itself.
+            config={key: value for key, value in config.items() if key != "gpu_graph_id"},
             cancellation=options._token,
         )
     options._last_conversion = _Conversion(assigned, config, managed)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import types
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ _RENUMBERED = {
     25: TensorElementType.UINT2,
     26: TensorElementType.INT2,
 }
+_DLPACK_CUDA = 2
 
 
 class _CapsuleProducer:
@@ -31,6 +33,22 @@ class _CapsuleProducer:
 
     def __dlpack__(self, **_request: object) -> object:
         return self._capsule
+
+
+class _CudaAddress:
+    """Offers CUDA memory through DLPack. numpy lays the capsule out, and never reads the memory."""
+
+    def __init__(self, address: int, shape: Sequence[int], dtype: DType, device_id: int) -> None:
+        # The element type travels inside a managed value, since numpy cannot export bfloat16.
+        self._value = managed_ort.OrtValue.from_numpy(_array_at(address, shape, dtype))
+        self._device_id = device_id
+
+    def __dlpack__(self, **request: object) -> object:
+        request.pop("stream", None)
+        return self._value.__dlpack__(**request)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CUDA, self._device_id
 
 
 class OrtValue:
@@ -121,9 +139,16 @@ class OrtValue:
                 return self.managed.to("cpu").numpy()
 
     def update_inplace(self, data: Array | OrtValue) -> None:
-        """Overwrite a host tensor. `data` must have the same element type and count."""
+        """Overwrite a tensor. `data` must have the same element type and count."""
         if not isinstance(data, np.ndarray | OrtValue):
             raise TypeError(f"data: expected an array or an OrtValue, got a {type(data).__name__}")
+        if self.device_name() != "cpu":
+            with as_runtime_error:
+                if isinstance(data, OrtValue):
+                    self.managed.copy_from(data.managed)
+                else:
+                    self.managed.copy_from(data.reshape(self.shape()))
+            return
         target = self._host_memory("update_inplace")
         source = data.numpy() if isinstance(data, OrtValue) else data
         try:
@@ -132,7 +157,9 @@ class OrtValue:
             raise RuntimeError(f"cannot update {self.managed!r}: {error}") from None
 
     def data_ptr(self) -> int:
-        """The address of a host tensor's first element."""
+        """The address of the first element, in host or CUDA memory."""
+        if self.managed.cuda_address is not None:
+            return self.managed.cuda_address
         address: int = self._host_memory("data_ptr").__array_interface__["data"][0]
         return address
 
@@ -222,10 +249,11 @@ def device_named(device_type: str, device_id: int) -> str | None:
 
 
 def at_address(
-    device_type: str, element_type: UserData, shape: Sequence[int], address: int
+    device_type: str, device_id: int, element_type: UserData, shape: Sequence[int], address: int
 ) -> OrtValue:
-    """A tensor over host memory at an address. As in the official module, nothing checks it."""
-    if device_named(device_type, 0):
+    """A tensor over host or CUDA memory. As in the official module, nothing checks the address."""
+    is_cuda = device_type.lower() in ("cuda", "gpu")
+    if device_named(device_type, 0) and not is_cuda:
         wanted = f"binding {device_type} memory by its address (bind an OrtValue)"
         raise NotImplementedError(lacking.message(wanted))
     with as_runtime_error:
@@ -233,11 +261,22 @@ def at_address(
             dtype = _element_type_numbered(element_type).dtype
         else:
             dtype = np.dtype(element_type)
+        device = f"cuda:{device_id}" if is_cuda else None
         if 0 in shape:  # An empty tensor may have no memory, and so the address 0.
-            return OrtValue(managed_ort.OrtValue.empty(shape, dtype))
+            return OrtValue(managed_ort.OrtValue.empty(shape, dtype, device))
         if dtype.hasobject or not address:
             raise RuntimeError(f"cannot bind {dtype} elements at address {address}")
-        return OrtValue(managed_ort.OrtValue.from_numpy(_array_at(address, shape, dtype)))
+        if device is None:
+            return OrtValue(managed_ort.OrtValue.from_numpy(_array_at(address, shape, dtype)))
+        # Without that GPU, the memory would be taken for the host's.
+        _require_memory_on(device)
+        producer = _CudaAddress(address, shape, dtype, device_id)
+        return OrtValue(managed_ort.OrtValue.from_dlpack(producer))
+
+
+@functools.cache
+def _require_memory_on(device: str) -> None:
+    managed_ort.OrtValue.empty(0, np.uint8, device).close()
 
 
 def _from_capsule(capsule: object) -> managed_ort.OrtValue:

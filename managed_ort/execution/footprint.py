@@ -2,11 +2,13 @@
 
 import bisect
 import itertools
+import math
 from collections.abc import Mapping
 
 from numpy import ndarray
 
 from managed_ort._native.memory import address_of
+from managed_ort.values.kinds.device_memory import is_on_cuda
 from managed_ort.values.kinds.payload import NativeValue
 
 
@@ -43,7 +45,10 @@ def span_of(buffer: object) -> tuple[int, int] | None:
     if isinstance(buffer, ndarray) and buffer.size:
         start = address_of(buffer)
         return start, start + buffer.nbytes
+    if is_on_cuda(buffer):  # CUDA's addresses are distinct from the host's
+        size = buffer.element_type.bytes_for(math.prod(buffer.shape))
+        return (buffer.address, buffer.address + size) if size else None
     if isinstance(buffer, NativeValue):
-        # A native value can overlap only itself, so its Python object stands in for its memory.
+        # Any other native value can overlap only itself, so its Python object stands for it.
         return id(buffer), id(buffer) + 1
     return None

@@ -145,7 +145,7 @@ class Signature:
             return data if data.flags.c_contiguous and data.flags.aligned else data.copy()
         payload = naming.convert_input(data, self.inputs[slot])
         assert payload is not None  # an empty optional has no slot
-        if self.session.reaches(device_of(payload)):
+        if self._can_use(payload):
             return payload
         return device_memory.copy_to(payload, None)
 
@@ -170,8 +170,15 @@ class Signature:
             node.value_type is OnnxValueType.TENSOR
             and node.name not in self.slots
             and fits(buffer.shape, node)
-            and (type(buffer) is ndarray or self.session.reaches(device_of(buffer)))
+            and (type(buffer) is ndarray or self._can_use(buffer))
         )
+
+    def _can_use(self, value: Present) -> bool:
+        """False for a device's tensor that must go through host memory."""
+        device = device_of(value)
+        if device is None:
+            return True
+        return self.session.reaches(device) and not device_memory.is_misaligned(value)
 
     def can_allocate_on(self, position: int, device: Device) -> bool:
         """Whether the runtime can leave an output in a device's memory."""

@@ -4,9 +4,10 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import DTypeLike, NDArray
 
+from managed_ort._native.dlpack import CUDA
 from managed_ort._untyped import Array, UserData
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError
-from managed_ort.values.conversion import dlpack
+from managed_ort.values.conversion import cuda_tensors, dlpack
 from managed_ort.values.kinds.payload import NativeValue, Payload, summary, to_numpy, to_python
 from managed_ort.values.kinds.strings import StringTensor
 from managed_ort.values.owner import MOVED, Owner
@@ -97,15 +98,21 @@ class ReadableValue(ValueOwner):
         return np.asarray(to_numpy(payload), dtype=dtype, copy=copy)
 
     def __dlpack__(self, **request: UserData) -> UserData:
+        if cuda_tensors.can_export(payload := self._use()):
+            return cuda_tensors.to_capsule(payload, request)
         return dlpack.to_capsule(self._exportable(), request)
 
     def __dlpack_device__(self) -> tuple[int, int]:
+        if cuda_tensors.can_export(payload := self._use()):
+            return CUDA, payload.device.index
         return self._exportable().__dlpack_device__()
 
     def _exportable(self) -> Array:
         payload = self._use()
         if not isinstance(payload, np.ndarray):
-            raise BufferError(f"DLPack export needs a numeric host tensor, not {summary(payload)}")
+            raise BufferError(
+                f"DLPack export needs a numeric host tensor or CUDA tensor, not {summary(payload)}"
+            )
         return payload
 
 

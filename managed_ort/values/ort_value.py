@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
+from typing import cast
 
 from numpy.typing import ArrayLike, DTypeLike
 
 from managed_ort._untyped import UserData
 from managed_ort.environment.devices import Device
-from managed_ort.errors import InvalidTypeError
+from managed_ort.errors import InvalidArgumentError, InvalidTypeError
 from managed_ort.metadata.element_types import TensorElementType, element_type_named
-from managed_ort.metadata.node import OnnxValueType
+from managed_ort.metadata.node import NodeMetadata, OnnxValueType
 from managed_ort.values.base import ReadableValue
-from managed_ort.values.conversion import arrays, undeclared
+from managed_ort.values.conversion import arrays, cuda_tensors, undeclared, user_data
 from managed_ort.values.kinds import device_memory, payload
 from managed_ort.values.kinds.containers import SequenceValue
 from managed_ort.values.kinds.device_memory import DeviceLike
@@ -112,23 +113,28 @@ class OrtValue(ReadableValue):
 
     @classmethod
     def from_dlpack(cls, producer: object, *, copy: bool = False) -> OrtValue:
-        """Make a tensor that shares the host memory of another library's tensor, or copies it.
+        """Make a tensor that shares the memory of another library's tensor, or copies it.
+
+        For a CUDA tensor, this waits for the work on that library's current stream.
 
         Args:
-            producer: An object with `__dlpack__`, such as a PyTorch tensor on the CPU.
+            producer: An object with `__dlpack__`, such as a PyTorch tensor on the CPU or on CUDA.
             copy: Whether to copy the elements.
 
         Returns:
             A value that you own. If it shares the memory, it keeps that memory alive.
 
         Raises:
-            InvalidArgumentError: The producer cannot export host memory, or `copy` is false and
+            InvalidArgumentError: The producer cannot export its memory, or `copy` is false and
                 that memory cannot be shared, as for `from_numpy`.
 
         Example:
             >>> OrtValue.from_dlpack(np.ones(3, np.int8))
             <OrtValue int8[3]>
         """
+        if gpu := cuda_tensors.gpu_of(producer):
+            tensor = cuda_tensors.to_tensor(producer, gpu, in_place=not copy)
+            return cls._holding(device_memory.copy_to(tensor, gpu) if copy else tensor)
         return cls.from_numpy(arrays.from_dlpack(producer), copy=copy)
 
     @classmethod
@@ -237,6 +243,37 @@ class OrtValue(ReadableValue):
     def device(self) -> Device:
         """Where the value's memory is."""
         return payload.device_of(self._use()) or device_memory.host()
+
+    @property
+    def cuda_address(self) -> int | None:
+        """A CUDA tensor's address, which is valid until the value is closed. Others have None."""
+        held = self._use()
+        return held.address if device_memory.is_on_cuda(held) else None
+
+    def copy_from(self, source: UserData) -> None:
+        """Overwrite a numeric tensor, on any device, with another of the same type and shape.
+
+        Args:
+            source: An array, another library's tensor, or a value on any device.
+
+        Raises:
+            InvalidTypeError: This value is not a numeric tensor, or the element types differ.
+            InvalidArgumentError: The shapes differ, or this value is read-only.
+
+        Example:
+            >>> value = OrtValue.empty(2, np.float32)
+            >>> value.copy_from(np.float32([1, 2]))
+            >>> value.numpy()
+            array([1., 2.], dtype=float32)
+        """
+        node = NodeMetadata("", self.value_type, self.element_type)
+        target = user_data.to_target(self, node)
+        given = user_data.convert(source, node)
+        if payload.shape_of(given) != target.shape:
+            raise InvalidArgumentError(
+                f"cannot copy {payload.summary(given)} into {payload.summary(target)}"
+            )
+        device_memory.copy_into(target, cast("payload.Tensor", given))
 
     def to(self, device: DeviceLike) -> OrtValue:
         """Copy a numeric tensor to a device, or to host memory.

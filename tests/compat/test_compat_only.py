@@ -116,8 +116,8 @@ def test_what_is_lacking_says_so():
     session = compat.InferenceSession(models.neg())
     with pytest.raises(NotImplementedError, match="lacks the argument read_config_from_model"):
         compat.InferenceSession(models.neg(), read_config_from_model=1)
-    with pytest.raises(NotImplementedError, match="lacks binding cuda memory by its address"):
-        session.io_binding().bind_input("x", "cuda", 0, np.float32, [2], 4096)
+    with pytest.raises(NotImplementedError, match="lacks binding dml memory by its address"):
+        session.io_binding().bind_input("x", "dml", 0, np.float32, [2], 4096)
     with pytest.raises(AttributeError, match=r"lacks onnxruntime\.ModelCompiler"):
         compat.ModelCompiler()
     with pytest.warns(UserWarning, match="does not read 'somewhere'"):
@@ -130,6 +130,8 @@ def test_a_binding_refuses_what_would_crash_or_mislead():
     for element_type, address in (np.float32, 0), (object, X.ctypes.data):
         with pytest.raises(RuntimeError, match="cannot bind"):
             binding.bind_input("x", "cpu", 0, element_type, [1], address)
+    with pytest.raises(RuntimeError, match="no memory on device cuda:7"):
+        binding.bind_input("x", "cuda", 7, np.float32, [2], 4096)
     for element_type, offset in (np.float32, 1), (TensorProto.INT4, 0):  # a copy would be useless
         with pytest.raises(RuntimeError, match="cannot be shared"):
             binding.bind_output("y", "cpu", 0, element_type, [1], X.ctypes.data + offset)
@@ -189,8 +191,8 @@ def on_a_device():
     assert (value.device_name(), value.numpy().tolist()) == ("webgpu", [-1, -2])
     assert binding.copy_outputs_to_cpu()[0].tolist() == [-1, -2]
     assert session.run(None, {"x": value})[0].tolist() == [1, 2]
-    with pytest.raises(NotImplementedError, match="lacks update_inplace"):
-        value.update_inplace(X)
+    value.update_inplace(X)
+    assert value.numpy().tolist() == X.tolist()
 
 
 def test_webgpu_memory():

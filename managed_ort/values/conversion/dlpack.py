@@ -5,10 +5,12 @@ capsule is labelled as holding unsigned integers of the same width.
 """
 
 import sys
+import types
 
 import numpy as np
 
-from managed_ort._native.dlpack import recode
+from managed_ort._native import memory
+from managed_ort._native.dlpack import HOST, is_versioned, recode, set_device
 from managed_ort._untyped import Array, Reflected
 from managed_ort.metadata.element_types import TensorElementType, element_type_of
 
@@ -27,14 +29,24 @@ _TO_UNSIGNED = dict.fromkeys(_TYPES, _UNSIGNED)
 
 
 class _Relabelled:
-    """A producer whose bfloat16 and float8 tensors are labelled as unsigned integers."""
+    """A producer whose bfloat16 and float8 tensors are labelled as unsigned integers.
 
-    def __init__(self, producer: Reflected) -> None:
+    Given a `cuda_stream`, it also labels the producer's CUDA memory as host memory.
+    """
+
+    def __init__(self, producer: Reflected, cuda_stream: int | None) -> None:
         self._producer = producer
+        self._cuda_stream = cuda_stream
+        self.is_old_cuda_capsule = False
         self.true_type: TensorElementType | None = None  # set if the label was changed
 
     def __dlpack__(self, **request: Reflected) -> object:
-        capsule = self._producer.__dlpack__(**request)
+        if self._cuda_stream is None:
+            capsule = self._producer.__dlpack__(**request)
+        else:
+            capsule = self._producer.__dlpack__(**request, stream=self._cuda_stream)
+            set_device(capsule, HOST)
+            self.is_old_cuda_capsule = not is_versioned(capsule)
         self.true_type = _TYPES.get(recode(capsule, _TO_UNSIGNED))
         return capsule
 
@@ -42,13 +54,18 @@ class _Relabelled:
         return self._producer.__dlpack_device__()
 
 
-def to_array(producer: object) -> Array:
-    """View a producer's host memory."""
+def to_array(producer: object, cuda_stream: int | None = None) -> Array:
+    """View a producer's host memory. `cuda_tensors.py` explains the view of CUDA memory."""
     torch = sys.modules.get("torch")
     if torch and isinstance(producer, torch.Tensor):
         _make_safe_to_share(producer, torch)
-    relabelled = _Relabelled(producer)
+    relabelled = _Relabelled(producer, cuda_stream)
     array: Array = np.from_dlpack(relabelled)  # type: ignore[arg-type]
+    if relabelled.is_old_cuda_capsule:
+        # Before DLPack 1.0 a capsule could not say whether it may be written to, and numpy assumes
+        # that it may not. That would rule out older PyTorch tensors as `out` buffers.
+        layout = array.__array_interface__ | {"data": (memory.address_of(array), False)}
+        array = np.asarray(types.SimpleNamespace(__array_interface__=layout, owner=array.base))
     return array.view(relabelled.true_type.dtype) if relabelled.true_type else array
 
 

@@ -9,9 +9,10 @@ from managed_ort.errors import InvalidArgumentError, InvalidTypeError, OnnxRunti
 from managed_ort.metadata.element_types import TensorElementType, is_viewable
 from managed_ort.metadata.node import NodeMetadata, OnnxValueType
 from managed_ort.values.base import held_by
-from managed_ort.values.conversion import lists
+from managed_ort.values.conversion import cuda_tensors, lists
 from managed_ort.values.conversion.arrays import as_array, obstacle_to_sharing, require_type
 from managed_ort.values.kinds.containers import MapValue, SequenceValue
+from managed_ort.values.kinds.device_memory import DeviceTensor
 from managed_ort.values.kinds.packed import PackedTensor
 from managed_ort.values.kinds.payload import (
     NativeTensor,
@@ -32,6 +33,8 @@ def convert(data: UserData, node: NodeMetadata) -> Payload:
     contained = node.contained
     if kind is OnnxValueType.OPTIONAL and contained:
         return None if data is None else convert(data, contained)
+    if kind is OnnxValueType.TENSOR and (gpu := cuda_tensors.gpu_of(data)):
+        data = cuda_tensors.to_tensor(data, gpu, in_place=False)
     if isinstance(data, NativeValue):
         # The runtime checks the types inside containers.
         if data.value_type is not kind or data.element_type is not node.element_type:
@@ -86,11 +89,15 @@ def to_target(data: object, node: NodeMetadata) -> Tensor:
     ):
         raise InvalidTypeError(f"only numeric tensors can be filled, and this is {node.type_name}")
     held = held_by(data)
+    if gpu := cuda_tensors.gpu_of(held):
+        held = cuda_tensors.to_tensor(held, gpu, in_place=True)
     target = held if isinstance(held, NativeTensor) else as_array(held, in_place=True)
     if target is None:
         raise InvalidTypeError(f"expected an array or a tensor, got a {type(data).__name__}")
     if element_type_in(target) is not node.element_type:
         raise _mismatch(node, summary(target))
+    if isinstance(target, DeviceTensor) and not target.is_writable:
+        raise InvalidArgumentError("the runtime cannot write this tensor in place: it is read-only")
     if not isinstance(target, np.ndarray):
         return target
     obstacle = obstacle_to_sharing(target) if target.flags.writeable else "it is read-only"

@@ -5,6 +5,7 @@ A *place* says where a tensor's memory is. It is a `Device`, or None for host me
 
 import functools
 import math
+from typing import TypeGuard
 
 import numpy as np
 
@@ -14,7 +15,13 @@ from managed_ort._native.handles import Handle, Kind, holding
 from managed_ort._native.memory import Shape
 from managed_ort._untyped import Array
 from managed_ort.environment import cuda_devices, device_lock, process
-from managed_ort.environment.devices import Device, DeviceType, best_device, short_name
+from managed_ort.environment.devices import (
+    CUDA_PROVIDER,
+    Device,
+    DeviceType,
+    best_device,
+    short_name,
+)
 from managed_ort.environment.env import OrtEnv
 from managed_ort.environment.native_env import native_env
 from managed_ort.errors import InvalidTypeError, ProviderUnavailableError
@@ -32,12 +39,17 @@ from managed_ort.values.kinds.payload import (
 
 DeviceLike = Device | str | None
 
+_WIDEST_CUDA_LOAD = 16  # bytes
+
 
 class DeviceTensor(NativeTensor):
     """A tensor in a device's memory, which Python cannot read.
 
     With CUDA, `address` is that of the first element. With WebGPU, it names a buffer.
     """
+
+    device: Device
+    is_writable = True  # false if another library has shared it as read-only
 
     def __init__(self, handle: Handle, place: Device) -> None:
         handle.guard_with(device_lock.for_devices([place]))
@@ -47,6 +59,15 @@ class DeviceTensor(NativeTensor):
 
     def to_numpy(self) -> Array:
         raise InvalidTypeError(f"{summary(self)} is not host memory; copy it with .to('cpu')")
+
+
+def is_on_cuda(value: object) -> TypeGuard[DeviceTensor]:
+    return isinstance(value, DeviceTensor) and value.device.provider == CUDA_PROVIDER
+
+
+def is_misaligned(value: object) -> bool:
+    """Whether CUDA's kernels could fault on a tensor, such as on a slice of another library's."""
+    return is_on_cuda(value) and value.address % _WIDEST_CUDA_LOAD != 0
 
 
 def host() -> Device:
