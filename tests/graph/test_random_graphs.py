@@ -4,6 +4,7 @@ import importlib
 import itertools
 import zlib
 
+import onnxruntime
 import pytest
 from onnxruntime.capi._pybind_state import get_all_operator_schema
 
@@ -23,6 +24,8 @@ NEVER_INDEPENDENT = {
 # Their cases set the model's opset, which the other operators of a chain may not have.
 OF_ANOTHER_OPSET = {"CumProd", "Upsample"}
 IN_THIS_RUNTIME = {f"{each.domain}.{each.name}".lstrip(".") for each in get_all_operator_schema()}
+if onnxruntime.__version__.startswith("1.24."):
+    IN_THIS_RUNTIME.remove("TensorScatter")  # which has no kernel for the CPU there
 
 
 def trial(chain, number):

@@ -126,6 +126,9 @@ def _einsum(call: Call) -> Value:
 
 @FAMILY.rule("GRU LSTM RNN", sized_by=(4,))
 def _recurrent(call: Call) -> Sequence[Value]:
+    if call.node.op_type == "RNN" and call.has(4):
+        # Runtime 1.24 leaves old memory in the outputs of a row whose length is zero.
+        call.require(call.shared(0).axis is None, "may leave the outputs of an empty row unwritten")
     return _recurrent_outputs(call)
 
 

@@ -72,7 +72,11 @@ def group_query_attention(g, op):
     tables = g.weight([16, 8]), g.weight([16, 8])
     positions = g.pick(None, g.tensor([rows, new], "i8", (0, 8), usual=0))
     counts = {"num_heads": 2, "kv_num_heads": 2, "do_rotary": 1}
-    return g.op(op, *inputs, *caches, last, length, *tables, positions, outputs=3, **counts)
+    y, *presents = g.op(op, *inputs, *caches, last, length, *tables, positions, outputs=3, **counts)
+    # On runtime 1.24, the result for a token that the caller has masked out is arbitrary.
+    tokens = g.constant(np.arange(new).reshape(-1, 1), "i4")
+    is_masked = g.op("Greater", tokens, g.op("Unsqueeze", last, g.integers(1, 2)))
+    return [g.op("Where", is_masked, g.constant(0, "f"), y), *presents]
 
 
 @case("RotaryEmbedding")
