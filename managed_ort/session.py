@@ -12,6 +12,7 @@ import attrs
 import managed_ort
 from managed_ort._cached import cached_property
 from managed_ort._untyped import UserData
+from managed_ort.environment.devices import Device
 from managed_ort.environment.os_threads import safely_entered
 from managed_ort.errors import (
     InvalidArgumentError,
@@ -20,13 +21,14 @@ from managed_ort.errors import (
     clears_frames,
     listing,
 )
+from managed_ort.execution.device_state import stream_on
 from managed_ort.execution.io_binding import IoBinding, new_io_binding
 from managed_ort.execution.load_control import LoadControl
 from managed_ort.execution.naming import Inputs, OutputNames
 from managed_ort.execution.prepared import PreparedRun, prepare_run
 from managed_ort.execution.runner import Runner
 from managed_ort.execution.session_user import SessionUser
-from managed_ort.execution.stream import Stream, new_stream
+from managed_ort.execution.stream import Stream
 from managed_ort.loading import loader
 from managed_ort.loading.model_input import ModelLike
 from managed_ort.loading.placing import placement_of
@@ -122,7 +124,8 @@ class InferenceSession(SessionUser[Runner]):
             inputs: A mapping by name, a table, or named values such as an earlier run's results.
                 They are borrowed for the run.
             output_names: The outputs to compute, in this order. The default is all of them.
-            out: Arrays or values, by output name, for the runtime to fill.
+            out: Arrays or values, by output name, for the runtime to fill. A `Device` in place of
+                one leaves that output in new memory there.
             options: A tag, a log level, LoRA adapters or a cancellation token for this run.
             timeout: The time limit, in seconds. The runtime checks it between two operators.
 
@@ -209,19 +212,28 @@ class InferenceSession(SessionUser[Runner]):
         return prepare_run(self._use(), inputs, output_names, carry)
 
     @clears_frames
-    def stream(self, initial: Mapping[str, UserData], *, carry: Mapping[str, str]) -> Stream:
+    def stream(
+        self,
+        initial: Mapping[str, UserData],
+        *,
+        carry: Mapping[str, str],
+        state_on: Device | str | None = None,
+    ) -> Stream:
         """Keep state for one caller, which each run passes on to the next.
 
         Args:
             initial: The starting state, and any inputs that never change. They are copied.
             carry: For each output that is state, the input that it becomes.
+            state_on: A device of this session, such as `"cuda"`, in whose memory the state stays.
+                Carried outputs are then on that device in the results too.
 
         Returns:
             A `Stream` that you own.
 
         Raises:
             InvalidArgumentError: A name or a value does not fit the model, or `initial` lacks an
-                input that `carry` names.
+                input that `carry` names, or the session does not use the device.
+            ProviderUnavailableError: There is no such device.
 
         Example:
             >>> initial = {"state_in": np.zeros(4, np.float32)}
@@ -232,7 +244,7 @@ class InferenceSession(SessionUser[Runner]):
             ...         print(stream.state["state_in"])
             [6. 6. 6. 6.]
         """
-        return new_stream(self._use(), self._description, initial, carry)
+        return stream_on(state_on, self._use(), initial, carry)
 
     @clears_frames
     def batcher(

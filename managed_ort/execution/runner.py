@@ -2,6 +2,7 @@
 
 from managed_ort._untyped import UserData
 from managed_ort.execution import naming
+from managed_ort.execution.binding import Binding
 from managed_ort.execution.control import RunControl
 from managed_ort.execution.execute import execute
 from managed_ort.execution.fast_path import FastPath
@@ -96,7 +97,10 @@ class Runner:
             feed = self._without_empty_optionals(feed)
         signature = self._signatures.get((names, *feed)) or self._add_signature(feed, names)
         targets = None if out is None else Targets.named(signature, out)
-        request = Request(signature, signature.convert(feed), targets)
+        if targets is not None and targets.device_outputs:  # which only a binding can ask for
+            request: Request = Binding(signature, signature.convert(feed), targets)
+        else:
+            request = Request(signature, signature.convert(feed), targets)
         if control is not None and control.adapters:
             return request.with_adapters(control.adapters)
         return request

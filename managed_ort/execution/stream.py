@@ -14,6 +14,7 @@ from managed_ort.execution.session_user import SessionUser
 from managed_ort.metadata.frozen_map import FrozenMap
 from managed_ort.metadata.model import Description
 from managed_ort.options.run import RunOptions
+from managed_ort.values.kinds import device_memory
 from managed_ort.values.kinds.payload import Payload, device_of, to_python
 from managed_ort.values.ort_value import OrtValue
 from managed_ort.values.results import RunResults, payloads_of, results_of
@@ -172,6 +173,8 @@ def _copy_of(state: Inputs, description: Description) -> dict[str, Payload]:
     copies = {}
     for name, data in naming.feed_of(state).items():
         value = naming.convert_input(data, naming.input_node(description, name))
+        if device := device_of(value):
+            value = device_memory.copy_to(value, device)
         copies[name] = value.copy() if type(value) is ndarray else value
     return copies
 

@@ -9,6 +9,7 @@ from managed_ort._native import api
 from managed_ort._native.call import Call
 from managed_ort.environment.devices import Device
 from managed_ort.errors import InvalidArgumentError, InvalidTypeError, listing, unknown_name
+from managed_ort.execution import naming
 from managed_ort.execution.footprint import Footprint, span_of
 from managed_ort.execution.signature import Signature
 from managed_ort.values.kinds import device_memory
@@ -72,10 +73,13 @@ class Targets:
         if not isinstance(out, dict | Mapping):
             kind = type(out).__name__
             raise InvalidTypeError(f"out: expected a mapping by output name, got a {kind}")
-        by_position = {}
+        by_position: dict[int, Target] = {}
         for name, data in out.items():
             position = signature.positions.get(name)
-            if position is not None:
+            if position is not None and isinstance(data, Device):
+                if place := naming.place_for(data, signature.outputs[position]):
+                    by_position[position] = place
+            elif position is not None:
                 by_position[position] = signature.convert_target(position, data)
             elif name in signature.session.description.outputs:
                 raise InvalidArgumentError(f"out: output {name!r} is not in output_names")

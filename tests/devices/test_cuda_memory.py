@@ -1,11 +1,14 @@
 """Values and adapters in CUDA memory. The runtime discovers no card on the stand-in."""
 
+import asyncio
+
 import numpy as np
 import pytest
 
 from managed_ort import (
     CudaProvider,
     InferenceSession,
+    InvalidArgumentError,
     LoraAdapter,
     OnnxRuntimeError,
     OrtValue,
@@ -15,7 +18,7 @@ from managed_ort import (
 )
 from tests import models
 from tests.devices.stand_in import cuda_calls, on_stand_in
-from tests.devices.support import CHAIN, V, W, X, close_to
+from tests.devices.support import CHAIN, RECURRENT, V, W, X, close_to
 
 CUDA = SessionOptions(providers="cuda")
 
@@ -61,3 +64,55 @@ def run_with_an_adapter(file):
                 )
         close_to(session.run({"x": X})[0], X @ W)
     assert [call["size"] for call in calls["upload"]].count(V.nbytes) == 1
+
+
+@on_stand_in
+def test_a_streams_state_stays_on_the_device():
+    carry = {"state_out": "state_in"}
+    for options in CUDA, SessionOptions(providers="cuda", graph_capture=True):
+        with (
+            InferenceSession(RECURRENT, options) as session,
+            session.stream({"state_in": V}, carry=carry, state_on="cuda") as stream,
+        ):
+            state = V
+            earlier = []
+            for _ in range(8):
+                with cuda_calls() as calls:
+                    y = stream.run({"x": X[:1]}, "y")[0]
+                state = state @ W
+                close_to(y, X[:1] @ state)
+                earlier.append((stream.state["state_in"], state))
+            assert [call["size"] for call in calls["upload"] + calls["download"]] == [32, 32]
+
+            with pytest.raises(InvalidArgumentError):
+                stream.run({"x": X[:, :3]})
+            results = asyncio.run(stream.run_async({"x": X}))
+            assert results["state_out"].value.device.provider == CudaProvider.name
+            close_to(results["state_out"], state @ W)
+            stream.reset()
+            close_to(stream.run({"x": X})["y"], X @ V @ W)
+        for value, wanted in earlier:
+            close_to(value, wanted)
+
+    with InferenceSession(RECURRENT) as cpu, pytest.raises(InvalidArgumentError, match="state_on"):
+        cpu.stream({"state_in": V}, carry=carry, state_on="cuda")
+
+
+@on_stand_in
+def test_trim_gives_back_what_no_result_uses():
+    x = np.ones((1 << 16, 8), np.float32)
+    options = SessionOptions(providers=CudaProvider(device_id=1))
+    with InferenceSession(CHAIN, options) as session, OrtValue.from_numpy(x).to("cuda:1") as there:
+        with cuda_calls() as peak:
+            kept = session.run({"x": there}, out={"y": there.device})
+        with cuda_calls() as calls:
+            session.trim()
+        close_to(kept[0], x @ W @ V)
+        kept.close()
+        with cuda_calls() as later_calls:
+            session.trim()
+        close_to(session.run({"x": X})[0], X @ W @ V)
+    freed = [sum(call["size"] for call in each["free"]) for each in (calls, later_calls)]
+    assert min(freed) >= x.nbytes
+    assert sum(freed) >= sum(call["size"] for call in peak["allocate"])
+    assert not calls["kernel"]

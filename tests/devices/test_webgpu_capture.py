@@ -88,7 +88,8 @@ def run_prepared(session, rows, seed):
 
 
 def run_a_stream(session, rows, seed):
-    with session.stream({"state_in": X[0]}, carry=CARRY) as stream:
+    state_on = "webgpu" if seed % 2 else None
+    with session.stream({"state_in": X[0]}, carry=CARRY, state_on=state_on) as stream:
         steps = [without_state(feed_of(rows, seed + step)) for step in range(3)]
         return [stream.run(feed)[0].numpy() for feed in steps]
 
