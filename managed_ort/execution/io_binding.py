@@ -11,6 +11,7 @@ from managed_ort.errors import InvalidArgumentError, clears_frames
 from managed_ort.execution import naming
 from managed_ort.execution.binding import Binding
 from managed_ort.execution.control import RunControl
+from managed_ort.execution.execute import execute_to_results
 from managed_ort.execution.fixed_inputs import without_fixed_inputs
 from managed_ort.execution.runner import Runner
 from managed_ort.execution.session_user import SessionUser
@@ -23,7 +24,7 @@ from managed_ort.values.results import RunResults, results_of
 
 
 class _BoundValues:
-    """What an `IoBinding` holds: the values by name, and a `Binding` while the names stay."""
+    """What an `IoBinding` holds: the values by name, and a `Binding` for any output targets."""
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
@@ -67,6 +68,11 @@ class _BoundValues:
         control = RunControl.of(self.session, options, timeout)
         with self._lock:
             binding = self._binding
+            if binding is None and all(target is None for target in self._outputs.values()):
+                # No output has a place to keep, so this is an ordinary run.
+                names = tuple(self._outputs) or None
+                request = self._runner.check(self._inputs, names, None, control)
+                return execute_to_results(request, control)
             if binding is None:
                 binding = self._binding = self._new_binding()
             else:
@@ -168,7 +174,7 @@ class IoBinding(SessionUser[_BoundValues]):
         if value is not None and device is not None:
             raise InvalidArgumentError("give a value or a device, not both")
         bound = self._use()
-        (node,) = naming.output_nodes(bound.session.description, [name])
+        node = naming.output_node(bound.session.description, name)
         if value is None:
             bound.set_output(name, naming.place_for(device, node))
         else:

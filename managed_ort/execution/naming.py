@@ -93,7 +93,8 @@ def input_node(model: Description, name: str) -> NodeMetadata:
 
 
 def input_nodes(model: Description, names: Sequence[str]) -> list[NodeMetadata]:
-    nodes, given = [input_node(model, name) for name in names], set(names)
+    nodes = [input_node(model, name) for name in names]
+    given = set(names)
     missing = [
         str(node)
         for node in model.inputs.values()
@@ -104,15 +105,25 @@ def input_nodes(model: Description, names: Sequence[str]) -> list[NodeMetadata]:
     return nodes
 
 
+def output_node(model: Description, name: str) -> NodeMetadata:
+    if not isinstance(name, str) or name not in model.outputs:
+        raise InvalidArgumentError(unknown_name("output", name, model.outputs))
+    node = model.outputs[name]
+    try:
+        user_data.require_supported(node)
+    except OnnxRuntimeError as error:
+        about(f"output {name!r}", error)
+        raise
+    return node
+
+
 def output_nodes(model: Description, names: Sequence[str] | None) -> list[NodeMetadata]:
     nodes: dict[str, NodeMetadata] = {}
     for name in model.outputs if names is None else names:
-        if not isinstance(name, str) or name not in model.outputs:
-            raise InvalidArgumentError(unknown_name("output", name, model.outputs))
+        node = output_node(model, name)
         if name in nodes:
             raise InvalidArgumentError(f"output {name!r} is asked for twice")
-        nodes[name] = model.outputs[name]
-        _naming("output", nodes[name], None, lambda _, node: user_data.require_supported(node))
+        nodes[name] = node
     if not nodes:
         raise InvalidArgumentError("no output is asked for; leave output_names out to get them all")
     return list(nodes.values())
@@ -133,14 +144,15 @@ def carried(carry: object, outputs: Collection[str], inputs: Collection[str]) ->
 
 
 def convert_input(data: object, node: NodeMetadata) -> Payload:
-    return _naming("input", node, data, user_data.convert)
+    return _with_name_in_errors("input", node, data, user_data.convert)
 
 
 def convert_target(data: object, node: NodeMetadata) -> Tensor:
-    return _naming("output", node, data, user_data.to_target)
+    return _with_name_in_errors("output", node, data, user_data.to_target)
 
 
 def place_for(device: device_memory.DeviceLike, node: NodeMetadata) -> Device | None:
+    """The device on which to leave an output, or None for host memory."""
     place = device_memory.place_named(device)
     numeric = (
         node.value_type is OnnxValueType.TENSOR and node.element_type and node.element_type.bits
@@ -150,7 +162,7 @@ def place_for(device: device_memory.DeviceLike, node: NodeMetadata) -> Device | 
     return place
 
 
-def _naming(
+def _with_name_in_errors(
     kind: str, node: NodeMetadata, data: object, action: Callable[[object, NodeMetadata], T]
 ) -> T:
     """Call `action`, and put the node's name in what it raises."""
