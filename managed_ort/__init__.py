@@ -65,8 +65,8 @@ from managed_ort.values.results import RunResults
 from managed_ort.values.tensor import OrtValueTensor
 
 if TYPE_CHECKING:
-    from managed_ort.batching.batch_queue import BatcherStatistics
     from managed_ort.batching.batcher import Batcher
+    from managed_ort.batching.statistics import BatcherStatistics
     from managed_ort.tools.compiling import compile_model
     from managed_ort.tools.model_info import ModelInfo
     from managed_ort.tools.suitability import Suitability, check_compiled_model
@@ -75,7 +75,7 @@ else:
     # The batcher and the tools are large and optional, so each is imported on first use.
     _OPTIONAL_PARTS = {
         "Batcher": "batching.batcher",
-        "BatcherStatistics": "batching.batch_queue",
+        "BatcherStatistics": "batching.statistics",
         "ModelInfo": "tools.model_info",
         "Suitability": "tools.suitability",
         "check_compiled_model": "tools.suitability",

@@ -5,7 +5,7 @@ import threading
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Never, Self
+from typing import Literal, Never, Self
 
 import attrs
 
@@ -253,16 +253,24 @@ class InferenceSession(SessionUser[Runner]):
         max_batch: int = 32,
         axes: Mapping[str, int | None] | None = None,
         pad: Mapping[str, UserData] | None = None,
+        pad_side: Literal["left", "right"] = "right",
+        assume_independent: bool = False,
         max_waiting: int = 4096,
     ) -> "managed_ort.Batcher":
         """Merge the requests of many callers into few runs.
+
+        By default, requests merge only if the graph proves that their rows are independent.
 
         Args:
             max_batch: The most rows in a merged run. A request with more runs alone.
             axes: The batch axis of an input, where that is not its first free dimension. None
                 means that it has none, and must be equal in the requests of a batch.
             pad: The value to pad an input with, so that requests of similar length merge. Other
-                inputs that have the same named dimension get zeros.
+                inputs that have the same named dimension get zeros. This is your promise that
+                such padding changes no answer.
+            pad_side: Which end of an axis gets the padding, and is cut from the outputs.
+            assume_independent: Merge without a proof, as for a dynamically quantised model. This
+                is your promise that the rows do not affect each other more than you can accept.
             max_waiting: The most requests in the queue. One more raises `QueueFullError`.
 
         Returns:
@@ -279,7 +287,15 @@ class InferenceSession(SessionUser[Runner]):
         """
         # `batching` is a higher layer, so this module does not import it. The package does so when
         # `managed_ort.Batcher` is first used.
-        return managed_ort.Batcher._for_runner(self._use(), max_batch, axes, pad, max_waiting)
+        return managed_ort.Batcher._for_runner(
+            self._use(),
+            max_batch=max_batch,
+            axes=axes,
+            pad=pad,
+            pad_side=pad_side,
+            assume_independent=assume_independent,
+            max_waiting=max_waiting,
+        )
 
     def create_io_binding(self) -> IoBinding:
         """Make a binding, in which inputs and outputs stay in place from run to run.

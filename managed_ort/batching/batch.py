@@ -1,105 +1,240 @@
-"""The turn of several requests: one merged run, or smaller ones if that fails."""
+"""What a batcher's worker runs: a batch, or one request alone."""
 
-import math
-import time
 from collections.abc import Sequence
+from time import monotonic
 
-from managed_ort.batching.forms import MergeKey, Sizes
-from managed_ort.batching.merged_run import MergedRun, Outcome, RunAlone
-from managed_ort.errors import RunCancelledError
-from managed_ort.execution.control import RunControl, error_for
-from managed_ort.execution.execute import execute_to_results
-from managed_ort.execution.job_queue import (
-    AnyJob,
-    detached,
-    outcome_of,
-)
+import attrs
+
+from managed_ort._untyped import Array
+from managed_ort.batching.deadlines import RunTimes
+from managed_ort.batching.jobs import BatchJob
+from managed_ort.batching.merge import merged_inputs
+from managed_ort.batching.padding_check import PaddingCheck
+from managed_ort.batching.plans import Plan, Planner
+from managed_ort.batching.settings import Settings
+from managed_ort.batching.split import split
+from managed_ort.batching.statistics import Counts
+from managed_ort.errors import OnnxRuntimeError, RunCancelledError
+from managed_ort.execution.control import Reason, RunControl, error_for
+from managed_ort.execution.execute import execute
+from managed_ort.execution.job_queue import AnyJob, SingleJob, detached
 from managed_ort.execution.request import Request
-from managed_ort.execution.runner import Runner
-from managed_ort.values.results import RunResults
+from managed_ort.graph.feeds import Feed
+from managed_ort.graph.proof import Refusal
+from managed_ort.values.kinds.payload import Payload
+from managed_ort.values.results import RunResults, results_of
 
-FAILS_MERGED = "a batch failed where each of its requests succeeded alone"
+Outcome = RunResults | BaseException
+
+_FAILS_MERGED = "a batch failed where each of its requests succeeded alone"
+_BAD_COMPANION = "a request of their batch failed, or was cancelled"
+
+
+@attrs.frozen
+class Context:
+    """What all the batches of one batcher share. It holds nothing native."""
+
+    settings: Settings
+    planner: Planner
+    padding_check: PaddingCheck
+    run_times: RunTimes
+    counts: Counts
+    has_loops: bool
+
+
+class Alone(SingleJob):
+    """One request, which runs just as its caller gave it."""
+
+    def __init__(self, job: BatchJob, context: Context) -> None:
+        super().__init__(job)
+        self._job = job
+        self._context = context
+        self._started = monotonic()
+
+    def end(self) -> None:
+        super().end()
+        job = self._job
+        context = self._context
+        seconds = monotonic() - self._started
+        context.counts.add_single_run(job.key, seconds)
+        context.counts.wait_seconds += self._started - job.accepted_at
+        if not isinstance(job.outcome, BaseException):
+            context.run_times.note(job.key, seconds)
 
 
 class Batch:
-    """A ticket that is stopped leaves at once. The others get their answers all the same.
+    """Several requests in one run. If that fails they run in halves, until the bad one is alone.
 
-    A request is known by its place among the tickets.
+    A request that is cancelled leaves at once, and the others get their answers all the same. The
+    *members* of a run are the positions of its requests among the jobs.
     """
 
-    def __init__(self, runner: Runner, tickets: list[AnyJob], keys: Sequence[MergeKey]) -> None:
-        self.jobs, self.keys = tickets, keys
-        self.requests, self.runner = [each.argument for each in tickets], runner
-        first = tickets[0].control
-        self._adapters = first.adapters if first else ()
-        self._running: tuple[RunControl, Sequence[int]] | None = None
-        self._gone: dict[int, type[BaseException]] = {}  # with why each was stopped
-        self.singles: dict[int, Outcome] = {}
-        self.runs = 0  # of the engine
-        self.merged: list[int] = []  # the number of requests in each merged run that stood
-        self.ran_alone: dict[int, str] = {}  # with the reason
-        self.failure: BaseException | None = None  # of a merged run, through no request's fault
+    def __init__(self, jobs: list[BatchJob], context: Context) -> None:
+        self.jobs: list[AnyJob] = list(jobs)
+        self._context = context
+        self._requests = [job.argument for job in jobs]
+        self._keys = [job.key for job in jobs]
+        self._plans = [job.key.plan for job in jobs if job.key.plan]
+        self._adapters = jobs[0].control.adapters if jobs[0].control else ()
+        assert jobs[0].key.family
+        self._family = jobs[0].key.family
+        self._running: tuple[RunControl, range] | None = None
+        self._cancelled: dict[int, Reason] = {}
 
-    def cancel(self, job: AnyJob, reason: type[BaseException]) -> bool:
-        at = self.jobs.index(job)
-        self._gone.setdefault(at, reason)  # first, so that a run that starts now sees it
-        if (running := self._running) and at in running[1] and self._is_unwanted(running[1]):
-            running[0].cancel(RunCancelledError)
-        return len(self._gone) < len(self.jobs)  # the last waits, so no run outlives its callers
+        # What `end` reports.
+        self._started = monotonic()
+        self._wait_seconds = sum([self._started - job.accepted_at for job in jobs])
+        self._runs = 0
+        self._merged_work: list[float] = []  # of each merged run whose answers stood
+        self._padding_elements = 0
+        self._ran_alone: dict[int, str] = {}  # with the reason
+        self._failure: BaseException | None = None  # of a merged run, where no request was bad
 
-    def end(self) -> None:
-        self._running = None
+    def cancel(self, job: AnyJob, reason: Reason) -> bool:
+        # This comes first, so that a run which starts now sees it.
+        self._cancelled.setdefault(self.jobs.index(job), reason)
+        if running := self._running:
+            control, members = running
+            if self._is_unwanted(members):
+                control.cancel(RunCancelledError)
+        # The last caller waits, so that no run outlives all its callers.
+        return len(self._cancelled) < len(self.jobs)
 
     def run(self) -> Sequence[Outcome]:
         outcomes = self._answer(range(len(self.jobs)))
-        if self.failure and all(isinstance(outcome, RunResults) for outcome in outcomes):
-            self.ran_alone = dict.fromkeys(self.ran_alone, FAILS_MERGED)
-            self.keys[0].form.setbacks.note(self.keys[0].size_class, max(self.merged, default=1))
-        else:
-            self.failure = None
-        for at, reason in self._gone.copy().items():
-            outcomes[at] = error_for(reason)
+        if self._failure and not all(isinstance(outcome, RunResults) for outcome in outcomes):
+            self._failure = None
+        for member, reason in self._cancelled.copy().items():
+            outcomes[member] = error_for(reason)
         return outcomes
 
+    def end(self) -> None:
+        self._running = None
+        seconds = monotonic() - self._started
+        if self._runs == 1 and self._merged_work:
+            self._context.run_times.note(self._keys[0], seconds, self._merged_work[0])
+        if self._failure:
+            self._family.back_off.start(max(self._merged_work, default=0))
+
+        counts = self._context.counts
+        batches = len(self._merged_work) + len(self._ran_alone)
+        counts.requests += len(self._keys)
+        counts.batches += batches
+        counts.checks += max(self._runs - batches, 0)
+        counts.rows += sum([key.rows for key in self._keys])
+        counts.given_elements += sum([key.elements for key in self._keys])
+        counts.padding_elements += self._padding_elements
+        counts.wait_seconds += self._wait_seconds
+        counts.run_seconds += seconds
+        for reason in self._ran_alone.values():
+            if self._failure:
+                counts.add_reason(_FAILS_MERGED, is_warning=True, cause=self._failure)
+            else:
+                counts.add_reason(reason, is_warning=reason != _BAD_COMPANION)
+
     def _answer(self, members: range) -> list[Outcome]:
-        reason = "a request of their batch failed, or was stopped"
+        if len(members) == 1:
+            return self._answer_singly(members, _BAD_COMPANION)
         try:
-            if len(members) > 1:
-                answers = MergedRun(self, members).answers()
-                if not isinstance(answers, BaseException):
-                    self.merged.append(len(members))
-                    return answers
-                if not isinstance(answers, RunCancelledError):
-                    self.failure = answers
-                half = len(members) // 2  # so that one bad request costs the others few runs
-                return self._answer(members[:half]) + self._answer(members[half:])
-        except RunAlone as refusal:
-            reason = str(refusal)
-        except Exception as error:  # such as no memory for the merged inputs
-            reason = f"merging failed with {type(detached(error)).__name__}"
-        self.ran_alone |= dict.fromkeys(members, reason)
-        return [self.single(at) for at in members]
+            return self._answer_together(members)
+        except RunCancelledError:
+            pass
+        except BaseException as error:  # such as a bad request, or no memory for the batch
+            self._failure = detached(error)
+            self._failure.__traceback__ = None  # which would lead back to this batch
+        half = len(members) // 2
+        return self._answer(members[:half]) + self._answer(members[half:])
 
-    def single(self, at: int) -> Outcome:
-        if at not in self.singles:
-            self.singles[at] = self.run_once(self.requests[at], [at], self.keys[at].sizes)
-        return self.singles[at]
+    def _answer_singly(self, members: range, reason: str) -> list[Outcome]:
+        self._ran_alone |= dict.fromkeys(members, reason)
+        return [self._single_outcome(member) for member in members]
 
-    def run_once(self, request: Request, members: Sequence[int], sizes: Sizes) -> Outcome:
+    def _answer_together(self, members: range) -> list[Outcome]:
+        settings = self._context.settings
+        keys = self._keys[members.start : members.stop]
+        plans = self._plans[members.start : members.stop]
+        requests = self._requests[members.start : members.stop]
+        signature = requests[0].signature
+        is_padded = any(key.lengths != keys[0].lengths for key in keys)
+
+        inputs = merged_inputs(requests, self._family, settings, is_padded=is_padded)
+        whole = self._plan_for_padded(inputs) if is_padded else None
+        outputs = self._execute(Request(signature, signature.convert(inputs), None), members)
+        columns = []
+        for name, position in signature.positions.items():
+            parts = [plan.parts[position] for plan in plans]
+            output = outputs[position]
+            columns.append(
+                split(name, output, parts, is_padded=is_padded, pads_left=settings.pads_left)
+            )
+        answers = [results_of(signature.positions, row) for row in zip(*columns, strict=True)]
+
+        if whole is None:
+            self._merged_work.append(sum([plan.work for plan in plans]))
+            return list(answers)
+        elements = sum(array.size for name, array in inputs.items() if name in settings.batch_axes)
+        shared = sum(array.size for array in self._family.shared_inputs.values())
+        self._padding_elements += elements - sum(key.elements - shared for key in keys)
+        return self._checked(members, answers, whole)
+
+    def _plan_for_padded(self, inputs: dict[str, Array]) -> Plan:
+        """A padded batch can have a shape that no request has, so it needs a proof of its own."""
+        first = self._keys[0].feed
+        assert first
+        shapes = {name: array.shape for name, array in inputs.items()}
+        feed = Feed(shapes, first.axes, first.values)
+        plan = self._context.planner.plan(feed, self._family.outputs, self._family.adapted)
+        if isinstance(plan, Refusal):
+            raise OnnxRuntimeError(plan.reason)
+        return plan
+
+    def _checked(self, members: range, answers: list[RunResults], whole: Plan) -> list[Outcome]:
+        """A padded batch's outcomes, which single runs give until the check has passed.
+
+        So no caller gets an unchecked answer, and a batch whose callers leave counts for nothing.
+        """
+        check = self._context.padding_check
+        if not (check.failure or check.is_due(self._family.outputs)):
+            self._merged_work.append(whole.work)
+            return list(answers)
+        singles = [self._single_outcome(member) for member in members]
+        succeeded = {at: each for at, each in enumerate(singles) if isinstance(each, RunResults)}
+        # Among requests of different lengths, at least one has been padded.
+        if len({self._keys[members[at]].lengths for at in succeeded}) > 1:
+            padded = [answers[at] for at in succeeded]
+            check.compare(padded, list(succeeded.values()), is_proved=whole.is_proved)
+        if check.failure:
+            self._ran_alone |= dict.fromkeys(members, check.failure)
+        else:
+            self._merged_work.append(whole.work)
+        return singles
+
+    def _single_outcome(self, member: int) -> Outcome:
+        request = self._requests[member]
+        try:
+            outputs = self._execute(request, range(member, member + 1))
+            return results_of(request.signature.positions, outputs)
+        except BaseException as error:
+            return detached(error)
+
+    def _execute(self, request: Request, members: range) -> list[Payload]:
         control = RunControl()
-        control.adapters = self._adapters
         if self._adapters:
+            control.adapters = self._adapters
             request = request.with_adapters(self._adapters)
         self._running = control, members
-        if self._gone and self._is_unwanted(members):
-            return error_for(RunCancelledError)
-        self.runs, started = self.runs + 1, time.perf_counter()
-        outcome = outcome_of(execute_to_results, request, control)
-        if isinstance(outcome, RunResults):
-            self.keys[0].form.costs.note(math.prod(sizes), time.perf_counter() - started)
-        return outcome
+        if self._cancelled and self._is_unwanted(members):
+            raise error_for(RunCancelledError)
+        self._runs += 1
+        return execute(request, control)
 
-    def _is_unwanted(self, members: Sequence[int]) -> bool:
-        """In a graph with loops, one that has left may be what keeps the run from ending."""
-        gone = [at in self._gone for at in members]
-        return any(gone) if self.runner.session.facts.loops else all(gone)
+    def _is_unwanted(self, members: range) -> bool:
+        """Whether a run should end, because its callers have left.
+
+        With a proof, no row decides how often a loop repeats. Without one, a single caller that has
+        left may be what keeps the run going, so the others start again without it.
+        """
+        have_left = [member in self._cancelled for member in members]
+        if self._context.has_loops and not self._plans[members.start].is_proved:
+            return any(have_left)
+        return all(have_left)

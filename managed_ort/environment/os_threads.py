@@ -18,6 +18,7 @@ __all__ = [
     "Queue",
     "get_ident",
     "get_native_id",
+    "is_held_here",
     "new_lock",
     "new_reentrant_lock",
     "safely_entered",
@@ -47,6 +48,11 @@ def new_reentrant_lock() -> _thread.RLock:
     return safely_entered(_thread.RLock())
 
 
+def is_held_here(lock: _thread.RLock) -> bool:
+    """Whether this thread holds a reentrant lock. `threading.Condition` asks in the same way."""
+    return lock._is_owned()  # type: ignore[attr-defined, no-any-return]
+
+
 def safely_entered(lock: L) -> L:
     """Wrap a lock so that a Ctrl-C at the start of a `with` block cannot leave it held.
 
@@ -59,13 +65,14 @@ def safely_entered(lock: L) -> L:
 
 
 class _EnteredInPython:
-    __slots__ = ("__exit__", "acquire", "locked", "release")
+    __slots__ = ("__exit__", "_is_owned", "acquire", "locked", "release")
 
     def __init__(self, lock: _thread.LockType) -> None:
         self.__exit__ = lock.__exit__
         self.acquire = lock.acquire
         self.release = lock.release
         self.locked = lock.locked
+        self._is_owned = getattr(lock, "_is_owned", None)  # only a reentrant lock has it
 
     def __enter__(self) -> None:
         # This is `self.acquire(True)`. Python handles signals after a plain call, but not after

@@ -46,7 +46,7 @@ class _ThreadWaker:
             event.put(None)
 
 
-_THREAD_WAKER = _ThreadWaker()
+THREAD_WAKER = _ThreadWaker()
 
 
 class Job(Generic[Argument, Result]):
@@ -63,12 +63,10 @@ class Job(Generic[Argument, Result]):
         "finished",
         "function",
         "group",
-        "key",
         "outcome",
         "queue",
         "waker",
     )
-    key: Reflected  # for a queue that merges jobs, to note which ones belong together
 
     def __init__(
         self,
@@ -76,7 +74,7 @@ class Job(Generic[Argument, Result]):
         function: Callable[[Argument, RunControl], Result],
         argument: Argument,
         control: RunControl | None,
-        waker: Waker = _THREAD_WAKER,
+        waker: Waker = THREAD_WAKER,
     ) -> None:
         self.queue = queue
         self.function = function
@@ -249,15 +247,15 @@ class JobQueue:
         worker = get_ident()
         with self.lock:
             self._starting -= 1
-        while wakeups := self._run_next_group(worker):
+        while (wakeups := self._run_next_group(worker)) is not None:
             wake(wakeups)
 
-    def _run_next_group(self, worker: int) -> Wakeups:
-        """Run the next jobs, and return how to wake their callers. Nothing means to stop."""
+    def _run_next_group(self, worker: int) -> Wakeups | None:
+        """Run the next jobs, and return how to wake their callers. None means to stop."""
         with self.lock:
             self._busy.pop(worker, None)
             if not self._waiting or len(self._busy) >= self._worker_slots:
-                return {}
+                return None
             group = self._next_group()
             jobs = group.jobs
             self._busy[worker] = len(jobs)
@@ -267,22 +265,19 @@ class JobQueue:
             self._start_worker_if_needed()
         outcomes = group.run()
         with self.lock:
-            for job, outcome in zip(jobs, outcomes, strict=True):
+            for position, job in enumerate(jobs):
                 if not job.finished:
-                    job.finish(outcome)
-            self._end_group(group)
+                    job.finish(outcomes[position])
+            group.end()
             # A caller that cancels goes on as soon as it gets the lock, without being woken.
-            del group, outcomes, outcome
+            del group, outcomes
         self._write_log()
         return wakeups_of(jobs)
 
-    # A batcher's queue overrides the three methods below.
+    # A batcher's queue overrides the two methods below.
 
     def _next_group(self) -> JobGroup:
         return SingleJob(next(iter(self._waiting)))
-
-    def _end_group(self, group: JobGroup) -> None:
-        group.end()
 
     def _write_log(self) -> None:
         """Log what there is to log. A log handler may do anything, so the lock is not held."""

@@ -6,7 +6,13 @@ from typing import Protocol
 from numpy import ndarray
 
 from managed_ort._untyped import UserData
-from managed_ort.errors import InvalidArgumentError, InvalidTypeError, clears_frames, listing
+from managed_ort.errors import (
+    InvalidArgumentError,
+    InvalidTypeError,
+    clears_frames,
+    listing,
+    unknown_name,
+)
 from managed_ort.execution import naming
 from managed_ort.execution.exclusive_use import ExclusiveUse
 from managed_ort.execution.naming import Inputs, Names, OutputNames
@@ -54,6 +60,7 @@ class _State:
         self.guard = ExclusiveUse(
             "this Stream has a run in flight; make one stream for each caller"
         )
+        self._description = description
         self.initial = _copy_of(initial, description)
         self.current = self.initial  # always replaced whole, so no failure leaves it half advanced
         self._carry = _checked_carry(carry, description, self.initial)
@@ -70,6 +77,13 @@ class _State:
             raise InvalidArgumentError(f"input {twice} is the stream's own, from `initial`")
         return feed
 
+    def reset(self, state: Inputs) -> None:
+        given = naming.feed_of(state)
+        for name in given:
+            if name not in self.initial:
+                raise InvalidArgumentError(unknown_name("state", name, self.initial))
+        self.current = self.initial | _copy_of(given, self._description)
+
     def with_carried(self, names: Names) -> Names:
         """The outputs that the caller named, followed by the other ones that the state needs."""
         if names is None:
@@ -81,7 +95,7 @@ class _State:
         payloads = payloads_of(results)
         state = self.current.copy()
         for output, name in self._carry.items():
-            state[name] = payloads[output]
+            state[name] = _apart_from_batch(payloads[output])
         if names is not None and len(names) < len(payloads):
             positions = {name: position for position, name in enumerate(names)}
             results = results_of(positions, list(payloads.values()))
@@ -157,11 +171,32 @@ class Stream(SessionUser[_State]):
             return state.advance(results, names)
 
     @clears_frames
-    def reset(self) -> None:
-        """Put the state back to `initial`."""
-        state = self._use()
-        with state.guard.claim():
-            state.current = state.initial
+    def reset(self, state: Mapping[str, UserData] | None = None) -> None:
+        """Start again from `initial`, or from an earlier state, as rollback and beam search do.
+
+        Args:
+            state: Values by input name, such as an earlier `state` of this stream or of another.
+                They are copied. An input that is left out gets its value from `initial`.
+
+        Raises:
+            InvalidArgumentError: A name is not in `initial`, or a value does not fit the model.
+                The state is then as it was.
+            OnnxRuntimeError: The stream has a run in flight.
+
+        Example:
+            >>> initial = {"state_in": np.zeros(4, np.float32)}
+            >>> with InferenceSession("recurrent.onnx") as session:
+            ...     with session.stream(initial, carry={"state_out": "state_in"}) as stream:
+            ...         stream.run({"x": [1, 1, 1, 1]}).close()
+            ...         saved = stream.state
+            ...         stream.run({"x": [5, 5, 5, 5]}).close()
+            ...         stream.reset(saved)
+            ...         print(stream.state["state_in"])
+            [1. 1. 1. 1.]
+        """
+        held = self._use()
+        with held.guard.claim():
+            held.reset(_NO_INPUTS if state is None else state)
 
 
 def new_stream(runs_on: CanRun, description: Description, initial: Inputs, carry: object) -> Stream:
@@ -177,6 +212,13 @@ def _copy_of(state: Inputs, description: Description) -> dict[str, Payload]:
             value = device_memory.copy_to(value, device)
         copies[name] = value.copy() if type(value) is ndarray else value
     return copies
+
+
+def _apart_from_batch(value: Payload) -> Payload:
+    """Copy a view of a batch's output, or an idle stream would keep the whole batch alive."""
+    if type(value) is ndarray and type(value.base) is ndarray and value.base.size > value.size:
+        return value.copy()
+    return value
 
 
 def _shown(value: Payload) -> UserData:

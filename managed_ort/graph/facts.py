@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from managed_ort._native.functions import decode, encode
 from managed_ort.graph.operators import OPERATORS
-from managed_ort.model_file.mixing import why_unbatchable
 from managed_ort.model_file.reader import Graph, ModelFile, Node
 
 _MOST_NODES_WHEN_SMALL = 500
@@ -39,8 +38,6 @@ class Facts(NamedTuple):
 
     An operator may take one shared buffer to mean that all are shared, so it is all or none.
     """
-    # Why requests must not share a run, nor be run twice, if the graph shows a reason.
-    unbatchable: str | None = "the graph of a .ort file cannot be read"
 
 
 def facts_of(model: ModelFile) -> Facts:
@@ -49,7 +46,6 @@ def facts_of(model: ModelFile) -> Facts:
         steered_by=None if model.functions else _steering_inputs(model.graph),
         loops=any(isinstance(part, Node) and part.operator in _LOOPS for part in parts),
         in_place=_caches_in_place(model.graph),
-        unbatchable=why_unbatchable(model),
     )
 
 

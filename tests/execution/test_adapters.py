@@ -16,7 +16,7 @@ from managed_ort import (
     live_handles,
 )
 from tests import models
-from tests.serving.support import batching, noise, queued
+from tests.batching.support import batching, noise, queued
 from tests.support import WARM, in_a_loop, isolated, warm_up
 
 W, X = noise(4, 4), noise(1, 4, seed=1)
@@ -104,7 +104,7 @@ async def test_only_requests_with_the_same_adapters_share_a_batch(tmp_path):
         ]
         for (seed, x), task in zip(requests, await queued(batcher, calls), strict=True):
             assert_adapted((await task)[0], seed, x)
-    assert (batcher.statistics.batches, batcher.statistics.ran_alone) == (12, {})
+    assert (batcher.statistics.batches, batcher.statistics.ran_alone) == (3, {})
 
 
 @in_a_loop

@@ -10,7 +10,6 @@ from tests import models
 
 BRANCH = "g () => (float[n] z) { z = Neg(x) }"
 HIDING = "g () => (float[n] w) <int64[1] s = {1}> { w = Tile(x, s) }"
-RANDOM_BRANCH = BRANCH.replace("Neg", "Bernoulli")
 SPARSE_BRANCH = "g () => (int64[1, m] z) { z = NonZero(x) }"
 
 
@@ -69,29 +68,6 @@ def test_the_tables_agree_with_the_runtimes_own_schemas():
         for position, given in enumerate(schemas[operator].inputs):
             if given.name in sizing.split("|") and not operator.startswith("com.microsoft"):
                 assert position in entry.sized_by, operator
-
-
-@pytest.mark.parametrize(
-    ("body", "reason"),
-    [
-        ("y = Neg(x)", None),
-        ("y = ReduceMax(x, s)", None),
-        ("c = Shape(x)  n = ReduceProd(c)  y = Expand(x, n)", None),
-        ("n = Neg(x)  m = ReduceMax(n)  y = Max(x, m)", "ReduceMax over all axes"),
-        ("y, scale, zero = DynamicQuantizeLinear(x)", "scale from the whole batch"),
-        ("y = Dropout(x)", None),
-        ("y = Dropout(x, x, s)", "may be random"),
-        ("y = BatchNormalization(x, x, x, x, x)", None),
-        ("y, m, v = BatchNormalization(x, x, x, x, x)", "statistics from the whole batch"),
-        (
-            f"y = If<then_branch = {BRANCH}, else_branch = {RANDOM_BRANCH}>(s)",
-            "Bernoulli, which is random",
-        ),
-    ],
-)
-def test_what_keeps_requests_from_sharing_a_run(body, reason):
-    found = facts(models.parse(f"(float[n] x, int64[1] s) => (float[n] y) {{ {body} }}"))
-    assert reason in found.unbatchable if reason else found.unbatchable is None
 
 
 @pytest.mark.parametrize("operator", ["PagedAttention", "SparsePagedAttention"])

@@ -16,10 +16,10 @@ from managed_ort import (
     RunOptions,
     RunTimeoutError,
 )
-from tests.serving.support import TOKENS, assert_same, batching, text
+from tests.batching.support import TOKENS, assert_same, batching, text
 from tests.support import SEEDED, handles_now, isolated, wait_until
 
-FATES = ["good"] * 6 + ["bad value", "bad shape", "timeout", "token", "cancel"]
+FATES = ["good"] * 20 + ["bad value", "bad shape", "timeout", "token", "cancel"]
 CALLS = st.tuples(
     st.sampled_from(["task", "task", "thread", "map"]),
     st.sampled_from(FATES),
@@ -53,9 +53,9 @@ async def call(batcher, threads, way, fate, feed, names):
     return await loop.run_in_executor(threads, lambda: list(batcher.map([feed] * 2, names))[1])
 
 
-async def serve(calls, lanes, max_batch, max_waiting, close_after):
+async def serve(calls, slots, max_batch, max_waiting, close_after):
     with (
-        batching(TOKENS, lanes, max_batch=max_batch, max_waiting=max_waiting, pad={"ids": 0}) as (
+        batching(TOKENS, slots, max_batch=max_batch, max_waiting=max_waiting, pad={"ids": 0}) as (
             session,
             batcher,
         ),
@@ -69,7 +69,7 @@ async def serve(calls, lanes, max_batch, max_waiting, close_after):
                 await asyncio.wait([tasks[-12]])
             if number == close_after:
                 await asyncio.sleep(0)
-                batcher.close()
+                batcher.close(cancel_waiting=number % 2 == 1)
         answers = await asyncio.wait_for(asyncio.gather(*tasks, return_exceptions=True), 60)
         excused = [QueueFullError] * (max_waiting < 99) + [ObjectDisposedError] * batcher.closed
         for (_, fate, _, _, names), feed, answer in zip(calls, feeds, answers, strict=True):
@@ -88,20 +88,20 @@ async def serve(calls, lanes, max_batch, max_waiting, close_after):
 def test_every_answer_is_the_sessions_and_nothing_is_left():
     merged = []
 
-    @settings(max_examples=40, **SEEDED)
+    @settings(max_examples=25, **SEEDED)
     @given(
         st.lists(CALLS, min_size=20, max_size=40),
         st.integers(1, 3),
-        st.sampled_from([2, 8, 32]),
-        st.sampled_from([4, 4096, 4096]),
-        st.integers(0, 400),
+        st.sampled_from([32, 8, 3]),
+        st.sampled_from([4096, 4096, 4]),
+        st.sampled_from([400, 400, 70, 71, 25]),
     )
-    def scenario(calls, lanes, max_batch, max_waiting, close_after):
+    def scenario(calls, slots, max_batch, max_waiting, close_after):
         before = handles_now()
-        merged.append(asyncio.run(serve(calls * 4, lanes, max_batch, max_waiting, close_after)))
+        merged.append(asyncio.run(serve(calls * 4, slots, max_batch, max_waiting, close_after)))
         # A caller's traceback holds its own variables.
         if handles_now() != before:
             wait_until(lambda: gc.collect() >= 0 and handles_now() == before)
 
     scenario()
-    assert sum(merged) > 200
+    assert sum(merged) > 100

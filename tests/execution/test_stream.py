@@ -10,11 +10,12 @@ from managed_ort import (
     ObjectDisposedError,
     OnnxRuntimeError,
     RunTimeoutError,
+    live_handles,
 )
 from managed_ort.environment import process
 from tests import models, real_models
+from tests.batching.support import batching, queued
 from tests.models import floats
-from tests.serving.support import batching
 from tests.support import address, in_a_loop, isolated, official
 
 CARRY = {"state_out": "state_in"}
@@ -51,6 +52,37 @@ def test_state_is_carried_kept_apart_from_the_callers_arrays_and_reset(open_mode
         assert stream.run({"x": [0, 0]})["state_out"].numpy().tolist() == [1, 2]
     with pytest.raises(ObjectDisposedError):
         stream.run({"x": [0, 0]})
+
+
+def test_reset_takes_an_earlier_state_and_copies_it(open_model):
+    with open_model(GROWING).stream({"past": [], "x": [7]}, carry={"present": "past"}) as stream:
+        stream.run()
+        saved = stream.state
+        stream.run()
+        stream.reset(saved)
+        assert stream.run()[0].numpy().tolist() == [7, 7]
+        mine = floats(1, 2)
+        stream.reset({"past": mine})
+        mine[:] = 0
+        with pytest.raises(InvalidArgumentError, match="unknown state 'present'"):
+            stream.reset({"past": [], "present": []})
+        with pytest.raises(InvalidArgumentError, match="expected float32"):
+            stream.reset({"past": np.zeros(1)})
+        assert stream.run()[0].numpy().tolist() == [1, 2, 7]
+        stream.reset()
+        assert stream.state["past"].size == 0
+
+
+@in_a_loop
+async def test_an_idle_stream_does_not_keep_the_batch_of_its_last_run():
+    model = models.parse("(float[batch, 4] past) => (float[batch, 4] next) { next = Neg(past) }")
+    with batching(model) as (_, batcher):
+        streams = [batcher.stream({"past": [[n] * 4]}, carry={"next": "past"}) for n in range(8)]
+        for task in await queued(batcher, [stream.run_async() for stream in streams]):
+            (await task).close()
+        assert batcher.statistics.batches == 1
+        assert live_handles()["value"] == 0
+        assert [stream.state["past"].item(0) for stream in streams] == [-n for n in range(8)]
 
 
 def test_a_table_has_the_rest_of_the_inputs(open_model):

@@ -24,7 +24,7 @@ TOKENS = models.parse(
         total = ReduceSum<keepdims = 0>(each, last)
     }"""
 )
-# Each row counts to the largest `steps` of its run, and then gives its own.
+# Each row counts to the largest `steps` of its run, and then gives its own. No proof covers that.
 SLOW_ROWS = models.parse(
     """(int64[batch] steps) => (int64[batch] y) <int64[1] one = {1}, bool yes = {1}> {
         most, where = TopK(steps, one)
@@ -37,11 +37,11 @@ FOREVER = {"steps": np.array([2**62])}
 
 
 @contextlib.contextmanager
-def batching(model, lanes=1, options=None, **settings):
+def batching(model, slots=1, options=None, **settings):
     """A session and its batcher. No run is brief enough to skip the queue."""
     with (
         mock.patch.dict(os.environ, MANAGED_ORT_NO_SHORTCUT="1"),
-        mock.patch("managed_ort.batching.batcher.core_count", return_value=lanes),
+        mock.patch("managed_ort.batching.batcher.core_count", return_value=slots),
         InferenceSession(model, SessionOptions(intra_op_threads=1, **options or {})) as session,
         session.batcher(**settings) as batcher,
     ):
@@ -68,6 +68,14 @@ async def check(session, batcher, feeds, names=None):
     for feed, answer in zip(feeds, answers, strict=True):
         assert_same(answer, session.run(feed, names))
     return answers
+
+
+async def batches_for(session, batcher, feeds):
+    """How many batches these feeds take. Each must get its answer, and none may run alone."""
+    before = batcher.statistics.batches
+    await check(session, batcher, feeds)
+    assert not batcher.statistics.ran_alone
+    return batcher.statistics.batches - before
 
 
 def assert_same(answer, wanted):

@@ -5,16 +5,16 @@ import pytest
 
 from managed_ort import InvalidArgumentError, OrtValue, RunOptions, live_handles
 from tests import models, real_models
-from tests.serving.support import (
+from tests.batching.support import (
     ROW_SUMS,
     TOKENS,
     assert_same,
+    batches_for,
     batching,
     check,
     noise,
     queued,
     rows,
-    text,
     together,
 )
 from tests.support import address, in_a_loop
@@ -25,17 +25,9 @@ STATEFUL = models.parse(
 )
 
 
-async def batches_for(session, batcher, feeds):
-    before = batcher.statistics.batches
-    await check(session, batcher, feeds)
-    assert not batcher.statistics.ran_alone
-    return batcher.statistics.batches - before
-
-
 @in_a_loop
 async def test_each_request_views_its_rows_of_one_native_tensor():
     with batching(ROW_SUMS) as (session, batcher):
-        await check(session, batcher, rows(32), ["y"])
         answers = await check(session, batcher, [*rows(3, each=2), *rows(4, start=9)], ["y"])
         starts = [address(answer["y"].numpy()) for answer in answers]
         assert np.diff(starts).tolist() == [24, 24, 24, 12, 12, 12]
@@ -48,15 +40,13 @@ async def test_each_request_views_its_rows_of_one_native_tensor():
 @in_a_loop
 async def test_max_batch_counts_rows():
     with batching(ROW_SUMS, max_batch=8) as (session, batcher):
-        await check(session, batcher, rows(12))
         assert await batches_for(session, batcher, rows(8, each=2)) == 2
         assert await batches_for(session, batcher, rows(3, each=9)) == 3
 
 
 @in_a_loop
-async def test_lanes_share_what_waits():
-    with batching(ROW_SUMS, lanes=2) as (session, batcher):
-        await check(session, batcher, rows(32))
+async def test_worker_slots_share_what_waits():
+    with batching(ROW_SUMS, slots=2) as (session, batcher):
         assert await batches_for(session, batcher, rows(16)) >= 2
 
 
@@ -69,7 +59,6 @@ async def test_an_inner_batch_axis_and_inputs_that_must_be_equal():
         ]
 
     with batching(STATEFUL) as (session, batcher):
-        await check(session, batcher, feeds(2.0, 3.0))
         assert await batches_for(session, batcher, feeds(2.0, 3.0)) == 2
 
 
@@ -81,26 +70,7 @@ async def test_axes_names_another_axis_or_none():
     )
     feeds = [{"x": noise(5, 1, seed=n), "w": noise(5, 2)} for n in range(16)]
     with batching(model, axes={"x": -1, "w": None}) as (session, batcher):
-        await check(session, batcher, feeds)
         assert await batches_for(session, batcher, feeds) == 1
-
-
-@in_a_loop
-async def test_similar_lengths_merge_and_come_back_at_their_own():
-    feeds = [text(20 + n % 3, seed=n) for n in range(12)]
-    with batching(TOKENS, pad={"ids": 0}) as (session, batcher):  # the mask follows, with zeros
-        for _ in range(2):
-            await check(session, batcher, feeds)
-        assert await batches_for(session, batcher, feeds[:6]) == 1
-        assert await batches_for(session, batcher, [text(20), text(200_000), text(21)]) == 2
-
-
-@in_a_loop
-async def test_without_pad_only_equal_lengths_merge():
-    feeds = [text(5 + n % 2, seed=n) for n in range(24)]
-    with batching(TOKENS) as (session, batcher):
-        await check(session, batcher, feeds)
-        assert await batches_for(session, batcher, feeds) == 2
 
 
 @in_a_loop
@@ -110,7 +80,6 @@ async def test_outputs_with_a_multiple_of_the_rows_or_with_them_last():
         <int64[1] all = {-1}> { flat = Reshape(x, all)  turned = Transpose(x) }"""
     )
     with batching(model) as (session, batcher):
-        await check(session, batcher, rows(12))
         assert await batches_for(session, batcher, [*rows(3), *rows(2, each=4)]) == 1
 
 
@@ -119,7 +88,6 @@ async def test_a_part_with_gaps_is_right_wherever_it_goes():
     model = models.parse("(float[batch, 3] x) => (float[3, batch] y) { y = Transpose(x) }")
     feeds = rows(6, each=2)
     with batching(model) as (session, batcher), batching(models.neg([3, 2])) as (negate, _):
-        await check(session, batcher, rows(32, each=2))
         part = (await check(session, batcher, feeds))[1]
         wanted = feeds[1]["x"].T
         assert not part["y"].numpy().flags.c_contiguous
@@ -135,19 +103,17 @@ async def test_a_part_with_gaps_is_right_wherever_it_goes():
 async def test_a_classifiers_maps():
     feeds = [{"x": noise(1 + n % 2, 4, seed=n)} for n in range(16)]
     with batching(models.classifier(["b", "a", "c"])) as (session, batcher):
-        await together(batcher, feeds)
         for feed, answer in zip(feeds, await together(batcher, feeds), strict=True):
             labels, maps = session.run(feed).to_dict().values()
             assert answer["label"].numpy().tolist() == labels.tolist()
             assert answer["probabilities"].to_python() == [pytest.approx(row, 1e-4) for row in maps]
-    assert (batcher.statistics.batches, batcher.statistics.ran_alone) == (5, {})
+    assert (batcher.statistics.batches, batcher.statistics.ran_alone) == (1, {})
 
 
 @in_a_loop
 async def test_strings():
     feeds = [{"x": [f"wörd\0{n}"] * (1 + n % 2)} for n in range(16)]
     with batching(models.unary("Identity", models.STRING)) as (session, batcher):
-        await check(session, batcher, feeds)
         assert await batches_for(session, batcher, feeds) == 1
         (raw, _) = await together(batcher, [{"x": [b"\xff"]}, {"x": ["a"]}])
         assert raw[0].to_bytes().tolist() == [b"\xff"]
@@ -199,6 +165,8 @@ async def test_what_cannot_merge_runs_alone_and_says_why(model, feed, reason):
         ({"axes": {"id": 0}}, "axes: unknown input 'id'; did you mean 'ids'"),
         ({"axes": {"ids": 2}}, "axes: axis 2 is not a free dimension of ids: int64"),
         ({"axes": ["ids"]}, "axes: expected a mapping"),
+        ({"pad_side": "both"}, "pad_side: unknown value 'both'"),
+        ({"assume_independent": "no"}, "assume_independent: expected"),
         ({"pad": {"ids": 0.5}}, "pad: input 'ids': 0.5 does not fit int64"),
         ({"pad": {"ids": [0, 1]}}, "pad: input 'ids': expected one value"),
         ({"pad": {"ids": 0}, "axes": {"ids": None}}, "pad: ids.* no free dimension besides"),
@@ -209,18 +177,45 @@ def test_bad_settings_are_named(open_model, settings, message):
         open_model(TOKENS).batcher(**settings)
 
 
-@pytest.mark.parametrize("file", ["model.onnx", "model_quantized.onnx"])
 @in_a_loop
-async def test_minilm_gives_each_request_its_own_answer(file):
-    feeds = [real_models.minilm_feed(5 + n % 6) for n in range(24)]
-    for number, feed in enumerate(feeds):
-        feed["input_ids"] += number
-    with batching(real_models.minilm(f"onnx/{file}"), pad={"input_ids": 0}) as (session, batcher):
-        await check(session, batcher, feeds)
-    reasons, merged = list(batcher.statistics.ran_alone), batcher.statistics.batches < 12
-    if "quantized" in file:
-        assert reasons == [
-            "the graph has DynamicQuantizeLinear, which takes its scale from the whole batch"
-        ]
+async def test_an_output_without_rows_is_each_callers_own():
+    model = models.parse(
+        """(float[batch, 3] x, float gain) => (float[batch, 3] y, float loss)
+        { y = Mul(x, gain)  loss = Neg(gain) }"""
+    )
+    with batching(model) as (session, batcher):
+        first, second = await check(session, batcher, [x | {"gain": 2} for x in rows(2)])
+    first["loss"].numpy()[...] = 0
+    assert (second["loss"], batcher.statistics.batches) == (-2, 1)
+
+
+@in_a_loop
+async def test_requests_that_gain_nothing_from_merging_run_alone():
+    model = models.parse("(float[batch, n] x) => (float[batch, n] y) { y = Tanh(x) }")
+    with batching(model) as (session, batcher):
+        assert await batches_for(session, batcher, [{"x": noise(1, 100)}] * 4) == 1
+        await check(session, batcher, [{"x": noise(1, 4_000_000)}] * 4)
+    assert batcher.statistics.ran_alone == {"it is too large to gain from merging": 4}
+
+
+@pytest.mark.network
+@pytest.mark.parametrize("case", ["pictures", "long texts"])
+@in_a_loop
+async def test_large_requests_take_no_more_memory_than_one_does(case):
+    if case == "pictures":
+        model, feed = real_models.pp_ocr("detection"), real_models.pp_ocr_feed(320, 320)
     else:
-        assert (reasons, merged) == ([], True)
+        model, feed = real_models.minilm(), real_models.minilm_feed(256)
+    with batching(model) as (session, batcher):
+        for _ in range(2):  # the second run of a shape allocates all its memory in one piece
+            session.run(feed).close()
+        alone = session.memory_usage().peak
+        await together(batcher, [feed] * 6)
+        assert session.memory_usage().peak < 1.5 * alone
+
+
+@in_a_loop
+async def test_a_fixed_input_takes_part_in_the_proof():
+    feeds = [{"x": noise(1, 3, seed=n), "state": noise(2, 1, 3, seed=n)} for n in range(8)]
+    with batching(STATEFUL, options={"fixed_inputs": {"gain": 2.0}}) as (session, batcher):
+        assert await batches_for(session, batcher, feeds) == 1

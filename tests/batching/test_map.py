@@ -1,6 +1,5 @@
 import itertools
 import threading
-import time
 from unittest import mock
 
 import numpy as np
@@ -9,7 +8,7 @@ import pytest
 from managed_ort import InvalidArgumentError, ObjectDisposedError, OnnxRuntimeError
 from managed_ort.batching import batch_map
 from tests import models
-from tests.serving.support import FOREVER, ROW_SUMS, SLOW_ROWS, TOKENS, assert_same, batching, text
+from tests.batching.support import FOREVER, ROW_SUMS, SLOW_ROWS, TOKENS, assert_same, batching, text
 from tests.support import isolated, wait_until
 
 
@@ -125,7 +124,7 @@ def test_one_feed_is_not_a_list_of_them():
 
 
 @isolated
-def test_dropping_it_withdraws_what_was_read_ahead():
+def test_dropping_it_cancels_what_was_read_ahead():
     batch_map.perf_counter = itertools.count().__next__
     with batching(SLOW_ROWS, max_batch=1, max_waiting=1) as (_, batcher):
         results = batcher.map(itertools.chain([{"steps": [1]}] * 3, itertools.repeat(FOREVER)))
@@ -145,17 +144,26 @@ def test_closing_the_batcher_ends_it_with_an_error():
 
 
 @isolated
-def test_each_feed_keeps_its_turn_when_the_batcher_closes():
+def test_what_was_read_ahead_is_answered_after_the_batcher_closes():
     batch_map.perf_counter = itertools.count().__next__
-    steps, turns = [1, 1, 1, 300_000, 2, 3], []
-    with batching(SLOW_ROWS, max_batch=1) as (_, batcher):
+    steps = [1, 1, 300_000, 2, 3]
+    with batching(SLOW_ROWS) as (_, batcher):
         results = batcher.map({"steps": [each]} for each in steps)
-        next(results), next(results), next(results)
-        time.sleep(0.02)  # for the long one to start
-    for _ in steps[3:]:
-        try:
-            turns.append(next(results)[0].numpy().item())
-        except ObjectDisposedError:
-            turns.append(None)
-    assert all(turn in (step, None) for turn, step in zip(turns, steps[3:], strict=True))
-    assert list(results) == []
+        next(results), next(results)
+    assert [each[0].numpy().item() for each in results] == steps[2:]
+
+
+@pytest.mark.parametrize("lengths", [[4000] * 4 + [4] * 60, [4] * 4 + [4000] * 60])
+def test_the_window_keeps_its_bound_when_the_inputs_change_their_size(monkeypatch, lengths):
+    """Each result has 256 KB, as the logits of a prompt's last token do, whatever its length."""
+    monkeypatch.setattr("managed_ort.batching.batch_map._MOST_BYTES", 1 << 20)
+    model = models.parse(
+        """(float[batch, n] x) => (float[batch, 65536] y) <int64[1] last = {1},
+        int64[2] wide = {1, 65536}> { total = ReduceSum(x, last)  y = Expand(total, wide) }"""
+    )
+    read = []
+    with batching(model) as (_, batcher):
+        feeds = (read.append(n) or {"x": np.ones((1, n), np.float32)} for n in lengths)
+        for number, results in enumerate(batcher.map(feeds)):
+            assert results[0].numpy()[0, -1] == lengths[number]
+            assert len(read) <= number + 5

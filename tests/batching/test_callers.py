@@ -26,10 +26,13 @@ from managed_ort import (
     live_handles,
 )
 from managed_ort.batching.batch_queue import BatchQueue
+from managed_ort.batching.statistics import Counts
 from managed_ort.environment import process
 from managed_ort.execution.async_jobs import LoopWaker
+from managed_ort.execution.request import Request
+from managed_ort.graph.proof import Prover
 from tests import models
-from tests.serving.support import FOREVER, ROW_SUMS, SLOW_ROWS, batching, queued, rows
+from tests.batching.support import FOREVER, ROW_SUMS, SLOW_ROWS, batching, queued, rows
 from tests.support import isolated, linux_only, memory_in_use, wait_for_runs, wait_until
 
 
@@ -41,7 +44,7 @@ async def until_running():
 @isolated
 async def test_stopping_one_request_of_a_batch_affects_only_its_caller():
     token = CancellationToken()
-    with batching(SLOW_ROWS) as (_, batcher):
+    with batching(SLOW_ROWS, assume_independent=True) as (_, batcher):
         late, cancelled, by_token, *good = await queued(
             batcher,
             [
@@ -83,7 +86,7 @@ async def test_a_slow_thread_does_not_keep_the_session_after_it_stopped_a_reques
     token = CancellationToken()
     stopper = threading.Thread(target=token.cancel)
     with stalling_after(LoopWaker, "wake", stopper):
-        with batching(SLOW_ROWS) as (_, batcher):
+        with batching(SLOW_ROWS, assume_independent=True) as (_, batcher):
             options = RunOptions(cancellation=token)
             calls = batcher.run_async(FOREVER, options=options), batcher.run_async({"steps": [1]})
             stopped, good = await queued(batcher, calls)
@@ -99,8 +102,9 @@ async def test_a_slow_thread_does_not_keep_the_session_after_it_stopped_a_reques
 @isolated
 async def test_a_slow_worker_does_not_keep_the_session_from_callers_that_were_cancelled():
     with stalling_after(BatchQueue, "_write_log"):
-        with batching(SLOW_ROWS) as (_, batcher):
+        with batching(SLOW_ROWS, assume_independent=True) as (_, batcher):
             feeds = FOREVER, {"steps": [1]}
+            batcher.run(feeds[1]).close()  # so that the worker's first step is the run
             tasks = await queued(batcher, map(batcher.run_async, feeds))
             await until_running()
             for task in reversed(tasks):
@@ -129,7 +133,7 @@ async def test_the_queue_has_a_bound_and_a_stopped_request_leaves_it():
 
 
 @isolated
-async def test_closing_settles_every_waiter_and_lets_the_run_in_flight_go_on():
+async def test_cancel_waiting_fails_every_waiter_and_lets_the_run_in_flight_go_on():
     token = CancellationToken()
     with batching(SLOW_ROWS) as (session, batcher), ThreadPoolExecutor() as threads:
         hog = threads.submit(batcher.run, FOREVER, options=RunOptions(cancellation=token))
@@ -138,7 +142,7 @@ async def test_closing_settles_every_waiter_and_lets_the_run_in_flight_go_on():
         thread = threads.submit(batcher.run, {"steps": [2]})
         wait_until(lambda: batcher.statistics.waiting == 2)
         session.close()
-        batcher.close()
+        batcher.close(cancel_waiting=True)
         for waiter in task, asyncio.wrap_future(thread), batcher.run_async({"steps": [1]}):
             with pytest.raises(ObjectDisposedError, match="Batcher was closed"):
                 await waiter
@@ -176,6 +180,81 @@ def test_ctrl_c_ends_a_wait_and_a_run_and_leaves_the_batcher_usable():
         assert batcher.statistics.waiting == 0
         token.cancel()
         assert batcher.run({"steps": [5]})[0].numpy() == 5
+
+
+@linux_only
+@pytest.mark.parametrize("holding", ["a worker slot", "the queue's lock"])
+@isolated
+def test_a_signal_handler_may_call_the_batcher_that_it_has_interrupted(holding):
+    answers = []
+
+    def handler(*_):
+        answers.append(batcher.run({"x": [[1, 2, 3]]})["total"].numpy().item())
+
+    def interrupted(*arguments):
+        if not signals:
+            signals.append(signal.SIGUSR1)
+            signal.raise_signal(signal.SIGUSR1)
+        return method(*arguments)
+
+    owner, name = (Request, "take_outputs") if "slot" in holding else (Counts, "add_single_run")
+    method = getattr(owner, name)
+    signals = []
+    signal.signal(signal.SIGUSR1, handler)
+    with batching(ROW_SUMS) as (_, batcher), mock.patch.object(owner, name, interrupted):
+        answers.append(batcher.run({"x": [[1, 1, 1]]})["total"].numpy().item())
+    assert answers == [6, 3]
+    assert batcher.statistics.requests == 2
+
+
+@isolated
+async def test_a_proof_blocks_neither_the_loop_nor_the_queue():
+    started, may_end = threading.Event(), threading.Event()
+    prove = Prover.prove
+
+    def slow_proof(*arguments, **keywords):
+        started.set()
+        may_end.wait()
+        return prove(*arguments, **keywords)
+
+    with batching(ROW_SUMS) as (_, batcher), mock.patch.object(Prover, "prove", slow_proof):
+        tasks = await queued(batcher, map(batcher.run_async, rows(4)))
+        await asyncio.to_thread(started.wait)
+        with pytest.raises(RunTimeoutError):
+            await batcher.run_async(rows(1)[0], timeout=0.01)
+        assert batcher.statistics.waiting == 4
+        may_end.set()
+        await asyncio.gather(*tasks)
+    assert batcher.statistics.batches == 1
+
+
+@isolated
+async def test_a_request_that_leaves_does_not_cost_its_batch_the_run():
+    """This graph has a loop, whose length no row decides."""
+    model = models.parse(
+        """(float[batch] x, int64 steps) => (float[batch] y) <bool yes = {1}> {
+            y = Loop<body = g (int64 i, bool go, float[batch] a) => (bool on, float[batch] b) {
+                on = Identity(go)  b = Neg(a)
+            }>(steps, yes, x)
+        }"""
+    )
+    feeds = [{"x": [n], "steps": 200_000} for n in range(4)]
+    with batching(model) as (_, batcher):
+        leaving, *staying = await queued(batcher, map(batcher.run_async, feeds))
+        while batcher.statistics.waiting:
+            await asyncio.sleep(0.001)
+        leaving.cancel()
+        assert [(await task)[0].numpy().item() for task in staying] == [1, 2, 3]
+    assert (batcher.statistics.batches, batcher.statistics.checks) == (1, 0)
+
+
+@pytest.mark.slow
+@isolated
+async def test_a_hundred_thousand_waiting_requests_are_answered_in_full_batches():
+    feed = rows(1)[0]
+    with batching(ROW_SUMS, max_waiting=100_000) as (_, batcher):
+        await asyncio.gather(*await queued(batcher, map(batcher.run_async, [feed] * 100_000)))
+    assert batcher.statistics.batches == 100_000 / 32
 
 
 @linux_only
