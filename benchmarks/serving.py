@@ -10,8 +10,10 @@ import time
 import batched
 import numpy as np
 
-from benchmarks.harness import Row, race, require_agreement
+import managed_ort
+from benchmarks.harness import Row, in_turns, race, require_agreement
 from benchmarks.workloads import both, mlp, noise
+from docs.examples import many_users
 from tests import real_models
 
 TEXT_PADDING = {"input_ids": 0, "attention_mask": 0, "token_type_ids": 0}
@@ -132,13 +134,13 @@ async def crowd(work, new_caller, read):
     return (clock() - began) / len(latencies), np.percentile(latencies, 99), answers
 
 
-def compare(name, loop, work, runner, run, rounds=15):
+def compare(name, loop, work, runner, run, rounds=15, agree=require_agreement):
     sides = (
         lambda: loop.run(crowd(work, lambda: work.ours(runner), lambda output: output.numpy())),
         lambda: loop.run(crowd(work, lambda: work.theirs(run), lambda output: output)),
     )
     for _ in range(2):
-        require_agreement(*(side()[2] for side in sides))
+        agree(*(side()[2] for side in sides))
     samples = []
     for turn in range(rounds):
         step = 1 if turn % 2 else -1
@@ -149,6 +151,11 @@ def compare(name, loop, work, runner, run, rounds=15):
         yield Row(f"{name}: {what}", *medians, statistics.median(b / a for a, b in pairs))
 
 
+async def run_inline(session, feed):
+    await asyncio.sleep(0)  # or the first caller would finish before the second began
+    return session.run(None, feed)
+
+
 def batching_on_one_core():
     for work in Silero(), Mlp(), MiniLM():
         with (
@@ -157,11 +164,7 @@ def batching_on_one_core():
             ours.batcher(max_batch=work.callers, pad=work.pad) as batcher,
             asyncio.Runner() as loop,
         ):
-
-            async def inline(feed, session=theirs):
-                await asyncio.sleep(0)  # or the first caller would finish before the second began
-                return session.run(None, feed)
-
+            inline = functools.partial(run_inline, theirs)
             yield from compare(f"Batcher on one core, {work.name}", loop, work, batcher, inline)
 
 
@@ -228,4 +231,146 @@ def paragraphs():
             yield race(name, mapped, side, rounds=3, warm_up=1, per=len(feeds))
 
 
-GROUPS = [batching_on_one_core, batching_on_all_cores, lone_caller, paragraphs]
+def require_similarity(ours, theirs):
+    """Dynamic quantisation takes one scale from a whole batch, which moves each answer a little."""
+    for got, wanted in zip(ours, theirs, strict=True):
+        assert np.vdot(got, wanted) > 0.9 * np.linalg.norm(got) * np.linalg.norm(wanted)
+
+
+def quantised():
+    work = MiniLM()
+    with (
+        one_core(),
+        both(real_models.minilm("onnx/model_quantized.onnx"), 1) as (ours, theirs),
+        ours.batcher(pad=work.pad, assume_independent=True) as batcher,
+        asyncio.Runner() as loop,
+    ):
+        name = f"Batcher with assume_independent on one core, quantised {work.name}"
+        inline = functools.partial(run_inline, theirs)
+        yield from compare(name, loop, work, batcher, inline, agree=require_similarity)
+
+
+def generate_officially(session, prompt, count):
+    names = [each.name for each in session.get_inputs() if each.name.startswith("past_key_values")]
+    caches = dict.fromkeys(names, np.zeros((1, 12, 0, 64), np.float32))
+    tokens = list(prompt)
+    seen = 0
+    for _ in range(count):
+        feed = {
+            "input_ids": np.array([tokens[seen:]]),
+            "position_ids": np.arange(seen, len(tokens))[None],
+            "attention_mask": np.ones((1, len(tokens)), np.int64),
+        }
+        logits, *presents = session.run(None, feed | caches)
+        caches = dict(zip(names, presents, strict=True))
+        seen = len(tokens)
+        tokens.append(int(logits[0, -1].argmax()))
+    return tokens
+
+
+def decoder_users():
+    random = np.random.default_rng(0)
+    prompts = [random.integers(100, 20000, length).tolist() for length in range(5, 45, 5)]
+    count = 40
+    with (
+        one_core(),
+        both(real_models.distilgpt2(), 1) as (ours, theirs),
+        many_users.open_batcher(ours) as batcher,
+        asyncio.Runner() as loop,
+    ):
+
+        async def together():
+            users = [many_users.generate(ours, batcher, prompt, count) for prompt in prompts]
+            return await asyncio.gather(*users)
+
+        yield race(
+            "Batcher on one core, distilgpt2, 8 users with 5 to 40 tokens of prompt: a token",
+            lambda: loop.run(together()),
+            lambda: [generate_officially(theirs, prompt, count) for prompt in prompts],
+            rounds=3,
+            warm_up=1,
+            per=count * len(prompts),
+        )
+
+
+async def flood(batcher, feeds, rate, timeout, seconds):
+    """Send requests at a fixed rate, and return the seconds for each answer that came in time."""
+    clock = time.perf_counter
+    in_time = 0
+
+    async def request(feed, due):
+        nonlocal in_time
+        with contextlib.suppress(managed_ort.RunTimeoutError):
+            await batcher.run_async(feed, timeout=max(due - clock(), 0))
+            in_time += clock() <= due
+
+    began = clock()
+    async with asyncio.TaskGroup() as group:
+        for number in range(round(rate * seconds)):
+            arrival = began + number / rate
+            if arrival > clock():
+                await asyncio.sleep(arrival - clock())
+            group.create_task(request(feeds[number % len(feeds)], arrival + timeout))
+    return (clock() - began) / max(in_time, 1)
+
+
+def overload():
+    """The other side is the same batcher at its capacity, with 64 callers and no timeout."""
+    work = MiniLM()
+    work.callers = 64
+    with (
+        one_core(),
+        both(work.model, 1) as (ours, _),
+        ours.batcher(pad=work.pad) as batcher,
+        asyncio.Runner() as loop,
+    ):
+
+        def at_capacity():
+            return loop.run(crowd(work, lambda: batcher.run_async, lambda output: None))[0]
+
+        seconds = min(at_capacity() for _ in range(3))
+        for batches, words in (2, "two full batches"), (1, "one full batch"):
+            timeout = batches * 32 * seconds
+            yield in_turns(
+                f"Batcher at five times its capacity, MiniLM, a timeout of {words}: an answer",
+                lambda timeout=timeout: loop.run(
+                    flood(batcher, work.feeds, 5 / seconds, timeout, 2)
+                ),
+                at_capacity,
+                rounds=5,
+            )
+
+
+def large_requests():
+    """The other side is this package's own `run_async`. Memory is the peak of the arena."""
+    feeds = [real_models.pp_ocr_feed(320, 320)] * 48
+    model = real_models.pp_ocr("detection")
+    options = managed_ort.SessionOptions(intra_op_threads=1)
+    with (
+        managed_ort.InferenceSession(model, options) as batched_session,
+        managed_ort.InferenceSession(model, options) as session,
+        batched_session.batcher() as batcher,
+        asyncio.Runner() as loop,
+    ):
+
+        async def detect(runner):
+            answers = await asyncio.gather(*map(runner.run_async, feeds))
+            return [results[0].numpy() for results in answers]
+
+        name = "Batcher against run_async, PP-OCR's detector, 48 pictures of 320 x 320"
+        sides = [lambda runner=runner: loop.run(detect(runner)) for runner in (batcher, session)]
+        yield race(f"{name}: a picture", *sides, rounds=7, warm_up=1, per=len(feeds))
+        ours, theirs = (each.memory_usage().peak for each in (batched_session, session))
+        yield Row(f"{name}: peak memory", ours, theirs, theirs / ours, "B")
+
+
+GROUPS = [
+    batching_on_one_core,
+    quantised,
+    decoder_users,
+    batching_on_all_cores,
+    lone_caller,
+    paragraphs,
+    overload,
+    large_requests,
+]
