@@ -271,7 +271,7 @@ def generate_officially(session, prompt, count):
 def decoder_users():
     random = np.random.default_rng(0)
     prompts = [random.integers(100, 20000, length).tolist() for length in range(5, 45, 5)]
-    count = 40
+    count = 32
     with (
         one_core(),
         both(real_models.distilgpt2(), 1) as (ours, theirs),

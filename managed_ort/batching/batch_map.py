@@ -122,18 +122,21 @@ class MappedResults(Iterator[RunResults]):
     __del__ = close
 
     def _run_here(self, feed: Inputs) -> RunResults:
-        request = self._runner().check(feed, self._names)
-        key = self._keys.key_of(request, None)
+        runner = self._runner()
         started = perf_counter()
-        results = self._queue.run_without_slot(
-            key, functools.partial(execute_to_results, request, None)
-        )
+        key = self._keys.known_key(feed, self._names)
+        if key is None:
+            request = runner.check(feed, self._names)
+            key = self._keys.key_of(request, None)
+            run = functools.partial(execute_to_results, request, None)
+        else:
+            run = functools.partial(runner.run, feed, self._names)
+        results = self._queue.run_without_slot(key, run)
         seconds = perf_counter() - started
         if seconds < _QUICK_SECONDS:
             self._misses = 0
         else:
             self._misses = self._misses + 1 if seconds < _SLOW_SECONDS else _MOST_MISSES
-            self._result_sizes.note(_input_bytes(request), results)
         return results
 
     def _read_ahead(self, feeds: Iterator[Inputs]) -> None:

@@ -12,7 +12,12 @@ from managed_ort.batching.keys import MergeKey
 from managed_ort.batching.plans import Planner
 from managed_ort.batching.statistics import BatcherStatistics
 from managed_ort.environment.os_threads import get_ident, is_held_here, new_reentrant_lock
-from managed_ort.errors import ObjectDisposedError, QueueFullError, RunTimeoutError
+from managed_ort.errors import (
+    InvalidArgumentError,
+    ObjectDisposedError,
+    QueueFullError,
+    RunTimeoutError,
+)
 from managed_ort.execution.control import Reason, error_for
 from managed_ort.execution.job_queue import AnyJob, JobGroup, JobQueue, wake, wakeups_of
 from managed_ort.graph.proof import Refusal
@@ -91,18 +96,25 @@ class BatchQueue(JobQueue):
             finally:
                 del run
                 with self.lock:
-                    self._start_worker_if_needed()
+                    if self._waiting:
+                        self._start_worker_if_needed()
 
     def run_without_slot(self, key: MergeKey, run: Callable[[], RunResults]) -> RunResults:
         """Run a request on its caller's thread, whoever else waits, and count it."""
         started = monotonic()
+        reached_runtime = True
         try:
             return run()
+        except InvalidArgumentError as error:
+            reached_runtime = error.code is not None
+            raise
         finally:
             del run
-            with self.lock:
-                self._counts.add_single_run(key, monotonic() - started)
-            self._counts.write_log()
+            if reached_runtime:
+                with self.lock:
+                    self._counts.add_single_run(key, monotonic() - started)
+                if key.why_alone:
+                    self._counts.write_log()
 
     def count_error(self, error: BaseException) -> None:
         with self.lock:

@@ -110,14 +110,26 @@ class Batcher(SessionUser[Runner]):
             raise
 
     def _run(
-        self, inputs: Inputs, names: OutputNames, out: object, options: object, timeout: object
+        self,
+        inputs: Inputs,
+        output_names: OutputNames,
+        out: object,
+        options: RunOptions | None,
+        timeout: float | None,
     ) -> RunResults:
         runner = self._held or self._use()
+        names = naming.names_of(output_names)
+        key = self._keys.known_key(inputs, names) if out is None and options is None else None
+        if key is not None:
+            run = functools.partial(runner.run, inputs, names, None, None, timeout)
+            if (results := self._queue.run_here(key, run)) is not None:
+                return results
+
         control = RunControl.of(runner.session, options, timeout)
-        request = runner.check(inputs, naming.names_of(names), out, control)
+        request = runner.check(inputs, names, out, control)
         key = self._keys.key_of(request, control)
-        results = self._queue.run_here(key, functools.partial(execute_to_results, request, control))
-        if results is not None:
+        run = functools.partial(execute_to_results, request, control)
+        if (results := self._queue.run_here(key, run)) is not None:
             return results
         job = BatchJob(self._queue, request, control, key)
         try:

@@ -12,6 +12,7 @@ from managed_ort.batching.back_off import BackOff
 from managed_ort.batching.plans import Plan
 from managed_ort.batching.settings import Settings
 from managed_ort.execution.control import RunControl
+from managed_ort.execution.naming import Names
 from managed_ort.execution.request import Request
 from managed_ort.graph.feeds import Feed
 from managed_ort.values.kinds.payload import NativeTensor, Present, shape_of
@@ -91,6 +92,25 @@ class Keys:
                 self._keys = {}
             self._keys[identity] = key
         return key
+
+    def known_key(self, inputs: object, names: Names) -> MergeKey | None:
+        """The key of unchecked inputs, if they are a dict of arrays like an earlier request's.
+
+        A lone caller can then skip `key_of` and its check, and take the session's fast path.
+        """
+        if type(inputs) is not dict:
+            return None
+        identity: tuple[object, ...] = (names, ())
+        for name, value in inputs.items():
+            if type(value) is not ndarray:
+                return None
+            if name in self._settings.batch_axes:
+                identity += (name, value.shape)
+            elif value.nbytes <= _MOST_SHARED_BYTES:
+                identity += (name, value.shape, value.tobytes())
+            else:
+                return None
+        return self._keys.get(identity)
 
     def _new_key(self, request: Request, control: RunControl | None) -> MergeKey:
         inputs = request.feed()

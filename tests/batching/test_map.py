@@ -146,11 +146,11 @@ def test_closing_the_batcher_ends_it_with_an_error():
 @isolated
 def test_what_was_read_ahead_is_answered_after_the_batcher_closes():
     batch_map.perf_counter = itertools.count().__next__
-    steps = [1, 1, 300_000, 2, 3]
+    steps = [1, 1, 1, 300_000, 2, 3]
     with batching(SLOW_ROWS) as (_, batcher):
         results = batcher.map({"steps": [each]} for each in steps)
-        next(results), next(results)
-    assert [each[0].numpy().item() for each in results] == steps[2:]
+        next(results), next(results), next(results)
+    assert [each[0].numpy().item() for each in results] == steps[3:]
 
 
 @pytest.mark.parametrize("lengths", [[4000] * 4 + [4] * 60, [4] * 4 + [4000] * 60])

@@ -1,6 +1,7 @@
 import json
 
 import attrs
+import numpy as np
 import pytest
 
 from managed_ort import InvalidArgumentError, OnnxRuntimeError, RunOptions, RunTimeoutError
@@ -9,9 +10,12 @@ from tests.support import in_a_loop
 
 
 @in_a_loop
-async def test_a_call_with_a_wrong_name_counts_as_nothing():
+async def test_a_call_with_a_wrong_name_or_type_counts_as_nothing():
     with batching(TOKENS) as (_, batcher):
+        batcher.run(text(3))
         before = batcher.statistics
+        with pytest.raises(InvalidArgumentError):
+            batcher.run(text(3) | {"ids": np.zeros((1, 3))})
         with pytest.raises(InvalidArgumentError):
             batcher.run({"id": [[1]]})
         with pytest.raises(InvalidArgumentError):
