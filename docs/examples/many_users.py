@@ -54,6 +54,8 @@ async def generate(session, batcher, prompt, count):
 
 async def main(folder, texts):
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    if hasattr(tokenizer, "compile"):  # tokenizers 1.x needs this step, and 0.x does not have it
+        tokenizer = tokenizer.compile()
     with InferenceSession(folder / "model.onnx") as session, open_batcher(session) as batcher:
         users = [generate(session, batcher, tokenizer.encode(text).ids, 20) for text in texts]
         for tokens in await asyncio.gather(*users):
