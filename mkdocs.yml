@@ -4,24 +4,34 @@ theme:
   name: readthedocs
   highlightjs: false
 nav:
-  - Getting started: index.md
-  - Ownership and lifetimes: ownership.md
-  - Memory: memory.md
-  - Values and types: values.md
-  - Metadata: metadata.md
-  - Tabular models: tabular.md
-  - Debugging a model: debugging.md
-  - Options: options.md
-  - Providers and devices: providers.md
-  - Device memory: device-memory.md
-  - Decoders: decoders.md
-  - Serving many callers: serving.md
-  - Concurrency and processes: concurrency.md
-  - Performance: performance.md
-  - Command line: command-line.md
-  - Coming from another binding: migrating.md
-  - Architecture: architecture.md
-  - API reference: api.md
+  - Start:
+      - Install and run: index.md
+      - The object model: ownership.md
+  - Guides:
+      - A PyTorch vision model: vision.md
+      - Embeddings with FastAPI: embeddings.md
+      - Text generation: generation.md
+      - scikit-learn, LightGBM, XGBoost: tabular.md
+      - Live audio: audio.md
+      - Speed up an existing program: faster.md
+      - Debug a model: debugging.md
+      - Run on a GPU: gpu.md
+  - Reference:
+      - API: api.md
+      - Options: options.md
+      - Values and types: values.md
+      - Metadata: metadata.md
+      - Batchers and streams: serving.md
+      - Decoders: decoders.md
+      - Concurrency and processes: concurrency.md
+      - Memory: memory.md
+      - Providers and devices: providers.md
+      - Device memory: device-memory.md
+      - Command line: command-line.md
+      - Coming from another binding: migrating.md
+      - Limits: limits.md
+      - Performance: performance.md
+      - Architecture: architecture.md
 validation:
   anchors: warn
   omitted_files: warn
@@ -31,6 +41,8 @@ plugins:
       handlers:
         python:
           options:
+            heading_level: 2
+            show_root_toc_entry: false
             inherited_members: true
             filters: ["!^_"]
             merge_init_into_class: true
