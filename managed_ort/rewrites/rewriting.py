@@ -15,6 +15,7 @@ from managed_ort.graph.values import Value
 from managed_ort.model_file.declarations import FIRST_IR_WITH_OVERRIDES
 from managed_ort.model_file.writer import Pieces
 from managed_ort.rewrites.catalog import Rule, Target
+from managed_ort.rewrites.declared_shapes import declares_a_wrong_size
 from managed_ort.rewrites.editing import PREFIX, Context, Editor
 from managed_ort.rewrites.writing import model_with
 
@@ -55,6 +56,8 @@ class Rewriter:
         try:
             if _was_rewritten(model.graph) or not (graph := one_pass.rewrite(model.graph, None)):
                 return None
+            if declares_a_wrong_size(model.graph, lambda: one_pass.analysis):
+                return None
             return Rewritten(model_with(model, graph), +one_pass.counts)
         except InvalidModelError:
             return None  # A node has an attribute of the wrong type, which the runtime will report.
@@ -85,10 +88,10 @@ class _Pass:
         return editor.finish() if editor.is_changed else None
 
     def _analysed(self, graph: Graph, tensor: str) -> Value | None:
-        return self._analysis.get(graph, {}).get(tensor)
+        return self.analysis.get(graph, {}).get(tensor)
 
     @cached_property
-    def _analysis(self) -> Mapping[Graph, Values]:
+    def analysis(self) -> Mapping[Graph, Values]:
         """Of the original model. It stays true, since each tensor that is kept keeps its value."""
         return infer(self.model, replaceable=self.context.replaceable)
 

@@ -185,6 +185,23 @@ def test_a_loop_variable_hides_a_constant_of_the_same_name():
     assert not rewrites_of(sketch.model("all"), [X])
 
 
+@needs_x86_64
+@pytest.mark.parametrize("length", [8, 40])
+def test_a_model_is_left_alone_if_its_inputs_outgrew_its_declared_shapes(length):
+    sketch = Sketch(opset=17)
+    x = sketch.Reshape(sketch.Relu(sketch.input([1, 4, 16, length])), np.array([0, 64, -1]))
+    y = sketch.Relu(sketch.Conv(x, sketch.noise(64, 64, 3, scale=0.1), sketch.noise(64)))
+    model = onnx.shape_inference.infer_shapes(sketch.proto(y))
+    feeds = [{"x": sketch.noise(rows, 4, 16, length)} for rows in (1, 2)]
+    assert rewrites_of(model.SerializeToString(), feeds[:1])
+
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "n"
+    assert not rewrites_of(model.SerializeToString(), feeds)
+
+    del model.graph.value_info[:]  # which leaves only the output wrong, and nothing reads that
+    assert rewrites_of(model.SerializeToString(), feeds)
+
+
 def test_nodes_in_any_order_are_rewritten():
     sketch, _, y = block()
     sketch.nodes.reverse()
