@@ -48,5 +48,9 @@ class Target(NamedTuple):
 def candidates(outline: bytes) -> list[Rule]:
     """The rules that are worth trying on a model."""
     model = Outline(outline)
+    # The runtime quantises the weights of a layer that stands between a dequantisation and a
+    # quantisation. A rule could make or break that pattern, and so change more than rounding.
+    if model.may_have("QuantizeLinear"):
+        return []
     rules = [rule for rule in RULES if rule.clue is None or rule.clue(model)]
     return rules if any(rule.clue for rule in rules) else []

@@ -202,6 +202,16 @@ def test_a_model_is_left_alone_if_its_inputs_outgrew_its_declared_shapes(length)
     assert rewrites_of(model.SerializeToString(), feeds)
 
 
+def test_a_quantised_model_is_left_alone():
+    def rounded(x):
+        grid = 0.05, np.uint8(128)
+        return sketch.DequantizeLinear(sketch.QuantizeLinear(x, *grid), *grid)
+
+    sketch = Sketch(opset=17)
+    convolved = sketch.conv(rounded(sketch.input(["n", 16, 5, 5])), 16, 16, [3, 3])
+    assert not rewrites_of(sketch.model(rounded(sketch.Div(convolved, 1.3))), [X])
+
+
 def test_nodes_in_any_order_are_rewritten():
     sketch, _, y = block()
     sketch.nodes.reverse()
