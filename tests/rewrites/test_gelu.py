@@ -58,3 +58,11 @@ def test_a_near_miss_is_left_alone(name):
     sketch = Sketch()
     y = NEAR_MISSES[name](sketch, sketch.input(["n", 8]))
     assert not rewrites_of(sketch.model(y), sketch.feeds(4, 8, scale=3))
+
+
+@pytest.mark.parametrize("gate", [with_tanh, with_erf])
+@pytest.mark.parametrize("shape", [[], None])
+def test_a_scalar_still_runs(gate, shape):
+    sketch = Sketch()
+    x = sketch.input(shape)
+    rewrites_of(sketch.model(times_half_of(sketch, x, gate(sketch, x))), sketch.feeds())

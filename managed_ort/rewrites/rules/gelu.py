@@ -22,6 +22,7 @@ _ARGUMENTS: dict[str, Terms] = {
     "Tanh": {(1, 0): _TANH_SCALE, (3, 0): _TANH_SCALE * 0.044715},
 }
 _FUSED = {"Erf": "com.microsoft.Gelu", "Tanh": "com.microsoft.FastGelu"}
+_LOWEST_RANK = {"Erf": 0, "Tanh": 1}  # FastGelu refuses a scalar
 
 
 def apply(graph: Editor) -> int:
@@ -35,7 +36,7 @@ def _rewrite(graph: Editor, function: Node) -> bool:
     for sign in 1, -1:  # both functions are odd
         argument = {powers: sign * each for powers, each in _ARGUMENTS[function.op_type].items()}
         match = find_activation(graph, function, argument, result={(1, 0): 0.5, (1, 1): sign / 2})
-        if match:
+        if match and graph.has_rank_of_at_least(match.x, _LOWEST_RANK[function.op_type]):
             graph.replace(match.result, graph.add(_FUSED[function.op_type], match.x))
             return True
     return False
