@@ -94,3 +94,9 @@ def test_a_near_miss_is_left_alone(name):
     sketch = Sketch(opset=17)
     outputs = NEAR_MISSES[name](sketch, sketch.input(["n", 8, 8, 8]))
     assert not rewrites_of(sketch.model(*outputs), sketch.feeds(2, 8, 8, 8))
+
+
+def test_a_standardised_signal_keeps_its_precision():
+    sketch = Sketch(opset=17)
+    y = layer(sketch, sketch.Div(sketch.Sub(sketch.input(["n", 8, 8, 8]), 10), 0.001))
+    rewrites_of(sketch.model(y), [{"x": 10 + sketch.noise(2, 8, 8, 8, scale=0.001)}])

@@ -21,7 +21,8 @@ from managed_ort.rewrites.convolutions import Convolution, convolution, paramete
 from managed_ort.rewrites.editing import Editor
 
 _STEPS = "Mul", "Div", "Add", "Sub", "BatchNormalization"
-# A shift of up to this many times the scale costs a sum about four of its 24 bits.
+# A shift of up to this many times the size of the values costs a sum about four of its 24 bits.
+# The values may be near 1 before the scale, or only after it, as when a signal is standardised.
 _LARGEST_SHIFT = 16
 _FEWEST_CHANNELS = 8  # which leaves out the scaling of a picture, a negligible part of any run
 
@@ -80,7 +81,8 @@ def _fold_what_precedes(graph: Editor, node: Node) -> bool:
         return False
     if (chain := _chain_before(graph, layer)) is None:
         return False
-    shift_is_small = bool((abs(chain.shift) <= _LARGEST_SHIFT * abs(chain.scale)).all())
+    usual_size = np.minimum(abs(chain.scale), 1)
+    shift_is_small = bool((abs(chain.shift) <= _LARGEST_SHIFT * usual_size).all())
     shift_can_move = not chain.shift.any() or (shift_is_small and not any(layer.pads))
     if not shift_can_move or graph.only_reader(layer.input) is not node:
         return shift_is_small and _merge(graph, chain)
