@@ -6,6 +6,7 @@ import importlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 import attrs
+import numpy as np
 
 from managed_ort._cached import cached_property
 from managed_ort.errors import InvalidModelError
@@ -61,6 +62,8 @@ class Rewriter:
             return Rewritten(model_with(model, graph), +one_pass.counts)
         except InvalidModelError:
             return None  # A node has an attribute of the wrong type, which the runtime will report.
+        except RecursionError:
+            return None  # A chain of hundreds of Identity nodes is too long to follow.
 
 
 @attrs.define(slots=False)
@@ -84,7 +87,9 @@ class _Pass:
                 editor.substitute(node, [node.replace(attributes={**node.attributes, **changed})])
         for rule, apply in self.rules.items():
             if rule.clue or editor.is_changed:
-                self.counts[rule.name] += apply(editor)
+                # Weights may be denormal, and the program may have told numpy to raise for that.
+                with np.errstate(all="ignore"):
+                    self.counts[rule.name] += apply(editor)
         return editor.finish() if editor.is_changed else None
 
     def _analysed(self, graph: Graph, tensor: str) -> Value | None:

@@ -212,6 +212,14 @@ def test_a_quantised_model_is_left_alone():
     assert not rewrites_of(sketch.model(rounded(sketch.Div(convolved, 1.3))), [X])
 
 
+def test_a_very_long_chain_of_identities_loads():
+    sketch = Sketch(opset=17)
+    x = sketch.input(["n", 16, 5, 5])
+    for _ in range(sys.getrecursionlimit()):
+        x = sketch.Identity(x)
+    rewrites_of(sketch.model(hard_swish(sketch, x)), [X])
+
+
 def test_nodes_in_any_order_are_rewritten():
     sketch, _, y = block()
     sketch.nodes.reverse()

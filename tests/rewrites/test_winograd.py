@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+from managed_ort import InferenceSession, SessionOptions
 from tests.rewrites.support import Sketch, needs_x86_64, rewrites_of, seeds
 
 pytestmark = needs_x86_64
@@ -57,3 +58,12 @@ def test_a_near_miss_is_left_alone(change):
     x = sketch.input(["n", 200, attributes.pop("length", 256), width])
     y = sketch.conv(x, 200, 200, [5, 1], **attributes)
     assert not rewrites_of(sketch.model(y), [{"x": sketch.noise(1, 200, 256, width)}], threads)
+
+
+def test_denormal_weights_load_however_numpy_is_set():
+    sketch = Sketch()
+    y = sketch.Conv(sketch.input(["n", 200, 256]), sketch.noise(200, 200, 5, scale=1e-41))
+    with np.errstate(all="raise"):
+        options = SessionOptions(intra_op_threads=1)
+        with InferenceSession(sketch.model(y), options) as session:
+            assert session.rewrites == {"winograd": 1}

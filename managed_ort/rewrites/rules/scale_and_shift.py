@@ -51,10 +51,8 @@ class _Affine:
 
 
 def apply(graph: Editor) -> int:
-    with np.errstate(all="ignore"):  # whatever is not finite in the end is declined
-        layers = graph.nodes("Conv", "ConvTranspose")
-        count = sum(_fold_what_follows(graph, node) for node in layers)
-        return count + sum(_fold_what_precedes(graph, node) for node in graph.nodes("Conv"))
+    count = sum(_fold_what_follows(graph, node) for node in graph.nodes("Conv", "ConvTranspose"))
+    return count + sum(_fold_what_precedes(graph, node) for node in graph.nodes("Conv"))
 
 
 def _fold_what_follows(graph: Editor, node: Node) -> bool:
