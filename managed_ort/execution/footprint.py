@@ -2,7 +2,6 @@
 
 import bisect
 import itertools
-import math
 from collections.abc import Mapping
 
 from numpy import ndarray
@@ -46,8 +45,7 @@ def span_of(buffer: object) -> tuple[int, int] | None:
         start = address_of(buffer)
         return start, start + buffer.nbytes
     if is_on_cuda(buffer):  # CUDA's addresses are distinct from the host's
-        size = buffer.element_type.bytes_for(math.prod(buffer.shape))
-        return (buffer.address, buffer.address + size) if size else None
+        return (buffer.address, buffer.address + buffer.byte_count) if buffer.byte_count else None
     if isinstance(buffer, NativeValue):
         # Any other native value can overlap only itself, so its Python object stands for it.
         return id(buffer), id(buffer) + 1

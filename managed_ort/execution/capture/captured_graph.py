@@ -1,5 +1,6 @@
 """CapturedGraph: one graph of the runtime, and the fixed buffers whose addresses it has."""
 
+import collections
 from collections.abc import Iterable, Mapping, Sequence
 from typing import cast
 
@@ -115,17 +116,29 @@ def _targets_of(request: Request) -> Mapping[int, Target]:
 
 
 def _copy(pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
-    """Copy each second tensor into the first. All go to the device, or all come from it."""
-    targets = []
-    sources = []
+    """Copy each second tensor into the first, in as few calls as the runtime allows.
+
+    Each call waits for the device. Its sources must share an OrtMemoryInfo, as must its targets.
+    """
+    groups = collections.defaultdict[object, list[tuple[Tensor, Tensor]]](list)
     for target, source in pairs:
-        if device_of(target) and device_of(source):  # each may come from another allocator
+        origin = device_of(source)
+        destination = device_of(target)
+        if origin and destination and origin.provider != destination.provider:
             device_memory.copy_into(target, source)
         elif 0 not in source.shape:
-            targets.append(handle_of(target))
-            sources.append(handle_of(source))
-    if sources:  # in one call, which waits for the device only once
-        api.CopyTensors(native_env().address, sources, targets, None, len(sources))
+            groups[_memory_of(target), _memory_of(source)].append((target, source))
+    for group in groups.values():
+        targets = [handle_of(target) for target, _ in group]
+        sources = [handle_of(source) for _, source in group]
+        api.CopyTensors(native_env().address, sources, targets, None, len(group))
+
+
+def _memory_of(tensor: Tensor) -> object:
+    """Something that is equal for two tensors only if their OrtMemoryInfo is."""
+    if isinstance(tensor, DeviceTensor):
+        return tensor.memory_info or tensor
+    return None
 
 
 def _same_bits(first: list[Array], second: list[Array]) -> bool:

@@ -46,16 +46,19 @@ class DeviceTensor(NativeTensor):
     """A tensor in a device's memory, which Python cannot read.
 
     With CUDA, `address` is that of the first element. With WebGPU, it names a buffer.
+    `memory_info` is its OrtMemoryInfo, or None if a session has allocated it.
     """
 
     device: Device
     is_writable = True  # false if another library has shared it as read-only
 
-    def __init__(self, handle: Handle, place: Device) -> None:
+    def __init__(self, handle: Handle, place: Device, memory_info: int | None = None) -> None:
         handle.guard_with(device_lock.for_devices([place]))
         code, shape, self.address = tensors.read(handle)
         super().__init__(handle, TensorElementType(code), shape)
         self.device = place
+        self.memory_info = memory_info
+        self.byte_count = self.element_type.bytes_for(math.prod(shape))
 
     def to_numpy(self) -> Array:
         raise InvalidTypeError(f"{summary(self)} is not host memory; copy it with .to('cpu')")
@@ -120,12 +123,13 @@ def allocate(
     with process.native_work():
         if cuda_devices.is_undiscovered(place):  # the runtime has no shared allocator for it
             return _allocate_with_cuda(shape, element_type, place)
-        allocator = api.GetSharedAllocator(native_env().address, memory_info(place))
+        info = memory_info(place)
+        allocator = api.GetSharedAllocator(native_env().address, info)
         if not allocator:
             raise ProviderUnavailableError(f"{place} has no allocator")
         with holding(device_lock.for_devices([place])):
             handle = tensors.allocate(shape, element_type, api.DEVICE_VALUE, allocator)
-            return DeviceTensor(handle, place)
+            return DeviceTensor(handle, place, info)
 
 
 def _allocate_with_cuda(shape: Shape, element_type: TensorElementType, gpu: Device) -> DeviceTensor:
@@ -140,8 +144,9 @@ def at_address(
     address: int, shape: Shape, element_type: TensorElementType, gpu: Device, owner: object
 ) -> DeviceTensor:
     """A tensor over contiguous CUDA memory. It keeps the memory's `owner` alive."""
-    handle = tensors.wrap_on_device(address, shape, element_type, memory_info(gpu), owner)
-    return DeviceTensor(handle, gpu)
+    info = memory_info(gpu)
+    handle = tensors.wrap_on_device(address, shape, element_type, info, owner)
+    return DeviceTensor(handle, gpu, info)
 
 
 def copy_to(source: Payload, place: Device | None, kind: Kind = api.VALUE) -> Tensor:
