@@ -1,0 +1,1 @@
+"""Every check and benchmark that needs a real CUDA device: `python -m benchmarks.cuda`."""
