@@ -4,6 +4,7 @@ import signal
 import pytest
 
 from managed_ort import InferenceSession, SessionOptions, live_handles
+from tests import real_models
 from tests.runtime_calls import recording
 from tests.support import handles_after, handles_now, has_gil
 
@@ -25,6 +26,11 @@ def pytest_collection_modifyitems(items):
             item.add_marker("needs_gil")
         if item.get_closest_marker("needs_gil") and not has_gil():
             item.add_marker(pytest.mark.skip(reason="needs the GIL, for exact reference counts"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    real_models.may_download = item.get_closest_marker("network") is not None
 
 
 @pytest.hookimpl(wrapper=True)

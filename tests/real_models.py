@@ -15,6 +15,7 @@ import numpy as np
 
 # Piper amplifies rounding. The runtime's own optimisers move its audio by 1e-4 of the peak.
 PIPER_TOLERANCE = 1e-3
+may_download = True  # conftest.py sets it for each test, by the test's `network` marker
 
 
 def sample(name):
@@ -30,7 +31,12 @@ def downloading(what):
         raise unittest.SkipTest(f"needs {what}, which could not be downloaded: {error}") from error
 
 
+def require_network_marker():
+    assert may_download, "mark this test with @pytest.mark.network"
+
+
 def from_hub(repository, file):
+    require_network_marker()
     with downloading(f"{repository}/{file}"):
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
@@ -48,6 +54,7 @@ def piper():
 
 def cached(name, make):
     """A file in the user's cache. `make(folder)` writes it there, and returns its path."""
+    require_network_marker()
     file = Path.home() / ".cache" / "managed-ort-tests" / name
     if not file.exists():
         file.parent.mkdir(parents=True, exist_ok=True)

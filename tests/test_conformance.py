@@ -6,6 +6,7 @@ import warnings
 
 import numpy as np
 import onnx
+import pytest
 from onnx import helper, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
@@ -18,6 +19,8 @@ from managed_ort import (
 )
 from tests.metadata.test_model_info import check_against_onnx
 from tests.support import WARM, isolated, nothing_left, official
+
+pytestmark = [pytest.mark.conformance, pytest.mark.slow]
 
 # The cases that load and do not give the standard's result with runtime 1.32, and their number.
 # For each, `engine_is_at_fault` shows that the official binding fails or errs in the same way.

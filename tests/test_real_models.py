@@ -7,6 +7,8 @@ from managed_ort._native import library
 from tests import real_models
 from tests.support import WARM, official
 
+pytestmark = pytest.mark.network
+
 MODELS = {
     "MiniLM": (real_models.minilm, real_models.minilm_feed(12, batch=2)),
     "MiniLM quantized": (

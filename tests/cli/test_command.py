@@ -224,6 +224,7 @@ def test_a_failure_lists_the_guess_for_the_last_of_many_inputs(command):
     assert "--dim past=1 --dim new=1 --dim total-length=1." in command("bench m.onnx", code=1)
 
 
+@pytest.mark.network
 def test_failing_generated_inputs_show_the_flags_that_replace_them(command):
     model = shlex.quote(str(real_models.silero()))
     flags = "--shape input=1,1 --shape state=2,1,128 --input sr=1."

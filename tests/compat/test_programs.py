@@ -6,6 +6,8 @@ import pytest
 
 from tests.compat import programs
 
+pytestmark = pytest.mark.network
+
 
 @pytest.mark.parametrize("name", ["onnx-asr", "piper-tts", "silero-vad", "fastembed", "rapidocr"])
 def test_a_package_runs_unedited_with_the_same_outputs(name, tmp_path):

@@ -21,6 +21,8 @@ from tests.compat.differential import (
 )
 from tests.models import FLOAT, floats
 
+pytestmark = pytest.mark.newest_runtime
+
 TOO_SMALL = floats(1)  # the official module does not keep a bound buffer alive
 
 
@@ -101,6 +103,7 @@ def test_a_value_keeps_the_memory_of_its_capsule_alive():
     assert is_alive() is None
 
 
+@pytest.mark.extra_packages
 def test_pytorch_reads_a_bfloat16_output_as_its_onnx_program_does():
     torch = pytest.importorskip("torch")
     narrowing = models.parse("(float[n] x) => (bfloat16[n] y) {y = Cast<to=16>(x)}")

@@ -22,6 +22,8 @@ from tests.compat.differential import (
 )
 from tests.models import floats
 
+pytestmark = pytest.mark.newest_runtime
+
 AB = {"a": X, "b": floats(5, 7)}
 
 

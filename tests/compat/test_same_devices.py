@@ -9,6 +9,8 @@ from tests.compat.differential import CPU, X, agree, cases
 from tests.loading.test_webgpu import WEBGPU, webgpu_environment
 from tests.support import in_subprocess
 
+pytestmark = pytest.mark.newest_runtime
+
 
 def devices_of(ort, provider):
     return [device for device in ort.get_ep_devices() if device.ep_name == provider]
@@ -95,5 +97,6 @@ def with_the_webgpu_plugin():
     assert devices_of(compat, WEBGPU) == []
 
 
+@pytest.mark.webgpu
 def test_a_plugin_is_registered_used_and_unregistered():
     in_subprocess(with_the_webgpu_plugin, env=webgpu_environment())

@@ -27,6 +27,8 @@ from tests.compat.differential import (
 )
 from tests.models import FLOAT, INT64, STRING, floats, tensor_type
 
+pytestmark = pytest.mark.newest_runtime
+
 
 @pytest.mark.parametrize("dtype", NUMERIC)
 def test_tensors_in_every_layout_and_as_lists(dtype):

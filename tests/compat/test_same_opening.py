@@ -13,6 +13,8 @@ from tests import models, real_models
 from tests.compat.differential import CPU, CUDA, X, agree, cases, session
 from tests.models import FLOAT, INT64, STRING, tensor_type
 
+pytestmark = pytest.mark.newest_runtime
+
 
 @cases(
     absent=("absent.onnx", "NoSuchFile"),

@@ -12,6 +12,8 @@ import pytest
 from tests import models
 from tests.compat.differential import CPU, X, agree, cases, made, session
 
+pytestmark = pytest.mark.newest_runtime
+
 
 @pytest.mark.parametrize("name", ["SessionOptions", "RunOptions"])
 def test_options_have_the_same_defaults_and_keep_what_is_set(name):

@@ -254,6 +254,7 @@ with subprocess.Popen(f"sleep 0.5; kill -INT {os.getpid()}", shell=True):
 """
 
 
+@pytest.mark.extra_packages
 @needs_posix_signals
 @pytest.mark.parametrize("patched", ["before", "after"])
 def test_timeouts_and_ctrl_c_work_under_gevent(patched):
@@ -310,6 +311,7 @@ def test_an_interrupt_at_any_point_corrupts_nothing():
     assert signal.set_wakeup_fd(-1) == -1
 
 
+@pytest.mark.slow
 @needs_posix_signals
 # Without the GIL, so many signals crash 3.14.3 when threads wait on a queue (CPython gh-148820).
 @pytest.mark.parametrize("own_handler", [False, True] if has_gil() else [False])

@@ -59,6 +59,7 @@ def test_it_comes_back_after_many_results_were_kept(runtime_calls, open_model):
     assert live_handles()["value"] == len(kept)
 
 
+@pytest.mark.network
 def test_silero_is_proved_for_each_sample_rate(runtime_calls, open_model):
     session = open_model(real_models.silero(), rewrite=False)
     theirs = official(real_models.silero())

@@ -99,6 +99,7 @@ SCATTER = """(float[1, 4, 1] past, float[1, 1, 1] new, int64[1] at) => (float[1,
 BRANCH = "g () => (float[1, 4, 1] z) { z = Add(past, present) }"
 
 
+@pytest.mark.newest_runtime
 @pytest.mark.parametrize(
     ("reader", "in_place", "wanted"),
     [
@@ -124,6 +125,7 @@ def test_scatter_only_into_a_cache_with_no_other_reader(
         assert (address(cache) in runtime_calls[-1].inputs) == in_place
 
 
+@pytest.mark.newest_runtime
 def test_scatter_into_a_cache_that_only_overlaps_its_output_is_copied(open_model):
     session = open_model(models.parse(SCATTER % "y = Neg(present)", opset=24))
     memory = floats(1, 2, 3, 4, 0)

@@ -24,6 +24,8 @@ from tests import models, real_models
 from tests.runtime_calls import recording
 from tests.support import in_subprocess, isolated, linux_only, memory, wait_for_runs
 
+pytestmark = pytest.mark.memory
+
 MB = 1 << 20
 PEAK = "big = ConstantOfShape<value = float[1] {1}>(n)  top = ReduceMax(big)"
 
@@ -44,6 +46,7 @@ def keep_minilms_output(model):
     assert output.sum() == total
 
 
+@pytest.mark.network
 def test_minilms_output_holds_about_its_own_size():
     in_subprocess(keep_minilms_output, real_models.minilm())
 

@@ -142,6 +142,7 @@ def test_bad_arguments_are_named(open_model, initial, carry, message):
         open_model(models.accumulator()).stream(initial, carry=carry)
 
 
+@pytest.mark.network
 @in_a_loop
 async def test_live_silero_streams_share_batches_and_keep_their_own_state():
     first, theirs = real_models.silero_feed(), official(real_models.silero())

@@ -13,6 +13,8 @@ from managed_ort.loading.loader import open_model
 from tests import real_models, sklearn_models
 from tests.graph.random_graphs import feed_of, run
 
+pytestmark = pytest.mark.network
+
 
 def prover_of(model):
     session, _ = open_model(
@@ -108,6 +110,7 @@ def test_models_that_must_not_merge():
         assert reason in prover.prove(feed_of(arrays, axes), outputs).reason
 
 
+@pytest.mark.extra_packages
 def test_a_resnet_and_attention_from_pytorch():
     torch = pytest.importorskip("torch")
     nn = torch.nn

@@ -51,6 +51,7 @@ def doubles(model, options):
         np.testing.assert_allclose(session.run({"x": X})[0].numpy(), 2 * X, atol=0.01)
 
 
+@pytest.mark.other_build
 @on_qnn
 def test_qnn_is_found_and_reloads_what_it_compiled(tmp_path):
     doubles(DOUBLE, SessionOptions(providers=HTP, cpu_fallback=False))
@@ -61,11 +62,13 @@ def test_qnn_is_found_and_reloads_what_it_compiled(tmp_path):
     doubles(compiled, hardened)
 
 
+@pytest.mark.other_build
 @on_qnn
 def test_qnn_never_ignores_shared_values():
     never_ignores_shared_values(HTP, DOUBLE)
 
 
+@pytest.mark.other_build
 @on_qnn
 def test_qnn_keeps_its_name_when_it_is_registered_by_path():
     import onnxruntime_qnn
@@ -98,6 +101,7 @@ def test_a_broken_plugin_package_is_logged_and_skipped(tmp_path):
     assert "cannot use the plugin package onnxruntime_ep_broken: OSError('no driver')" in logged
 
 
+@pytest.mark.other_build
 @on_qnn
 def test_qnn_compiles_with_external_weights_and_is_needed_by_its_model(tmp_path):
     options = SessionOptions(providers=HTP, cpu_fallback=False)

@@ -46,6 +46,7 @@ def while_loading(action):
 CANCELLED = [12]  # ORT_MODEL_LOAD_CANCELED
 
 
+@pytest.mark.network
 def test_a_timeout_stops_the_runtime_and_leaves_no_cache_entry(tmp_path):
     time_out(model=real_models.piper(), folder=tmp_path)
 
@@ -63,6 +64,7 @@ def time_out(model, folder):
     assert (codes, list(folder.iterdir())) == (CANCELLED, [])
 
 
+@pytest.mark.network
 def test_a_real_deadline(open_model):
     for seconds in 0, 0.02:
         with pytest.raises(RunTimeoutError):
@@ -72,6 +74,7 @@ def test_a_real_deadline(open_model):
         InferenceSession(models.neg(), timeout=-1)
 
 
+@pytest.mark.network
 @linux_only
 @pytest.mark.parametrize("handler", ["Python's", "raises", "returns"])
 def test_ctrl_c(handler):
@@ -101,6 +104,7 @@ def press(model, handler):
     assert any(cancelled) == (handler != "returns")
 
 
+@pytest.mark.network
 def test_cancelling_the_task():
     cancel(model=real_models.piper())
 

@@ -80,6 +80,7 @@ def test_external_data_inside_a_node_is_not_taken_for_a_fault(tmp_path):
     assert find_unsupported(path) == ()
 
 
+@pytest.mark.network
 def test_a_model_that_loads_lacks_nothing():
     for model in real_models.silero(), real_models.sample("logreg_iris.onnx"), models.counter():
         assert find_unsupported(model) == ()

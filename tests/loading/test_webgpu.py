@@ -38,6 +38,8 @@ from tests import models
 from tests.loading.test_providers import never_ignores_shared_values
 from tests.support import WARM, in_subprocess, needs_path, nothing_left, wait_for_runs
 
+pytestmark = pytest.mark.webgpu
+
 WEBGPU, CPU = "WebGpuExecutionProvider", "CPUExecutionProvider"
 ONLY_WEBGPU = SessionOptions(providers="webgpu", cpu_fallback=False)
 X, W = np.random.default_rng(0).standard_normal((2, 8, 8), np.float32)
@@ -135,6 +137,7 @@ def test_a_cpu_session_never_takes_device_memory_for_its_own():
         close_to(bound.run().take("y"), X @ W)
 
 
+@pytest.mark.older_webgpu
 @on_webgpu
 def test_threads_share_the_device():
     def work(scale):
@@ -153,6 +156,7 @@ def test_threads_share_the_device():
         list(concurrent.futures.ThreadPoolExecutor(4).map(work, range(4)))
 
 
+@pytest.mark.older_webgpu
 @on_webgpu
 def test_an_endless_run_does_not_keep_another_past_its_timeout():
     model = models.parse(
@@ -186,6 +190,7 @@ def test_a_model_that_it_cannot_run_does_not_land_on_the_cpu():
         assert session.providers == (CPU,)
 
 
+@pytest.mark.older_webgpu
 @pytest.mark.parametrize(
     "graph",
     [
@@ -286,6 +291,7 @@ def test_a_model_in_the_ort_format_does_not_land_on_the_cpu(tmp_path):
         InferenceSession(partly, ONLY_WEBGPU)
 
 
+@pytest.mark.older_webgpu
 @on_webgpu
 def test_placement_shows_what_was_left_to_the_cpu():
     model = models.parse("(float[2, 2] x) => (float[2, 2] y, float d) { y = Relu(x)  d = Det(y) }")

@@ -91,6 +91,7 @@ def check_against_onnx(model, source=None):
     return info
 
 
+@pytest.mark.network
 @pytest.mark.parametrize(
     "find",
     [

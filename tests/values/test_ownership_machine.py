@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 
 import numpy as np
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -150,5 +151,6 @@ def explore():
     )
 
 
+@pytest.mark.slow
 def test_any_order_of_calls_is_safe():
     in_subprocess(explore, env={"MALLOC_PERTURB_": "165"})  # freed memory is overwritten

@@ -231,6 +231,7 @@ def test_the_advice_for_a_wrong_type_fits_what_was_given(open_model):
             session.run({"x": wrong})
 
 
+@pytest.mark.extra_packages
 def test_pytorch_tensors_go_in_and_out_without_a_copy(open_model):
     torch = pytest.importorskip("torch", reason="needs PyTorch")
     for dtype in torch.float32, torch.bfloat16:
@@ -257,6 +258,7 @@ def test_empty_refuses_nonsense(shape, dtype):
         OrtValue.empty(shape, dtype)
 
 
+@pytest.mark.slow
 @isolated
 def test_a_tensor_past_two_billion_elements():
     huge = np.zeros(2**31 + 5, np.uint8)  # untouched pages cost no memory
