@@ -26,7 +26,7 @@ nav:
       - Concurrency and processes: concurrency.md
       - Memory: memory.md
       - Providers and devices: providers.md
-      - Device memory: device-memory.md
+      - Device memory and captured graphs: device-memory.md
       - Command line: command-line.md
       - Coming from another binding: migrating.md
       - Limits: limits.md
