@@ -1,5 +1,6 @@
 """What a batcher's worker runs: a batch, or one request alone."""
 
+import collections
 from collections.abc import Sequence
 from time import monotonic
 
@@ -74,7 +75,6 @@ class Batch:
         self._context = context
         self._requests = [job.argument for job in jobs]
         self._keys = [job.key for job in jobs]
-        self._plans = [job.key.plan for job in jobs if job.key.plan]
         self._adapters = jobs[0].control.adapters if jobs[0].control else ()
         assert jobs[0].key.family
         self._family = jobs[0].key.family
@@ -121,8 +121,9 @@ class Batch:
         counts.requests += len(self._keys)
         counts.batches += batches
         counts.checks += max(self._runs - batches, 0)
-        counts.rows += sum([key.rows for key in self._keys])
-        counts.given_elements += sum([key.elements for key in self._keys])
+        for key, count in collections.Counter(self._keys).items():
+            counts.rows += count * key.rows
+            counts.given_elements += count * key.elements
         counts.padding_elements += self._padding_elements
         counts.wait_seconds += self._wait_seconds
         counts.run_seconds += seconds
@@ -152,17 +153,19 @@ class Batch:
     def _answer_together(self, members: range) -> list[Outcome]:
         settings = self._context.settings
         keys = self._keys[members.start : members.stop]
-        plans = self._plans[members.start : members.stop]
         requests = self._requests[members.start : members.stop]
         signature = requests[0].signature
-        is_padded = any(key.lengths != keys[0].lengths for key in keys)
+        # Most requests of a batch share their keys, so we look at each key only once.
+        plans = {key: key.plan for key in set(keys) if key.plan}
+        is_padded = len({key.lengths for key in plans}) > 1
 
         inputs = merged_inputs(requests, self._family, settings, is_padded=is_padded)
         whole = self._plan_for_padded(inputs) if is_padded else None
         outputs = self._execute(Request(signature, signature.convert(inputs), None), members)
         columns = []
         for name, position in signature.positions.items():
-            parts = [plan.parts[position] for plan in plans]
+            part_by_key = {key: plan.parts[position] for key, plan in plans.items()}
+            parts = list(map(part_by_key.__getitem__, keys))
             output = outputs[position]
             columns.append(
                 split(name, output, parts, is_padded=is_padded, pads_left=settings.pads_left)
@@ -170,7 +173,9 @@ class Batch:
         answers = [results_of(signature.positions, row) for row in zip(*columns, strict=True)]
 
         if whole is None:
-            self._merged_work.append(sum([plan.work for plan in plans]))
+            self._merged_work.append(
+                sum(plan.work * keys.count(key) for key, plan in plans.items())
+            )
             return list(answers)
         elements = sum(array.size for name, array in inputs.items() if name in settings.batch_axes)
         shared = sum(array.size for array in self._family.shared_inputs.values())
@@ -235,6 +240,7 @@ class Batch:
         left may be what keeps the run going, so the others start again without it.
         """
         have_left = [member in self._cancelled for member in members]
-        if self._context.has_loops and not self._plans[members.start].is_proved:
+        plan = self._keys[members.start].plan
+        if self._context.has_loops and not (plan and plan.is_proved):
             return any(have_left)
         return all(have_left)

@@ -46,8 +46,7 @@ class BatchQueue(JobQueue):
 
     # What callers do
 
-    def submit(self, job: AnyJob, *, is_bounded: bool = True) -> None:
-        assert isinstance(job, BatchJob)
+    def submit(self, job: BatchJob, is_bounded: bool = True) -> None:  # type: ignore[override]
         with self.lock:
             if job.finished or job.group:
                 return
@@ -59,7 +58,7 @@ class BatchQueue(JobQueue):
                     f"the batcher's queue is full, with max_waiting={self.settings.max_waiting}. "
                     "Try again later, or use map() for a large job"
                 )
-            if job.key.plan is None and job.key.needs_proof:
+            if job.key.plan is None and job.key.why_alone is None:
                 self._unproved[job.key] = None
             self._waiting[job] = None
             self._start_worker_if_needed()

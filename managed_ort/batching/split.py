@@ -23,7 +23,7 @@ def split(
     """
     array = array_of(output)
     first = parts[0]
-    are_alike = all(part is first for part in parts)
+    are_alike = parts.count(first) == len(parts)
     if not _add_up([first] if are_alike else parts, len(parts), array.shape, is_padded):
         raise OnnxRuntimeError(
             f"output {name!r} has the shape {list(array.shape)}, which is not that of its "
