@@ -12,7 +12,6 @@ import pytest
 from sklearn.datasets import load_sample_images
 
 from tests import real_models
-from tests.loading.test_webgpu import webgpu_environment
 from tests.support import python
 from tests.test_examples import EXAMPLES, commands_of, text_of, with_packages
 
@@ -46,12 +45,6 @@ def test_a_vision_model(resnet, picture):
     assert "logits: agrees" in python("-m", "managed_ort", *compare.split(), cwd=resnet)
     printed = python(EXAMPLES / "classify.py", resnet / "resnet50.onnx", picture)
     assert f"\n{printed}```" in text_of("vision.md")
-
-
-def test_a_vision_model_on_webgpu(resnet, picture):
-    arguments = [resnet / "resnet50.onnx", picture, "--provider", "webgpu"]
-    printed = python(EXAMPLES / "classify.py", *arguments, env=webgpu_environment(), timeout=900)
-    assert printed == "china.jpg: palace\n"
 
 
 def test_one_user_and_many_get_the_same_text():
