@@ -20,14 +20,11 @@ CONTEXT = 64  # the model also hears this much of the previous chunk
 
 
 def speech_probabilities(model, chunks):
-    options = SessionOptions(
-        intra_op_threads=1,
-        fixed_inputs={"sr": RATE},
-        input_shapes={"input": (None, CONTEXT + CHUNK)},
-    )
+    options = SessionOptions(intra_op_threads=1, input_shapes={"input": (None, CONTEXT + CHUNK)})
     first = {
         "input": np.zeros((1, CONTEXT + CHUNK), np.float32),
         "state": np.zeros((2, 1, 128), np.float32),
+        "sr": RATE,
     }
     with (
         InferenceSession(model, options) as session,
