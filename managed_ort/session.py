@@ -403,7 +403,7 @@ class InferenceSession(SessionUser[Runner]):
     # Python's protocols, and fork
 
     def __repr__(self) -> str:
-        origin = repr(str(self._origin.path)) if self._origin.path else "from bytes"
+        origin = repr(str(self._origin.path)) if self._origin.path else "from memory"
         state = ", closed" if self.closed else ""
         return f"<InferenceSession {origin}{state}>"
 

@@ -62,7 +62,14 @@ def folder(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("page", list(filter(own_code, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.webgpu] * (page.name == "device-memory.md"))
+        for page in filter(own_code, PAGES)
+    ],
+    ids=lambda page: page.name,
+)
 def test_a_page_runs_and_prints_what_it_says(page, folder):
     script = own_code(page)
     env = webgpu_environment() if page.name == "device-memory.md" else None

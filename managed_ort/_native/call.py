@@ -72,7 +72,8 @@ class Call:
             if type(value) is ndarray:
                 base: object = value.base
                 if type(base) is Block and isinstance(base.keeps, Handle):
-                    # The array of an `OrtValue` or a result lies directly over a native tensor.
+                    # This is the array that an `OrtValue` or a result holds, so its own tensor can
+                    # be used. A view or a slice has that array as its base, and is wrapped below.
                     self.lend(slot, base.keeps)
                 else:
                     self._wrappers[slot](value, self._cell_pointers[slot])
@@ -151,7 +152,8 @@ class BoundCall(Call):
     def run(self, options: Handle) -> int | None:
         if not self._device_outputs:
             return super().run(options)
-        # Binding an input copies it to the device, so each run binds its inputs again.
+        # `BindInput` copies an input to the device at once. Each run calls it again, or the run
+        # would see the old contents.
         for slot in range(self._input_count):
             check(api.BindInput.bare(self._binding, self._names[slot], self.cells[slot]))
         if status := super().run(options):

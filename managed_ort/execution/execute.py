@@ -23,7 +23,8 @@ def execute(request: Request, control: RunControl | None) -> list[Payload]:
         return request.signature.capture.execute(request, control)
     call = request.fill_call()  # a `Binding` overrides this and `take_outputs`, to keep its call
     if request.is_brief and not (control and control.has_settings):
-        # While this thread has the GIL, no signal handler, fork or exit can begin.
+        # A brief run skips `RunControl.run` and the Ctrl-C watcher. That is safe, because no signal
+        # handler, fork or exit can begin while this thread has the GIL.
         status = call.run_keeping_gil()
     else:
         status = _run_and_time(call, request, control)

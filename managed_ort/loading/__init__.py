@@ -6,7 +6,7 @@ Start reading at `open_model` in `loader.py`. It takes these steps, in this orde
 2. `checks.py` refuses a model that the options forbid, and options that would overwrite it.
 3. With a `cache_dir`, `cache/` opens an optimised copy that an earlier start saved. Otherwise,
    and in order to fill the cache, `from_source.py` takes the remaining steps.
-4. `runtime_model.py` decides what the runtime is given, with the edits that the options ask for.
+4. `runtime_model.py` edits the outputs, for `extra_outputs` or a final ZipMap.
 5. `with_rewrites.py` makes that graph faster, if a rule of `rewrites/` applies to it.
 6. `fallback.py` tries the providers in order, until one of them takes the model.
 7. `creation.py` makes the C call that creates the session, once for each such attempt.

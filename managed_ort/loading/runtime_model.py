@@ -1,7 +1,8 @@
 """The model as the runtime is given it.
 
-`prepare_for_runtime` makes the changes to a graph that the options ask for. The rewrites, which
-only make it faster, come after these. The user's file is never written to.
+`prepare_for_runtime` edits the outputs: it adds `extra_outputs`, and removes a final ZipMap.
+`read_source` has already edited the inputs, and the rewrites come afterwards. The user's file is
+never written to.
 """
 
 import io

@@ -108,3 +108,9 @@ def test_a_values_own_tensor_goes_to_the_runtime(monkeypatch, open_model, source
     monkeypatch.setattr(tensors, "wrapper", lambda _: lambda *arguments: wrapped.append(arguments))
     assert open_model(models.neg()).run({"x": value})[0].numpy().tolist() == [-3, -4]
     assert not wrapped
+
+
+def test_a_slice_of_a_result_goes_to_the_runtime_as_that_slice(open_model):
+    session = open_model(models.neg())
+    whole = session.run({"x": [1, 2, 3]})[0].numpy()
+    assert session.run({"x": whole[1:]})[0].numpy().tolist() == [2, 3]

@@ -5,6 +5,9 @@ If the graph proves that the input shapes decide the output shapes, one run show
 with those shapes will need. They then copy their inputs into kept tensors, and the runtime writes
 into output tensors that earlier results have let go of.
 
+Such a run ends in the C function `RunWithBinding`, through `Binding.run` and a `BoundCall`. It
+keeps the GIL only if it is also brief (see `durations.py`).
+
 `Runner.run` calls `try_run` before a run and `observe` after it. Without this package and those
 two calls, every run takes the general path and gives the same results.
 """
@@ -77,7 +80,8 @@ class FastPath:
 
     def observe(self, request: Request, outputs: list[Payload]) -> None:
         """Count a run on the general path, and make tensors for its shapes if they recur."""
-        # Without the GIL, a reference count that other threads change cannot be read.
+        # A request has no cost key unless the graph proves that its shapes decide its outputs'.
+        # Free-threaded Python has no reference counts that we could rely on.
         if request.cost_key is None or request.targets or not HAS_GIL:
             return
         count = self._count_run(request)

@@ -45,7 +45,7 @@ def copied(data: object) -> Tensor:
     array = _require_array(data, in_place=False)
     element_type = element_type_named(array.dtype)
     if not is_viewable(element_type):
-        return user_data.to_tensor(array, element_type)  # which copies these types
+        return user_data.to_tensor(array, element_type)  # which copies strings and packed types
     return shared(np.array(array, element_type.dtype, order="C"))
 
 
