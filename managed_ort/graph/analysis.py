@@ -2,7 +2,8 @@
 
 It goes through the nodes in order, and through subgraphs and functions, and asks the table of
 operators for each node's outputs. Of the shapes that a file declares, only those of the main
-graph's inputs are trusted, because the runtime checks no others.
+graph's inputs are trusted, because the runtime checks no others. Its optimiser does believe the
+others, so a proof ends at a tensor that they misdescribe.
 """
 
 import collections
@@ -15,7 +16,7 @@ from managed_ort.errors import InvalidModelError, printable
 from managed_ort.graph.call import Call
 from managed_ort.graph.model import Attribute, Function, Graph, Model, Node, Reference
 from managed_ort.graph.operators import NEWEST_OPSETS, OPERATORS
-from managed_ort.graph.sizes import UnknownError
+from managed_ort.graph.sizes import Shape, UnknownError
 from managed_ort.graph.solver import Solver, unknown_size
 from managed_ort.graph.tensors import Tensor
 from managed_ort.graph.values import Problem, Value, constant_value
@@ -55,7 +56,7 @@ def infer(
             inputs[declared.name] = constant_value(Tensor.of(declared.name, fixed[declared.name]))
         else:
             inputs[declared.name] = declared_value(declared, (shapes or {}).get(declared.name))
-    analysis = Analysis(model, Solver(), replaceable)
+    analysis = Analysis(model, Solver(), replaceable, checks_declarations=False)
     analysis.run(inputs)
     return analysis.values
 
@@ -78,10 +79,18 @@ def declared_value(declared: NodeMetadata, promised: Sequence[int | None] | None
 class Analysis:
     """One pass over a model."""
 
-    def __init__(self, model: Model, solver: Solver, replaceable: Collection[str]) -> None:
+    def __init__(
+        self,
+        model: Model,
+        solver: Solver,
+        replaceable: Collection[str],
+        *,
+        checks_declarations: bool = True,
+    ) -> None:
         self.model = model
         self.solver = solver
         self.replaceable = replaceable
+        self.checks_declarations = checks_declarations
         self.values: dict[Graph, Values] = {}
         self.nodes_left = _MOST_NODES
 
@@ -119,12 +128,42 @@ class _Scope:
             is_replaceable = name in self.analysis.replaceable
             self.values[name] = Value(value.element_type, value.shape) if is_replaceable else value
         self.values.update(inputs)
+        for declared in graph.inputs:
+            self._check_declarations(graph, declared.name)
+        if self.depth:
+            for name in graph.outer_names:
+                self._check_declarations(graph, name)
         for node in graph.sorted_nodes:
             for name, value in zip(node.outputs, self._outputs_of(node), strict=False):
                 if name:
                     self.values[name] = value
+                    self._check_declarations(graph, name)
         if self.attributes is None:
             self.analysis.values[graph] = self.values
+
+    def _check_declarations(self, graph: Graph, name: str) -> None:
+        """Gives a tensor a problem if the graph declares a size for it that it may not have.
+
+        A model that was exported for one row, and had only its inputs made dynamic, still declares
+        a 1 everywhere else. The runtime folds that 1 into each Shape that reads such a tensor.
+        """
+        if not self.analysis.checks_declarations or name not in graph.declarations:
+            return
+        value = self.find(name)
+        is_used = self.depth > 0 or name in graph.readers
+        if value.problem or value.shape is None or not is_used:
+            return
+        for declared in graph.declarations[name]:
+            if not self._has_fixed_sizes(value.shape, declared.shape or ()):
+                reason = f"the model declares a shape for {name!r} that does not fit every batch"
+                self.values[name] = attrs.evolve(value, problem=Problem(printable(reason)))
+
+    def _has_fixed_sizes(self, shape: Shape, declared: Sequence[int | str | None]) -> bool:
+        return all(
+            len(shape) == len(declared) and self.solver.equal(shape[axis], size)
+            for axis, size in enumerate(declared)
+            if isinstance(size, int)
+        )
 
     def run_subgraph(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
         if any(name in self.values for name in graph.initializers):

@@ -15,7 +15,9 @@ from managed_ort._cached import cached_property
 from managed_ort.errors import InvalidModelError, printable
 from managed_ort.graph.tensors import Tensor
 from managed_ort.metadata.node import NodeMetadata
-from managed_ort.model_file.wire import Blob
+from managed_ort.model_file import tags
+from managed_ort.model_file.declarations import value_of
+from managed_ort.model_file.wire import Blob, parts
 
 _Item = TypeVar("_Item")
 
@@ -185,6 +187,15 @@ class Graph:
         for node in self.nodes:
             if node.op_type == "Constant" and (tensor := node.constant()):
                 found[tensor.name] = tensor
+        return found
+
+    @cached_property
+    def declarations(self) -> Mapping[str, list[NodeMetadata]]:
+        """What it says of each tensor among its inputs, its outputs and its `value_info`."""
+        inner = (value_of(each) for part in self.source for each in parts(part, tags.GRAPH_VALUE))
+        found: dict[str, list[NodeMetadata]] = {}
+        for declared in *self.inputs, *self.outputs, *inner:
+            found.setdefault(declared.name, []).append(declared)
         return found
 
     @cached_property

@@ -107,6 +107,7 @@ class Graph:
         self._nodes: list[bytes | Node] = []
         self._initializers: list[Blob] = []
         self._sparse: list[Blob] = []
+        self._value_infos: list[Blob] = []
         self.outputs: list[Blob] = []
         self.others: list[tuple[int, Blob]] = []  # its inputs, name and doc string, by tag
 
@@ -121,7 +122,9 @@ class Graph:
                 self.outputs.append(contents)
             elif field == tags.GRAPH_SPARSE:
                 self._sparse.append(contents)
-            elif field != tags.GRAPH_VALUE:
+            elif field == tags.GRAPH_VALUE:
+                self._value_infos.append(contents)
+            else:
                 self.others.append((field, contents))
         return self
 
@@ -161,7 +164,7 @@ class Graph:
         return [word for word in words if word in encoded]
 
     def fields(self) -> Iterator[tuple[int, Blob]]:
-        """The tag and the message of each node, initializer, input and output."""
+        """The tag and the message of each node, initializer, input, output and value_info."""
         for node in self._nodes:
             yield tags.GRAPH_NODE, node.message if isinstance(node, Node) else node
         for tag, messages in [
@@ -169,6 +172,7 @@ class Graph:
             (tags.GRAPH_SPARSE, self._sparse),
             (tags.GRAPH_INPUT, self.inputs),
             (tags.GRAPH_OUTPUT, self.outputs),
+            (tags.GRAPH_VALUE, self._value_infos),
         ]:
             for message in messages:
                 yield tag, message

@@ -29,7 +29,7 @@ _MANIFEST_FILE = "manifest"
 
 # Raise this number whenever the contents of an entry change, including those of `Facts`. It is
 # part of each entry's name and checksum, so an older entry is rebuilt and never misread.
-FORMAT = 7
+FORMAT = 8
 
 
 class Manifest(NamedTuple):

@@ -1,0 +1,82 @@
+"""Graphs whose rows look independent, but which the runtime's optimiser or kernels mix.
+
+Each is refused, and its harmless twin is proved and gives each row what a run of its own does.
+"""
+
+import io
+
+import numpy as np
+import onnx
+import pytest
+
+from managed_ort import InferenceSession, SessionOptions
+from managed_ort.graph.proof import Proof, Prover, Refusal
+from managed_ort.graph.reading import read_model
+from managed_ort.model_file.outline import outline_of
+from managed_ort.model_file.reader import ModelFile
+from tests.graph.random_graphs import feed_of, run
+
+ROWS = 3
+HEADER = '<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3, "com.microsoft": 1]> g'
+
+
+def parse(text):
+    return onnx.parser.parse_model(HEADER + text)
+
+
+def floats(*shape):
+    return np.random.default_rng(0).standard_normal(shape).astype(np.float32)
+
+
+def verdict_on(model, arrays, axis=0):
+    """From the outline, which is all that a session keeps of its graph."""
+    outline = outline_of(ModelFile(io.BytesIO(model.SerializeToString())))
+    feed = feed_of(arrays, dict.fromkeys(arrays, axis))
+    return Prover(read_model(outline)).prove(feed, ["y"])
+
+
+def assert_refused(reason, model, axis=0, **arrays):
+    verdict = verdict_on(model, arrays, axis)
+    assert isinstance(verdict, Refusal)
+    assert reason in verdict.reason
+
+
+def assert_proved(model, axis=0, **arrays):
+    verdict = verdict_on(model, arrays, axis)
+    assert isinstance(verdict, Proof), verdict
+    options = SessionOptions(intra_op_threads=1, log_level="fatal")
+    with InferenceSession(model.SerializeToString(), options) as session:
+        merged = run(session, arrays)[0]
+        for row, part in enumerate(np.split(merged, ROWS, verdict.outputs["y"].axis)):
+            request = {name: array.take([row], axis) for name, array in arrays.items()}
+            np.testing.assert_allclose(part, run(session, request)[0], rtol=1e-4, atol=1e-5)
+
+
+# If the runtime believes that `h` has one row, this takes one softmax over the whole batch.
+FLAT_SOFTMAX = """rest = Constant<value_ints = [-1]>()  back = Constant<value_ints = [-1, 4]>()
+    n = Shape<end = 1>(h)  to = Concat<axis = 0>(n, rest)  flat = Reshape(h, to)
+    p = Softmax(flat)  out = Reshape(p, back)"""
+WITH_A_DECLARATION = {
+    "in value_info": "(float[n, 4] x) => (y) <float[ROWS, 4] h> { h = Relu(x) BODY y = Neg(out) }",
+    "as an output": "(float[n, 4] x) => (y, float[ROWS, 4] h) { h = Relu(x) BODY y = Neg(out) }",
+    "as the input of a body": """(float[n, 4] x) => (y) <int64 once = {1}, bool yes = {1}> {
+        y = Loop<body = b (int64 turn, bool on, float[ROWS, 4] h) => (more, out) {
+            more = Identity(on) BODY
+        }>(once, yes, x) }""",
+    "in a body that reads it from outside": """(float[n, 4] x) => (y) <int64 once = {1}> {
+        h = Relu(x)
+        y = Loop<body = b (int64 turn, bool on, state) => (more, out) <float[ROWS, 4] h> {
+            more = Identity(on) BODY
+        }>(once, "", x) }""",
+}
+
+
+@pytest.mark.parametrize("place", WITH_A_DECLARATION)
+def test_a_tensor_that_is_still_declared_with_one_row(place):
+    text = WITH_A_DECLARATION[place].replace("BODY", FLAT_SOFTMAX)
+    assert_refused("declares a shape for 'h'", parse(text.replace("ROWS", "1")), x=floats(ROWS, 4))
+    assert_proved(parse(text.replace("ROWS", "n")), x=floats(ROWS, 4))
+
+
+def test_an_output_that_no_node_reads_may_be_declared_with_one_row():
+    assert_proved(parse("(float[n, 4] x) => (float[1, 4] y) { y = Neg(x) }"), x=floats(ROWS, 4))
