@@ -80,3 +80,28 @@ def test_a_tensor_that_is_still_declared_with_one_row(place):
 
 def test_an_output_that_no_node_reads_may_be_declared_with_one_row():
     assert_proved(parse("(float[n, 4] x) => (float[1, 4] y) { y = Neg(x) }"), x=floats(ROWS, 4))
+
+
+# With `index` as a vector, axis 1 of `part` is the batch axis.
+LOOP = """(float[2, n, 4] x) => (y) <int64 two = {2}, bool yes = {1}, bool[1] list = {1}> {
+    y = Loop<body = b (TURN turn, bool on) => (more, out) {
+        more = Identity(MORE)  index = Cast<to = 7>(INDEX)  part = Gather(x, index)
+        p = Softmax<axis = 1>(part)  to = Constant<value_ints = [-1, 4]>()  out = Reshape(p, to)
+    }>(two, yes) }"""
+
+
+def loop(turn, more, index):
+    return parse(LOOP.replace("TURN", turn).replace("MORE", more).replace("INDEX", index))
+
+
+def test_a_loop_whose_turn_is_a_vector():
+    x = floats(2, ROWS, 4)
+    assert_refused("works along the batch axis", loop("int64[1]", "on", "turn"), axis=1, x=x)
+    assert_proved(loop("int64", "on", "turn"), axis=1, x=x)
+
+
+def test_a_loop_whose_condition_becomes_a_vector():
+    x = floats(2, ROWS, 4)
+    assert_refused("the shape of its condition", loop("int64", "list", "on"), axis=1, x=x)
+    assert_proved(loop("int64", "yes", "on"), axis=1, x=x)
+    assert_proved(loop("int64", "list", "turn"), axis=1, x=x)

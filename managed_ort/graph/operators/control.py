@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from managed_ort.graph.call import ALONG_BATCH, COUNTS_ROWS, Call, axis_in
 from managed_ort.graph.operators.family import MICROSOFT, Family, Operator
-from managed_ort.graph.sizes import Size, UnknownError, has_rows
+from managed_ort.graph.sizes import Shape, Size, UnknownError, has_rows
 from managed_ort.graph.solver import unknown_size
 from managed_ort.graph.values import Value, array_of
 from managed_ort.metadata.element_types import TensorElementType
@@ -109,17 +109,28 @@ def _loop(call: Call) -> Sequence[Value]:
     states = [_first_state(call, position) for position in range(2, len(call.node.inputs))]
     for position in 0, 1:
         call.require(not (call.has(position) and call.shared(position).counts_rows), COUNTS_ROWS)
-    turn = Value(TensorElementType.INT64, ())
-    is_running = Value(TensorElementType.BOOL, (), array_of([1], ()))
-    goes_on, *results = call.scope.run_subgraph(
-        call.node.graph("body"), [turn, is_running, *states]
-    )
+    call.places_rows()
+    body = call.node.graph("body")
+    turn = Value(TensorElementType.INT64, _one_element(body.inputs[0].shape))
+    condition = body.inputs[1]
+    given = call.shared(1).shape if call.has(1) else None
+    shape = _one_element(given if condition.shape is None else condition.shape)
+    is_running = Value(TensorElementType.BOOL, shape, array_of([1], shape))
+    goes_on, *results = call.scope.run_subgraph(body, [turn, is_running, *states])
+    is_read = condition.name in [*body.readers, *(each.name for each in body.outputs)]
+    if is_read and goes_on.shape != shape:  # which the next turn gets as its condition
+        raise UnknownError("changes the shape of its condition")
     _passes_on(call, goes_on)
     call.require(goes_on.axis is None, "lets the rows decide when it ends")
     parts = results[len(states) :]
     count = _turns(call, goes_on) if parts else 0
     stacks = [_stacked(call, part, 0, count) for part in parts]
     return _last_states(call, states, results[: len(states)]) + stacks
+
+
+def _one_element(declared: Sequence[object] | None) -> Shape:
+    """The runtime gives a body its turn and its condition as vectors, unless they are scalars."""
+    return (1,) if declared else ()
 
 
 def _turns(call: Call, goes_on: Value) -> Size:
