@@ -105,3 +105,26 @@ def test_a_loop_whose_condition_becomes_a_vector():
     assert_refused("the shape of its condition", loop("int64", "list", "on"), axis=1, x=x)
     assert_proved(loop("int64", "yes", "on"), axis=1, x=x)
     assert_proved(loop("int64", "list", "turn"), axis=1, x=x)
+
+
+def test_a_gather_whose_paired_axes_differ():
+    text = """(int64[k, n, 1] at) => (y) <float[2, 2] table = {1, 2, 3, 4}> {
+        y = GatherND<batch_dims = 1>(table, at) }"""
+    assert_refused("unequal sizes", parse(text), axis=1, at=np.ones((1, 4, 1), np.int64))
+    assert_proved(parse(text), axis=1, at=np.ones((2, ROWS, 1), np.int64))
+
+
+def test_a_scale_of_the_weights_that_has_as_many_rows_as_the_batch():
+    text = """(uint8[n, 1] x) => (y)
+        <uint8[1, 3] w = {1, 2, 3}, float one = {1}, float[SHAPE] scale = {1, 2, 3}> {
+        y = com.microsoft.MatMulIntegerToFloat(x, w, one, scale) }"""
+    x = np.ones((ROWS, 1), np.uint8)
+    assert_refused("does not have the same rows", parse(text.replace("SHAPE", "3, 1")), x=x)
+    assert_proved(parse(text.replace("SHAPE", "3")), x=x)
+
+
+def test_a_transform_of_complex_frames():
+    model = parse("""(float[n, 16, parts] x) => (y) <int64 four = {4}> {
+        y = STFT<onesided = 0>(x, four, "", four) }""")
+    assert_refused("complex frames", model, x=floats(ROWS, 16, 2))
+    assert_proved(model, x=floats(ROWS, 16, 1))

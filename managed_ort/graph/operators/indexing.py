@@ -79,6 +79,8 @@ def _gather_nd(call: Call) -> Value:
     indices = call.data(1, may_be_tied=starts_with_row)
     paired = call.node.integer("batch_dims", 0)
     indexed = paired + call.solver.number(indices.sizes[-1])
+    for axis in range(paired):  # The runtime does not check these, and pairs them by position.
+        call.same_size(source.sizes[axis], indices.sizes[axis])
     if starts_with_row:
         call.require(paired == 0 and source.axis == 0 and source.sizes[0] == ROWS, _OTHER_ROWS)
     elif any(value.axis is not None and value.axis < paired for value in (source, indices)):

@@ -58,7 +58,9 @@ def _matmul_quantized(call: Call) -> Value:
 
 @FAMILY.rule("MatMulIntegerToFloat", domain=MICROSOFT)
 def _matmul_integer_to_float(call: Call) -> Value:
-    return Value(call.shared(2).element_type, _times_weights(call, weights=1, scales=[2, 4]))
+    shape = _times_weights(call, weights=1, scales=[2, 4])
+    call.broadcast(shape, call.shared(3).sizes)  # the weights' scale may span the whole result
+    return Value(call.shared(2).element_type, shape)
 
 
 @FAMILY.rule("DynamicQuantizeMatMul", domain=MICROSOFT)

@@ -201,6 +201,9 @@ def _grid_sample(call: Call) -> Value:
 def _short_time_fourier_transform(call: Call) -> Value:
     call.rows_along({0: 0})
     signal = call.shared(0)
+    if signal.axis is not None and signal.rank == 3:
+        # Runtime 1.24 steps twice as far through a complex signal as it should.
+        call.require(call.is_one(signal.sizes[2]), "may read complex frames from another row")
     [step] = call.integers(1) or []
     length = call.shared(2).sizes[0] if call.has(2) else call.sizes(3)[0]
     frames = _places(call, signal.sizes[1], _Window(length, step, 0, 0))
