@@ -128,3 +128,38 @@ def test_a_transform_of_complex_frames():
         y = STFT<onesided = 0>(x, four, "", four) }""")
     assert_refused("complex frames", model, x=floats(ROWS, 16, 2))
     assert_proved(model, x=floats(ROWS, 16, 1))
+
+
+@pytest.mark.parametrize("width", [2, 5000], ids=["listed", "counted"])
+@pytest.mark.parametrize("is_linear", [False, True])
+def test_a_table_that_is_wider_than_its_support_vectors(width, is_linear):
+    weights = str(floats(2 * width).round(2).tolist())
+    vectors = f"support_vectors = {weights}, vectors_per_class = [1, 1], coefficients = [1.0, -1.0]"
+    model = parse(f"""(float[n, width] x) => (y) {{ label, y = ai.onnx.ml.SVMClassifier<
+        classlabels_ints = [0, 1], rho = [0.5], kernel_params = [1.0, 0.0, 1.0],
+        {f"coefficients = {weights}" if is_linear else vectors}>(x) }}""")
+    assert_refused("another row length", model, x=floats(ROWS, width + 1))
+    assert_proved(model, x=floats(ROWS, width))
+
+
+def test_two_classes_with_one_probit():
+    text = """(float[n, 1] x) => (y) { label, y = ai.onnx.ml.LinearClassifier<coefficients = [1.0],
+        intercepts = [0.0], classlabels_ints = [0, 1], post_transform = "TRANSFORM">(x) }"""
+    assert_refused("unwritten", parse(text.replace("TRANSFORM", "PROBIT")), x=floats(ROWS, 1))
+    assert_proved(parse(text.replace("TRANSFORM", "LOGISTIC")), x=floats(ROWS, 1))
+
+
+@pytest.mark.parametrize("copies", [1, 5000])
+def test_a_forest_whose_base_values_do_not_fit_its_classes(copies):
+    def forest(classes, bases=(0.5,), labels=(0, 1)):
+        return parse(f"""(float[n, 1] x) => (y) {{ label, y = ai.onnx.ml.TreeEnsembleClassifier<
+            nodes_treeids = [0, 0, 0], nodes_nodeids = [0, 1, 2], nodes_featureids = [0, 0, 0],
+            nodes_modes = ["BRANCH_LEQ", "LEAF", "LEAF"], nodes_values = [0.0, 0.0, 0.0],
+            nodes_truenodeids = [1, 0, 0], nodes_falsenodeids = [2, 0, 0],
+            class_treeids = {[0, 0] * copies}, class_nodeids = {[1] * copies + [2] * copies},
+            class_ids = {sorted(classes * copies)}, class_weights = {[0.5, -0.25] * copies},
+            base_values = {list(bases)}, classlabels_int64s = {list(labels)}>(x) }}""")
+
+    assert_refused("unwritten", forest([0, 1]), x=floats(ROWS, 1))
+    assert_refused("more scores", forest([0, 0], [0.5, 0.5], labels=[0]), x=floats(ROWS, 1))
+    assert_proved(forest([0, 0]), x=floats(ROWS, 1))

@@ -8,10 +8,13 @@ from managed_ort.graph.call import ALONG_BATCH, Call
 from managed_ort.graph.operators.family import MICROSOFT, ML, Family
 from managed_ort.graph.sizes import Size, UnknownError, product
 from managed_ort.graph.solver import unknown_size
+from managed_ort.graph.tensors import Tensor
 from managed_ort.graph.values import Padded, Value
 from managed_ort.metadata.element_types import TensorElementType
 
 FAMILY = Family()
+
+_UNWRITTEN = "may leave the second of its two scores unwritten"
 
 
 def _rows(call: Call, position: int = 0) -> Size:
@@ -33,14 +36,28 @@ def _labels(call: Call, *attributes: str) -> tuple[TensorElementType, int]:
     raise UnknownError("has no labels")
 
 
+def _length(call: Call, attribute: str) -> int:
+    """The number of floats in a list, or in the empty tensor that an outline has in its place."""
+    items = call.node.attributes.get(attribute)
+    return items.size if isinstance(items, Tensor) else len(call.node.reals(attribute) or ())
+
+
 def _classified(call: Call, label_type: TensorElementType, scores: int) -> Sequence[Value]:
     rows = _rows(call)
+    if scores == 2 and call.node.text("post_transform", "NONE") == "PROBIT":
+        call.refuse(_UNWRITTEN)
     return Value(label_type, (rows,)), Value(TensorElementType.FLOAT, (rows, scores))
 
 
 @FAMILY.rule("TreeEnsembleClassifier", domain=ML)
 def _tree_classifier(call: Call) -> Sequence[Value]:
-    return _classified(call, *_labels(call, "classlabels_strings", "classlabels_int64s"))
+    label_type, classes = _labels(call, "classlabels_strings", "classlabels_int64s")
+    bases = _length(call, "base_values") or _length(call, "base_values_as_tensor")
+    call.require(bases <= classes, "writes more scores than a row has room for")
+    if classes == 2 and bases == 1:
+        # The runtime derives the second score from the first only if no leaf has its own.
+        call.require(len(set(call.node.integers("class_ids") or ())) == 1, _UNWRITTEN)
+    return _classified(call, label_type, classes)
 
 
 @FAMILY.rule("LinearClassifier", domain=ML)
@@ -53,7 +70,12 @@ def _linear_classifier(call: Call) -> Sequence[Value]:
 @FAMILY.rule("SVMClassifier", domain=ML)
 def _svm_classifier(call: Call) -> Sequence[Value]:
     label_type, classes = _labels(call, "classlabels_strings", "classlabels_ints")
-    if any(call.node.integers("vectors_per_class") or ()) and not call.node.reals("prob_a"):
+    vectors = sum(call.node.integers("vectors_per_class") or ())
+    weights = _length(call, "support_vectors" if vectors else "coefficients")
+    # Runtime 1.24 cuts the table into rows of its own width, whatever width the table has.
+    width = weights // (vectors or classes)
+    call.require(call.solver.equal(call.shared(0).sizes[-1], width), "has another row length")
+    if vectors and not call.node.reals("prob_a"):
         return _classified(call, label_type, max(classes * (classes - 1) // 2, 2))  # for each pair
     return _classified(call, label_type, classes)
 
