@@ -68,9 +68,9 @@ class _Tracer:
         self._nodes = 0
 
     def trace(self, graph: Graph) -> bool:
-        """False if the graph is large, or has an operator whose cost the table does not know."""
+        """False if the graph is large or ambiguous, or has an operator of unknown cost."""
         self._nodes += graph.node_count
-        if self._nodes > _MOST_NODES_WHEN_SMALL:
+        if self._nodes > _MOST_NODES_WHEN_SMALL or _has_hidden_variable(graph):
             return False
         self._sources |= {tensor.name: set() for tensor in graph.initializers()}
         return all(self._trace_node(node) for node in graph.nodes())
@@ -94,6 +94,19 @@ class _Tracer:
 
     def _sources_of(self, names: Iterable[bytes]) -> set[bytes]:
         return set().union(*(self._sources.get(name, {name}) for name in names))
+
+
+def _has_hidden_variable(graph: Graph) -> bool:
+    """Whether a branch has an initializer with the name of an input or a result of this graph.
+
+    The runtime may then read either of the two.
+    """
+    branches = (part for part in graph.walk(b"If") if isinstance(part, Graph) and part is not graph)
+    hiding = {name for branch in branches for name in branch.stored_names()}
+    if not hiding:
+        return False
+    variables = set(graph.tensor_names()).difference(graph.stored_names())
+    return not variables.isdisjoint(hiding)
 
 
 def _caches_in_place(graph: Graph) -> dict[str, dict[str, str]]:

@@ -1,15 +1,17 @@
 import io
 
+import numpy as np
 import onnx
 import pytest
 
+from managed_ort import InferenceSession, SessionOptions
 from managed_ort.graph.facts import facts_of
 from managed_ort.graph.operators import OPERATORS
 from managed_ort.model_file.reader import ModelFile
 from tests import models
 
 BRANCH = "g () => (float[n] z) { z = Neg(x) }"
-HIDING = "g () => (float[n] w) <int64[1] s = {1}> { w = Tile(x, s) }"
+OWN_CONSTANT = "g () => (float[n] w) <int64[1] once = {1}> { w = Tile(x, once) }"
 SPARSE_BRANCH = "g () => (int64[1, m] z) { z = NonZero(x) }"
 
 
@@ -27,7 +29,7 @@ def facts(model):
         ("c = Cast<to = 7>(x)  d = Add(c, s)  y = Tile(x, d)", ["s", "x"]),
         (f"c = Cast<to = 9>(s)  y = If<then_branch = {BRANCH}, else_branch = {BRANCH}>(c)", ["s"]),
         (f"y = If<then_branch = {BRANCH}, else_branch = {SPARSE_BRANCH}>(s)", None),
-        (f"z = If<then_branch = {HIDING}, else_branch = {HIDING}>(x)  y = Tile(z, s)", ["s", "x"]),
+        (f"y = If<then_branch = {OWN_CONSTANT}, else_branch = {OWN_CONSTANT}>(x)", ["x"]),
         ("y, m, v = BatchNormalization<training_mode = 1>(x, x, x, x, x)", None),
         ("y = NonZero(x)", None),
         ("y = elsewhere.Neg(x)", None),
@@ -38,6 +40,19 @@ def facts(model):
 def test_what_decides_a_graphs_cost(body, steered_by):
     model = models.parse(f"(float[n] x, int64[1] s) => (float[m] y) {{ {body} }}")
     assert facts(model).steered_by == steered_by
+
+
+def test_a_branch_whose_initializer_hides_an_input_may_change_its_shape():
+    """The runtime gives the first branch the input, because the second one reads it."""
+    model = models.parse("""(float[n] x, int64[1] s, bool c) => (float[m] y) { y = If<
+        then_branch = a () => (p) <int64[1] s = {1}> { p = Tile(x, s) },
+        else_branch = b () => (q) { q = Gather(x, s) }>(c) }""")
+    assert facts(model).steered_by is None
+    with InferenceSession(model, SessionOptions(log_level="fatal")) as session:
+        for count in *[2] * 20, 3:
+            feed = {"x": np.ones(4, np.float32), "s": np.array([count]), "c": np.array(True)}
+            with session.run(feed) as results:
+                assert results["y"].shape in [(4,), (4 * count,)]
 
 
 def test_a_loop_is_found_wherever_it_stands():
