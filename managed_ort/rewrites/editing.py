@@ -172,6 +172,12 @@ class Editor(Builder):
     def has_rank_of_at_least(self, tensor: str, rank: int) -> bool:
         return rank == 0 or len(self.shape(tensor) or ()) >= rank
 
+    def defines(self, tensor: str) -> bool:
+        """Whether this graph, or one around it, has a tensor of this name."""
+        if tensor in self._inputs or tensor in self._producers or tensor in self._initializers:
+            return True
+        return self._outer is not None and self._outer.defines(tensor)
+
     def constant(self, tensor: str) -> Tensor | None:
         """The stored value of a tensor that nothing can replace, with its elements unread."""
         if tensor not in self._constants:
@@ -211,7 +217,9 @@ class Editor(Builder):
             # PyTorch stores equal weights once, and gives them their other names with Identity.
             found = self.constant(node.input(0)) if node.operator == "Identity" else node.constant()
         elif tensor in self._initializers:
-            found = self._initializers[tensor]
+            # If a graph around this one has the name too, the runtime may read either tensor.
+            is_ambiguous = self._outer is not None and self._outer.defines(tensor)
+            found = None if is_ambiguous else self._initializers[tensor]
         else:
             found = self._outer.constant(tensor) if self._outer else None
         return None if found is None or found.is_sparse else found

@@ -220,6 +220,22 @@ def test_a_very_long_chain_of_identities_loads():
     rewrites_of(sketch.model(hard_swish(sketch, x)), [X])
 
 
+def test_an_initializer_that_hides_an_outer_one_is_no_constant():
+    def with_its_own_three(inner):
+        three = inner.initializer("three", np.float32(3))
+        return inner.Div(inner.Mul("x", inner.Clip(inner.Add("x", three), 0, 6)), 6)
+
+    sketch = Sketch(opset=17)
+    sketch.input(["n", 16, 5, 5])
+    sketch.initializer("three", np.float32(5))
+    y = sketch.If(
+        sketch.input([], "flag", np.bool_),
+        then_branch=branch(sketch, 1, with_its_own_three),
+        else_branch=branch(sketch, 2, lambda inner: inner.Add("x", "three")),
+    )
+    assert not rewrites_of(sketch.model(y), [X | {"flag": np.array(True)}])
+
+
 def test_nodes_in_any_order_are_rewritten():
     sketch, _, y = block()
     sketch.nodes.reverse()
