@@ -66,3 +66,11 @@ def test_a_scalar_still_runs(gate, shape):
     sketch = Sketch()
     x = sketch.input(shape)
     rewrites_of(sketch.model(times_half_of(sketch, x, gate(sketch, x))), sketch.feeds())
+
+
+@pytest.mark.parametrize("gate", [with_tanh, with_erf])
+def test_a_bias_that_is_an_input_still_broadcasts(gate):
+    sketch = Sketch()
+    x = sketch.Add(sketch.input(["n", "width"]), sketch.input(["width"], "bias"))
+    feeds = [{"x": sketch.noise(2, 3), "bias": sketch.noise(size)} for size in (3, 1)]
+    rewrites_of(sketch.model(times_half_of(sketch, x, gate(sketch, x))), feeds)

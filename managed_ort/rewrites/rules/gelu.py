@@ -36,7 +36,17 @@ def _rewrite(graph: Editor, function: Node) -> bool:
     for sign in 1, -1:  # both functions are odd
         argument = {powers: sign * each for powers, each in _ARGUMENTS[function.op_type].items()}
         match = find_activation(graph, function, argument, result={(1, 0): 0.5, (1, 1): sign / 2})
-        if match and graph.has_rank_of_at_least(match.x, _LOWEST_RANK[function.op_type]):
+        if match is None or _adds_a_bias_of_free_size(graph, match.x):
+            continue
+        if graph.has_rank_of_at_least(match.x, _LOWEST_RANK[function.op_type]):
             graph.replace(match.result, graph.add(_FUSED[function.op_type], match.x))
             return True
     return False
+
+
+def _adds_a_bias_of_free_size(graph: Editor, x: str) -> bool:
+    """The runtime would fuse it if the sizes have one name, and then refuse to broadcast it."""
+    addition = graph.producer(x, "Add")
+    if addition is None or any(map(graph.constant, addition.inputs)):
+        return False
+    return any(graph.shape(name) == (None,) for name in addition.inputs)
