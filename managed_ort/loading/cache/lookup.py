@@ -7,6 +7,7 @@ from pathlib import Path
 
 import attrs
 
+from managed_ort._native import library
 from managed_ort.environment.logs import LogLevel, logger
 from managed_ort.errors import OnnxRuntimeError, clear_our_frames
 from managed_ort.loading import config_keys, machine, providers, with_rewrites
@@ -152,6 +153,8 @@ def _source_files(source: Source, options: SessionOptions) -> list[Path]:
 
 
 def _options_that_save_to(draft: Path, options: SessionOptions) -> SessionOptions:
+    # Earlier releases may save packed weights unaligned, and then crash in a run that reads them.
+    saves_packed = library.load().release >= (1, 32)
     return attrs.evolve(
         options,
         optimized_model_path=draft / MODEL_FILE,
@@ -161,7 +164,7 @@ def _options_that_save_to(draft: Path, options: SessionOptions) -> SessionOption
             **options.config,
             config_keys.OPTIMIZED_WEIGHTS_FILE: WEIGHTS_FILE,
             config_keys.OPTIMIZED_WEIGHTS_MIN_BYTES: 1024,
-            "session.save_external_prepacked_constant_initializers": True,
+            "session.save_external_prepacked_constant_initializers": saves_packed,
         },
     )
 
