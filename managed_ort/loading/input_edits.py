@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from managed_ort._native import library
 from managed_ort._native.functions import decode, encode
 from managed_ort._untyped import Array, UserData
 from managed_ort.errors import InvalidArgumentError, OnnxRuntimeError, about, unknown_name
@@ -37,6 +38,7 @@ def with_promises(
         name: _converted(_tensor_input("fixed_inputs", name, declared), data)
         for name, data in options.fixed_inputs.items()
     }
+    keeps_inputs = _must_not_fold(model)
     relocate = functools.partial(external.relocate, new_locations)
 
     def in_graph(tag: int, contents: Blob) -> Pieces | None:
@@ -47,13 +49,23 @@ def with_promises(
         node = value_of(contents)
         name = encode(node.name)
         if node.name in values:
-            return around(tags.GRAPH_INITIALIZER, writer.tensor(name, values[node.name]))
+            constant = around(tags.GRAPH_INITIALIZER, writer.tensor(name, values[node.name]))
+            return constant + around(tag, [contents]) if keeps_inputs else constant
         if node.name in shapes:
             return around(tag, _with_shape(contents, shapes[node.name]))
         return None
 
     pieces = writer.in_main_graph(model.whole, in_graph, functools.partial(relocate, "model"))
     return b"".join(map(bytes, pieces)), values
+
+
+def _must_not_fold(model: ModelFile) -> bool:
+    """Runtime 1.24 cannot load a model in which it folds an `If` whose branch has weights.
+
+    Before 1.32, a fixed input of such a model stays an input, with the value as its default.
+    """
+    has_branches = any(node.operator == b"If" for node in model.graph.nodes(b"If"))
+    return has_branches and library.load().release < (1, 32)
 
 
 def _tensor_input(option: str, name: str, declared: Mapping[str, NodeMetadata]) -> NodeMetadata:
