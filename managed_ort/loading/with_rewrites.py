@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Mapping
 
+from managed_ort._native import library
 from managed_ort.environment import process
 from managed_ort.environment.logs import logger
 from managed_ort.errors import OnnxRuntimeError, clear_our_frames
@@ -15,7 +16,8 @@ from managed_ort.metadata.frozen_map import FrozenMap
 from managed_ort.model_file import writer
 from managed_ort.model_file.wire import size_of
 from managed_ort.options.session import GraphOptimization, SessionOptions
-from managed_ort.rewrites.catalog import RULES, Rule, Target, candidates
+from managed_ort.rewrites.catalog import RULES, Target, is_worth_a_try
+from managed_ort.rewrites.clues import Outline
 
 Opened = tuple[HandleAndProviders, Mapping[str, int]]  # with how often each rule was applied
 
@@ -23,9 +25,10 @@ Opened = tuple[HandleAndProviders, Mapping[str, int]]  # with how often each rul
 def open_with_rewrites(model: RuntimeModel, options: SessionOptions) -> Opened:
     """Load the rewritten model. If no rule applies or the runtime refuses it, load the original."""
     refusal = None
-    if rules := _rules_to_try(model, options):
+    outline = Outline(model.source.analysis.outline or b"")
+    if _should_try(outline, options):
         try:
-            if opened := _open_rewritten(model, rules, options):
+            if opened := _open_rewritten(model, outline, options):
                 return opened
         except OnnxRuntimeError as error:
             clear_our_frames(error)
@@ -41,39 +44,38 @@ def cache_key(options: SessionOptions) -> object:
     return [(rule.name, rule.revision) for rule in RULES], _target(options)
 
 
-def _rules_to_try(model: RuntimeModel, options: SessionOptions) -> list[Rule]:
+def _should_try(outline: Outline, options: SessionOptions) -> bool:
     # The rules count on the runtime's optimisers to fold, fuse and lay out what they write.
     fully_optimized = options.graph_optimization is GraphOptimization.ALL and not (
         options.disabled_optimizers or config_keys.DISABLED_OPTIMIZERS in options.config
     )
-    outline = model.source.analysis.outline
-    if not (options.rewrite and fully_optimized and outline and (rules := candidates(outline))):
-        return []
+    if not (options.rewrite and fully_optimized and is_worth_a_try(outline)):
+        return False
     wanted, _ = providers.find_candidates(options)
-    return rules if wanted and providers.only_cpu(wanted) else []
+    return bool(wanted) and providers.only_cpu(wanted)
 
 
 def _target(options: SessionOptions) -> Target:
     is_x86_64 = platform.machine().lower() in ("x86_64", "amd64")
-    return Target(intra_op_thread_count(options), is_x86_64)
+    return Target(intra_op_thread_count(options), is_x86_64, library.load().release)
 
 
 def _open_rewritten(
-    model: RuntimeModel, rules: list[Rule], options: SessionOptions
+    model: RuntimeModel, outline: Outline, options: SessionOptions
 ) -> Opened | None:
     # These are large, and most models never need them. A fork waits for native work, so a child
     # never inherits them half imported.
     with process.native_work():
         from managed_ort.graph.reading import read_model
-        from managed_ort.rewrites.rewriting import Rewriter
-
-        rewriter = Rewriter(rules, _target(options), options.shared_initializers.keys())
+        from managed_ort.rewrites.rewriting import rewrite
 
     source = model.source
     if model.data is None and source.analysis.external_files:
         model = edited_copy(source)  # which can be loaded as bytes
     with model.opened() as file:
-        rewritten = rewriter.rewrite(read_model(file))
+        rewritten = rewrite(
+            read_model(file), outline, _target(options), options.shared_initializers.keys()
+        )
         if rewritten is None or sum(map(size_of, rewritten.pieces)) > MAX_BYTES:
             return None
         model = model._replace(data=writer.joined(rewritten.pieces))

@@ -1,7 +1,7 @@
 """The list of rules.
 
-Most models match none, and must open as fast as ever. So a rule's file and the analysis of the
-graph are imported only for a model in which the rule's clue is found.
+Most models match none, and must open as fast as ever. So the rules' files and the analysis of the
+graph are imported only for a model in which a clue is found.
 """
 
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from managed_ort.rewrites.clues import (
     Clue,
     Outline,
     arithmetic_beside_a_convolution,
+    attention_with_many_positions,
     chain,
     mostly_1d_convolutions,
 )
@@ -18,8 +19,8 @@ from managed_ort.rewrites.clues import (
 class Rule(NamedTuple):
     name: str
     """That of its file in `rules/`."""
-    clue: Clue | None
-    """None for a rule that gains little, and is applied only after another has been."""
+    clue: Clue
+    """Without its clue, a rule is tried only on a graph that another rule has changed."""
     revision: int = 1
     """Raise it when the rule changes what it writes, so that caches are built anew."""
 
@@ -33,7 +34,7 @@ RULES = (
     Rule("winograd", mostly_1d_convolutions),
     Rule("conv_1d_as_matmul", mostly_1d_convolutions),
     Rule("conv_1d_as_2d", mostly_1d_convolutions),
-    Rule("sum_as_conv", None),
+    Rule("long_attention", attention_with_many_positions),
 )
 
 
@@ -43,14 +44,13 @@ class Target(NamedTuple):
     threads: int
     is_x86_64: bool
     """Only there does the runtime have convolutions that work on blocks of channels."""
+    release: tuple[int, ...]
+    """Of the runtime, such as (1, 32)."""
 
 
-def candidates(outline: bytes) -> list[Rule]:
-    """The rules that are worth trying on a model."""
-    model = Outline(outline)
+def is_worth_a_try(outline: Outline) -> bool:
     # The runtime quantises the weights of a layer that stands between a dequantisation and a
     # quantisation. A rule could make or break that pattern, and so change more than rounding.
-    if model.may_have("QuantizeLinear"):
-        return []
-    rules = [rule for rule in RULES if rule.clue is None or rule.clue(model)]
-    return rules if any(rule.clue for rule in rules) else []
+    if outline.may_have("QuantizeLinear"):
+        return False
+    return any(outline.has(rule.clue) for rule in RULES)

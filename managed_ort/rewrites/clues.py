@@ -1,7 +1,7 @@
 """Quick signs that a rule could match, which decode only a few of a model's nodes.
 
-A clue may promise too much, which costs some time while opening. If it misses a match, that rule is
-not applied. No result depends on a clue.
+A clue may promise too much, which costs some time while opening. If it misses a match, the model
+may stay as it is. No result depends on a clue.
 """
 
 import io
@@ -15,6 +15,7 @@ from managed_ort.model_file.writer import field
 
 _ARITHMETIC = "Mul", "Div", "Add", "Sub"
 _LARGE_SHARE = 0.25
+_MANY_POSITIONS = 1000
 
 
 class Outline:
@@ -23,6 +24,12 @@ class Outline:
     def __init__(self, data: bytes) -> None:
         self._data = data
         self._nodes: dict[str, list[Node]] = {}
+        self._found: dict[Clue, bool] = {}
+
+    def has(self, clue: "Clue") -> bool:
+        if clue not in self._found:
+            self._found[clue] = clue(self)
+        return self._found[clue]
 
     def may_have(self, operator: str) -> bool:
         return field(tags.NODE_OPERATOR, operator.encode()) in self._data
@@ -83,28 +90,49 @@ def mostly_1d_convolutions(outline: Outline) -> bool:
     The two at the front of a speech transformer would not repay copying the model. Keras writes a
     1-D layer with a second axis of size 1.
     """
-    weights = {name for node in outline.nodes("Conv") for name in node.inputs[1:2]}
-    if not weights:
+    if not outline.may_have("Conv"):
         return False
     shapes = outline.stored_shapes
-    in_those_layers = sum(
-        math.prod(shape)
+    sizes = {
+        name: math.prod(shape)
         for name, shape in shapes.items()
-        if name in weights and (len(shape) == 3 or (shape[3:] == (1,) and shape[2] > 1))
+        if len(shape) == 3 or (shape[3:] == (1,) and shape[2] > 1)
+    }
+    large = _LARGE_SHARE * sum(map(math.prod, shapes.values()))
+    if sum(sizes.values()) <= large:  # which spares decoding the layers of a 2-D network
+        return False
+    weights = {name for node in outline.nodes("Conv") for name in node.inputs[1:2]}
+    return sum(sizes.get(name, 0) for name in weights) > large
+
+
+def attention_with_many_positions(outline: Outline) -> bool:
+    """An encoder for a fixed length shows it in the table of positions that it adds."""
+    if not chain("MatMul Softmax", "MatMul Mul Softmax", "MatMul Div Softmax")(outline):
+        return False
+    shapes = (
+        outline.stored_shapes.get(x, ()) for node in outline.nodes("Add") for x in node.inputs
     )
-    return in_those_layers > _LARGE_SHARE * sum(map(math.prod, shapes.values()))
+    return any(len(shape) in (2, 3) and shape[-2] >= _MANY_POSITIONS for shape in shapes)
 
 
 def arithmetic_beside_a_convolution(outline: Outline) -> bool:
-    """With a stored operand. A `BatchNormalization` may stand between the two."""
-    layers = outline.nodes("Conv") + outline.nodes("ConvTranspose")
-    if not layers:
+    """With a stored operand. What the runtime folds by itself counts as part of the convolution."""
+    if not (outline.may_have("Conv") or outline.may_have("ConvTranspose")):
         return False
-    layers += outline.nodes("BatchNormalization")
+    folded = []
+    others = []
+    for operator in _ARITHMETIC:
+        for node in outline.nodes(operator):
+            shapes = [outline.stored_shapes[x] for x in node.inputs if x in outline.stored_shapes]
+            if shapes and operator in ("Mul", "Add") and math.prod(shapes[0]) > 1:
+                folded.append(node)
+            elif shapes:
+                others.append(node)
+    if not others:
+        return False
+    layers = outline.nodes("Conv") + outline.nodes("ConvTranspose")
     ends = {name for node in layers for name in node.inputs[:1] + node.outputs}
-    return any(
-        not ends.isdisjoint(node.inputs + node.outputs)
-        and not outline.stored_shapes.keys().isdisjoint(node.inputs)
-        for operator in _ARITHMETIC
-        for node in outline.nodes(operator)
-    )
+    for node in outline.nodes("BatchNormalization") + folded:
+        if not ends.isdisjoint(node.inputs):
+            ends.update(node.outputs)
+    return any(not ends.isdisjoint(node.inputs + node.outputs) for node in others)

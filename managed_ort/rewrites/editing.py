@@ -165,12 +165,23 @@ class Editor(Builder):
             return None
         return tuple(size if isinstance(size, int) else None for size in value.shape)
 
+    def have_the_same_size(self, axis: int, *tensors: str) -> bool:
+        """Whether they are equal along this axis in every run, although the size may vary."""
+        values = map(self._analysed, tensors)
+        sizes = [value.shape[axis] if value and value.shape else None for value in values]
+        return all(size is not None and size == sizes[0] for size in sizes)
+
     def is_float32(self, tensor: str) -> bool:
         value = self._analysed(tensor)
         return value is not None and value.element_type is TensorElementType.FLOAT
 
     def has_rank_of_at_least(self, tensor: str, rank: int) -> bool:
-        return rank == 0 or len(self.shape(tensor) or ()) >= rank
+        """The node that computes the tensor mostly shows this, which spares the analysis."""
+        node = self.producer(tensor, "Conv", "BatchNormalization", "Add", "Mul")
+        constants = filter(None, map(self.constant, node.inputs if node else ()))
+        if rank == 0 or any(len(constant.shape) >= rank for constant in constants):
+            return True
+        return len(self.shape(tensor) or ()) >= rank
 
     def defines(self, tensor: str) -> bool:
         """Whether this graph, or one around it, has a tensor of this name."""

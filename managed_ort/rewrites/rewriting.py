@@ -3,7 +3,7 @@
 import collections
 import functools
 import importlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 
 import attrs
 import numpy as np
@@ -15,15 +15,17 @@ from managed_ort.graph.model import Graph, Model
 from managed_ort.graph.values import Value
 from managed_ort.model_file.declarations import FIRST_IR_WITH_OVERRIDES
 from managed_ort.model_file.writer import Pieces
-from managed_ort.rewrites.catalog import Rule, Target
+from managed_ort.rewrites.catalog import RULES, Target
+from managed_ort.rewrites.clues import Outline
 from managed_ort.rewrites.declared_shapes import declares_a_wrong_size
 from managed_ort.rewrites.editing import PREFIX, Context, Editor
 from managed_ort.rewrites.writing import model_with
 
 # The rules are written for the operators of these versions of the standard.
 _OPSETS = range(11, 27)
-
-Apply = Callable[[Editor], int]
+_MODULES = {
+    rule: importlib.import_module(f"managed_ort.rewrites.rules.{rule.name}") for rule in RULES
+}
 
 
 @attrs.frozen
@@ -34,36 +36,25 @@ class Rewritten:
     """How often each rule was applied."""
 
 
-class Rewriter:
-    """Imports the given rules, and applies them.
-
-    `replaceable` names the constants whose elements the session replaces.
-    """
-
-    def __init__(self, rules: Sequence[Rule], target: Target, replaceable: Collection[str]) -> None:
-        self._rules: dict[Rule, Apply] = {
-            rule: importlib.import_module(f"managed_ort.rewrites.rules.{rule.name}").apply
-            for rule in rules
-        }
-        self._target = target
-        self._replaceable = replaceable
-
-    def rewrite(self, model: Model) -> Rewritten | None:
-        """None if no rule applies."""
-        opset = model.opsets.get("", 0)
-        if opset not in _OPSETS or model.ir_version < FIRST_IR_WITH_OVERRIDES:
+def rewrite(
+    model: Model, outline: Outline, target: Target, replaceable: Collection[str]
+) -> Rewritten | None:
+    """None if no rule applies. `replaceable` names the constants that the session replaces."""
+    opset = model.opsets.get("", 0)
+    if opset not in _OPSETS or model.ir_version < FIRST_IR_WITH_OVERRIDES:
+        return None
+    one_pass = _Pass(model, outline, Context(opset, target, replaceable))
+    try:
+        if not all(map(_can_be_edited, model.graph.walk())):
             return None
-        one_pass = _Pass(model, self._rules, Context(opset, self._target, self._replaceable))
-        try:
-            if _was_rewritten(model.graph) or not (graph := one_pass.rewrite(model.graph, None)):
-                return None
-            if declares_a_wrong_size(model.graph, lambda: one_pass.analysis):
-                return None
-            return Rewritten(model_with(model, graph), +one_pass.counts)
-        except InvalidModelError:
-            return None  # A node has an attribute of the wrong type, which the runtime will report.
-        except RecursionError:
-            return None  # A chain of hundreds of Identity nodes is too long to follow.
+        graph = one_pass.rewrite(model.graph, None)
+        if graph is None or declares_a_wrong_size(model.graph, lambda: one_pass.analysis):
+            return None
+        return Rewritten(model_with(model, graph), +one_pass.counts)
+    except (InvalidModelError, IndexError):
+        return None  # A node is malformed, which the runtime will report.
+    except RecursionError:
+        return None  # A chain of hundreds of Identity nodes is too long to follow.
 
 
 @attrs.define(slots=False)
@@ -71,7 +62,7 @@ class _Pass:
     """Over all the graphs of one model, from the innermost."""
 
     model: Model
-    rules: Mapping[Rule, Apply]
+    outline: Outline
     context: Context
     counts: collections.Counter[str] = attrs.field(factory=collections.Counter)
 
@@ -85,11 +76,11 @@ class _Pass:
                     changed[name] = subgraph
             if changed:
                 editor.substitute(node, [node.replace(attributes={**node.attributes, **changed})])
-        for rule, apply in self.rules.items():
-            if rule.clue or editor.is_changed:
+        for rule, module in _MODULES.items():
+            if editor.is_changed or self.outline.has(rule.clue):
                 # Weights may be denormal, and the program may have told numpy to raise for that.
                 with np.errstate(all="ignore"):
-                    self.counts[rule.name] += apply(editor)
+                    self.counts[rule.name] += module.apply(editor)
         return editor.finish() if editor.is_changed else None
 
     def _analysed(self, graph: Graph, tensor: str) -> Value | None:
@@ -101,10 +92,12 @@ class _Pass:
         return infer(self.model, replaceable=self.context.replaceable)
 
 
-def _was_rewritten(main: Graph) -> bool:
-    """As a compiled model may have been. The names of new tensors would clash with its own."""
-    return any(
-        name.startswith(PREFIX)
-        for graph in main.walk()
-        for name in (*graph.producers, *graph.initializers, *(each.name for each in graph.inputs))
-    )
+def _can_be_edited(graph: Graph) -> bool:
+    """Whether each tensor is computed once, and no name could clash with those that rules make.
+
+    A compiled model has such names if it was rewritten before it was saved.
+    """
+    computed = [name for node in graph.nodes for name in node.outputs if name]
+    names = *computed, *graph.initializers, *(each.name for each in graph.inputs)
+    is_rewritten = any(name.startswith(PREFIX) for name in names)
+    return len(computed) == len(graph.producers) and not is_rewritten

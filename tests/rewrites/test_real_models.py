@@ -16,6 +16,13 @@ def silero_feed():
     return real_models.silero_feed() | {"input": real_models.audio_chunks(1)[0]}
 
 
+def magika_feed():
+    """Noise, and a file of one line, whose padding makes a normalisation amplify rounding."""
+    feed = real_models.magika_feed(2)
+    feed["bytes"][1, 12:-12] = 256
+    return feed
+
+
 MODELS = {
     "faster-whisper's VAD": (
         real_models.faster_whisper_vad,
@@ -24,8 +31,8 @@ MODELS = {
     ),
     "Magika": (
         real_models.magika,
-        partial(real_models.magika_feed, 2),
-        {"one_hot", "gelu", "winograd", "sum_as_conv"},
+        magika_feed,
+        {"one_hot", "gelu", "winograd"},
     ),
     "PP-OCRv4 recognition": (
         partial(real_models.pp_ocr, "recognition"),

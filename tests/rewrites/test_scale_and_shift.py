@@ -85,6 +85,9 @@ NEAR_MISSES = {
     "automatic padding": lambda s, x: [layer(s, s.Add(x, 1), auto_pad="SAME_UPPER")],
     "a large shift": lambda s, x: [layer(s, s.Sub(s.Abs(s.Add(x, 1e6)), 1e6))],
     "a broadcast": lambda s, x: [layer(s, s.Mul(s.ReduceMax(x, axes=[1]), s.noise(8, 1, 1)))],
+    "a new batch axis": lambda s, x: [
+        layer(s, s.Mul(s.ReduceMax(x, axes=[0], keepdims=0), s.noise(1, 1, 1, 1)))
+    ],
     "the end of a GELU": lambda s, x: [layer(s, gelu(s, x))],
 }
 

@@ -262,6 +262,15 @@ def test_a_damaged_model_gets_the_same_error(damage):
     assert len(messages) == 1
 
 
+def test_a_node_that_overwrites_its_own_input_is_refused():
+    sketch = Sketch()
+    convolved = sketch.conv(sketch.input(["n", 16, 5, 5]), 16, 16, [1, 1])
+    sketch.Div(convolved, 2)
+    sketch.nodes[-1].output[0] = convolved
+    with pytest.raises(InvalidModelError):
+        InferenceSession(sketch.model("x"), SessionOptions(log_level="fatal"))
+
+
 def test_the_original_is_loaded_if_the_runtime_refuses_the_rewrite(monkeypatch, caplog):
     def write_nonsense(graph):
         [clip] = graph.nodes("Clip")

@@ -38,6 +38,8 @@ class _Affine:
     nodes: int = 1
     runtime_folds_it: bool = False
     """Into a `Conv` before it."""
+    may_broadcast: bool = False
+    """Whether the result could have more axes or channels than the source."""
 
     def then(self, later: "_Affine") -> "_Affine":
         return _Affine(
@@ -47,6 +49,7 @@ class _Affine:
             shift=later.scale * self.shift + later.shift,
             nodes=self.nodes + later.nodes,
             runtime_folds_it=self.runtime_folds_it and later.runtime_folds_it,
+            may_broadcast=self.may_broadcast or later.may_broadcast,
         )
 
 
@@ -62,11 +65,12 @@ def _fold_what_follows(graph: Editor, node: Node) -> bool:
         return False
     if (chain.runtime_folds_it and node.op_type == "Conv") or not (old := parameters(graph, layer)):
         return False
+    scale = chain.scale.astype(np.float32)
     if node.op_type == "Conv":
-        weights = old.weights.reshape(layer.output_channels, -1) * chain.scale[:, None]
+        weights = old.weights.reshape(layer.output_channels, -1) * scale[:, None]
     else:
         by_group = old.weights.reshape(layer.groups, -1, old.weights.shape[1], *layer.kernel)
-        weights = by_group * chain.scale.reshape(layer.groups, 1, -1, *[1] * len(layer.kernel))
+        weights = by_group * scale.reshape(layer.groups, 1, -1, *[1] * len(layer.kernel))
     folded = _as_float32(weights.reshape(old.weights.shape), old.bias * chain.scale + chain.shift)
     if folded:
         graph.replace(chain.result, graph.add_like(node, layer.input, *folded))
@@ -88,8 +92,8 @@ def _fold_what_precedes(graph: Editor, node: Node) -> bool:
         return False
     # The axes are the group, the output and the input within it, and the place in the kernel.
     weights = old.weights.reshape(layer.groups, -1, old.weights.shape[1], np.prod(layer.kernel))
-    scaled = weights * chain.scale.reshape(layer.groups, 1, -1, 1)
-    moved = weights.sum(3, np.float64) @ chain.shift.reshape(layer.groups, -1, 1)
+    scaled = weights * chain.scale.astype(np.float32).reshape(layer.groups, 1, -1, 1)
+    moved = np.einsum("goik,gi->go", weights, chain.shift.reshape(layer.groups, -1))
     folded = _as_float32(scaled.reshape(old.weights.shape), old.bias + moved.ravel())
     if folded:
         graph.replace(layer.output, graph.add_like(node, chain.source, *folded))
@@ -125,13 +129,16 @@ def _chain_before(graph: Editor, layer: Convolution) -> _Affine | None:
         step = _step(graph, node, layer.rank, layer.input_channels)
         if step is None or _belongs_to_the_runtime(graph, step):
             break
-        # A constant could have broadcast a smaller tensor to the shape that the layer reads.
-        shape = graph.shape(step.source) or ()
-        if len(shape) != layer.rank or shape[1] != layer.input_channels:
+        if step.may_broadcast and not _has_the_shape_for(graph, step.source, layer):
             break
         chain = step.then(chain) if chain else step
         tensor = step.source
     return chain
+
+
+def _has_the_shape_for(graph: Editor, tensor: str, layer: Convolution) -> bool:
+    shape = graph.shape(tensor) or ()
+    return len(shape) == layer.rank and shape[1] == layer.input_channels
 
 
 def _ends_chain(graph: Editor, tensor: str) -> bool:
@@ -181,7 +188,14 @@ def _step(graph: Editor, node: Node, rank: int, channels: int) -> _Affine | None
         or (node.op_type == "Mul" and values.ndim == 0)
     )
     source = node.input(1 - position)
-    return _Affine(source, node.outputs[0], scale, shift, runtime_folds_it=runtime_folds_it)
+    return _Affine(
+        source,
+        node.outputs[0],
+        scale,
+        shift,
+        runtime_folds_it=runtime_folds_it,
+        may_broadcast=values.size > 1 or values.ndim == rank,
+    )
 
 
 def _normalization(graph: Editor, node: Node, channels: int) -> _Affine | None:
@@ -201,5 +215,5 @@ def _normalization(graph: Editor, node: Node, channels: int) -> _Affine | None:
 
 def _as_float32(*arrays: Array) -> list[Array] | None:
     """None if a value does not fit."""
-    rounded = [array.astype(np.float32) for array in arrays]
+    rounded = [array.astype(np.float32, copy=False) for array in arrays]
     return rounded if all(np.isfinite(array).all() for array in rounded) else None

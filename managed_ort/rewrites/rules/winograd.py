@@ -58,6 +58,9 @@ def apply(graph: Editor) -> int:
 
 
 def _rewrite(graph: Editor, node: Node) -> bool:
+    weights = graph.constant(node.input(1))
+    if weights is None or weights.shape[2:] not in ((_KERNEL,), (_KERNEL, 1)):
+        return False
     layer = convolution(graph, node)
     if layer is None or not _suits(layer):
         return False
@@ -79,15 +82,13 @@ def _rewrite(graph: Editor, node: Node) -> bool:
         then_branch=fast.as_branch(_by_tiles(fast, sequence, layer, old, length)),
         else_branch=direct.as_branch(_directly(direct, sequence, layer, old)),
     )
-    result = graph.add("Transpose", result, perm=(0, 2, 1))
     graph.replace(layer.output, graph.unsqueeze(result, 3) if has_width else result)
     return True
 
 
 def _suits(layer: Convolution) -> bool:
     return (
-        layer.kernel in ((_KERNEL,), (_KERNEL, 1))
-        and layer.groups == 1
+        layer.groups == 1
         and layer.input_channels in _CHANNELS
         and layer.output_channels in _CHANNELS
         and set(layer.strides + layer.dilations) == {1}
@@ -111,8 +112,7 @@ def _directly(branch: Builder, sequence: str, layer: Convolution, old: Parameter
     weights = old.weights.reshape(old.weights.shape[:3])
     pads = layer.pads[0], layer.pads[len(layer.kernel)]
     by_channel = branch.add("Transpose", sequence, perm=(0, 2, 1))
-    result = branch.add("Conv", by_channel, weights, old.bias, pads=pads)
-    return branch.add("Transpose", result, perm=(0, 2, 1))
+    return branch.add("Conv", by_channel, weights, old.bias, pads=pads)
 
 
 def _by_tiles(
@@ -146,7 +146,9 @@ def _by_tiles(
     result = branch.reshape(result, 0, tiles * _OUTPUTS, layer.output_channels)
     if outputs % _OUTPUTS:
         result = branch.add("Slice", result, integers(0), integers(outputs), integers(1))
-    return branch.add("Add", result, old.bias) if old.bias.any() else result
+    if old.bias.any():
+        result = branch.add("Add", result, old.bias)
+    return branch.add("Transpose", result, perm=(0, 2, 1))
 
 
 @functools.cache
