@@ -2,9 +2,9 @@
 
 import argparse
 
-from benchmarks import calls, compat, decoding, features, processes, serving, tabular
+from benchmarks import calls, compat, decoding, features, processes, rewrites, serving, tabular
 
-MODULES = serving, calls, tabular, decoding, features, compat, processes
+MODULES = serving, calls, tabular, decoding, features, compat, processes, rewrites
 GROUPS = {group.__name__: group for module in MODULES for group in module.GROUPS}
 
 

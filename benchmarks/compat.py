@@ -1,6 +1,7 @@
 """The same program on `managed_ort.compat` and on the official module."""
 
 import json
+import os
 import statistics
 import subprocess
 import tempfile
@@ -153,10 +154,10 @@ def _opening(name):
 
 
 def compat_packages():
-    yield from map(_at_work, programs.PROGRAMS)
+    yield from map(at_work, programs.PROGRAMS)
 
 
-def _at_work(name):
+def at_work(name, env=os.environ, rounds=31):
     """Each side has a process of its own, which works when it is asked to."""
 
     def measure(child):
@@ -165,12 +166,12 @@ def _at_work(name):
         return float(child.stdout.readline())
 
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    commands = [programs.command(name, side) | pipes for side in SIDES]
+    commands = [programs.command(name, side, env=env) | pipes for side in SIDES]
     with subprocess.Popen(**commands[0]) as ours, subprocess.Popen(**commands[1]) as theirs:
         reports = [json.loads(child.stdout.readline()) for child in (ours, theirs)]
         programs.require_close(*reports)
         sides = partial(measure, ours), partial(measure, theirs)
-        return in_turns(f"compat, {name} at work", *sides, rounds=31)
+        return in_turns(f"compat, {name} at work", *sides, rounds=rounds)
 
 
 GROUPS = [
