@@ -57,9 +57,10 @@ class RowPlace:
 
 
 class Padded(NamedTuple):
-    """Each row is filled up with `text` to the length of the longest."""
+    """Each row is filled up to the length of the longest."""
 
-    text: str
+    texts: frozenset[str]
+    """The strings that a row may have or lack because of the other rows."""
 
 
 @attrs.frozen(eq=False)

@@ -163,3 +163,15 @@ def test_a_forest_whose_base_values_do_not_fit_its_classes(copies):
     assert_refused("unwritten", forest([0, 1]), x=floats(ROWS, 1))
     assert_refused("more scores", forest([0, 0], [0.5, 0.5], labels=[0]), x=floats(ROWS, 1))
     assert_proved(forest([0, 0]), x=floats(ROWS, 1))
+
+
+def test_counting_the_marks_around_an_empty_text():
+    text = """(string[n] x) => (y) {
+        tokens = com.microsoft.Tokenizer<mark = 1, mincharnum = 1, pad_value = "#",
+            separators = [" "]>(x)
+        y = TfIdfVectorizer<mode = "TF", min_gram_length = 1, max_gram_length = 1,
+            max_skip_count = 0, ngram_counts = [0], ngram_indexes = [0],
+            pool_strings = ["WORD"]>(tokens) }"""
+    x = np.array(["", "a b", "b"], object)
+    assert_refused("TfIdfVectorizer", parse(text.replace("WORD", "\x02")), x=x)
+    assert_proved(parse(text.replace("WORD", "b")), x=x)

@@ -15,6 +15,7 @@ from managed_ort.metadata.element_types import TensorElementType
 FAMILY = Family()
 
 _UNWRITTEN = "may leave the second of its two scores unwritten"
+_START_AND_END_MARKS = "\x02", "\x03"
 
 
 def _rows(call: Call, position: int = 0) -> Size:
@@ -171,7 +172,9 @@ def _normalize_strings(call: Call) -> Value:
 @FAMILY.rule("Tokenizer", domain=MICROSOFT, sized_by=None)
 def _tokenize(call: Call) -> Value:
     x = call.data(0)
-    padding = Padded(call.node.text("pad_value"))
+    # A row without tokens gets its marks only if another row has a token.
+    marks = _START_AND_END_MARKS if call.node.integer("mark") else ()
+    padding = Padded(frozenset([call.node.text("pad_value"), *marks]))
     return Value(x.element_type, (*x.sizes, unknown_size()), tie=padding)
 
 
@@ -179,7 +182,8 @@ def _tokenize(call: Call) -> Value:
 def _count_ngrams(call: Call) -> Value:
     padding = call.shared(0).tie
     words = call.node.texts("pool_strings") or ()
-    tokens = call.data(0, may_be_tied=isinstance(padding, Padded) and padding.text not in words)
+    ignores_padding = isinstance(padding, Padded) and padding.texts.isdisjoint(words)
+    tokens = call.data(0, may_be_tied=ignores_padding)
     call.works_along(tokens, [-1])
     columns = max(call.node.integers("ngram_indexes") or ()) + 1
     return Value(TensorElementType.FLOAT, (*tokens.sizes[:-1], columns))
