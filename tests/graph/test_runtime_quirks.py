@@ -175,3 +175,10 @@ def test_counting_the_marks_around_an_empty_text():
     x = np.array(["", "a b", "b"], object)
     assert_refused("TfIdfVectorizer", parse(text.replace("WORD", "\x02")), x=x)
     assert_proved(parse(text.replace("WORD", "b")), x=x)
+
+
+def test_a_feature_with_a_negative_index():
+    text = """(float[n, 4] x) => (y) <int64[2] at = {0, LAST}> {
+        y = ai.onnx.ml.ArrayFeatureExtractor(x, at) }"""
+    assert_refused("negative index", parse(text.replace("LAST", "-1")), x=floats(ROWS, 4))
+    assert_proved(parse(text.replace("LAST", "3")), x=floats(ROWS, 4))

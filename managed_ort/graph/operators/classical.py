@@ -150,6 +150,10 @@ def _extract_features(call: Call) -> Value:
     x = call.data(0)
     indices = call.regroups(1)
     call.works_along(x, [-1])
+    if x.axis is not None and indices.elements is not None:
+        # On runtime 1.24, a negative index counts back into the row before.
+        are_forward = all(call.solver.at_most(0, index) for index in indices.elements.flat)
+        call.require(are_forward, "has a negative index")
     leading = x.sizes[:-1] or (1,)
     result = Value(x.element_type, (*leading, product(indices.sizes)))
     if indices.axis is None:
