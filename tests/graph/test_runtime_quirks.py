@@ -182,3 +182,10 @@ def test_a_feature_with_a_negative_index():
         y = ai.onnx.ml.ArrayFeatureExtractor(x, at) }"""
     assert_refused("negative index", parse(text.replace("LAST", "-1")), x=floats(ROWS, 4))
     assert_proved(parse(text.replace("LAST", "3")), x=floats(ROWS, 4))
+
+
+def test_a_slope_that_has_the_rows():
+    text = """(float[n, 4] x) => (y) <float[1, 4] c = {-1, -2, -3, -4}> {
+        h = PRelu(INPUTS) BODY y = Neg(out) }""".replace("BODY", FLAT_SOFTMAX)
+    assert_refused("only in its slope", parse(text.replace("INPUTS", "c, x")), x=floats(ROWS, 4))
+    assert_proved(parse(text.replace("INPUTS", "x, c")), x=floats(ROWS, 4))

@@ -25,7 +25,7 @@ def _combined(call: Call, inputs: Sequence[Value], element_type: TensorElementTy
 @FAMILY.rule(
     """Abs Acos Acosh And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor
     Ceil Celu Cos Cosh Div Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Mean Min
-    Mish Mod Neg Not Or PRelu Pow Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus
+    Mish Mod Neg Not Or Pow Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus
     Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Xor"""
 )
 @FAMILY.rule("BiasGelu FastGelu Gelu QuickGelu", domain=MICROSOFT)
@@ -33,6 +33,15 @@ def _combined(call: Call, inputs: Sequence[Value], element_type: TensorElementTy
 def _arithmetic(call: Call) -> Value:
     inputs = [call.data(position) for position in call.positions]
     return _combined(call, inputs, inputs[0].element_type)
+
+
+@FAMILY.rule("PRelu")
+def _parametric_relu(call: Call) -> Value:
+    """The kernel broadcasts both ways, but the optimiser takes the result to be like `x`."""
+    x = call.data(0)
+    result = _combined(call, [x, call.data(1)], x.element_type)
+    call.require(x.axis is not None or result.axis is None, "has rows only in its slope")
+    return result
 
 
 @FAMILY.rule("Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual")
