@@ -24,7 +24,11 @@ _POLL_SECONDS = 0.001
 
 
 class SharedLock:
-    """A lock that any number of threads hold at once, except while one of them is `alone`."""
+    """A lock that any number of threads hold at once, except while one of them is `alone`.
+
+    A Ctrl-C inside these methods can leave the main thread listed as a holder. Other threads then
+    never get to be alone, so they capture nothing more, but no thread is blocked.
+    """
 
     def __init__(self) -> None:
         self._gate = new_reentrant_lock()

@@ -25,6 +25,9 @@ def obstacle(chosen: Sequence[Candidate], source: Source, options: SessionOption
     provider = short_name(chosen[0].name)
     if provider not in _SWITCHES or not providers.only_cpu(chosen[1:]):
         return "it needs CUDA or WebGPU, with no other provider than the CPU"
+    # The releases that need a lock also replay nothing, and can hang with the switch on.
+    if provider == "webgpu" and providers.device_lock_for(chosen):
+        return "it needs the WebGPU plugin 0.5 or later, on runtime 1.31 or later"
     if options.execution_mode is ExecutionMode.PARALLEL:
         return "it needs the sequential execution mode"
     if options.profile_prefix:

@@ -168,6 +168,16 @@ def replays_of(graph, feeds):
     return len(replays), runs + loads
 
 
+@pytest.mark.older_webgpu
+@on_webgpu
+def test_it_captures_or_says_which_release_it_needs():
+    feeds = [{"x": X * n} for n in range(6)]
+    replays, reasons = replays_of("(float[8, 8] x) => (float[8, 8] y) { y = Neg(x) }", feeds)
+    assert ["needs the WebGPU plugin" in reason for reason in reasons] == (
+        [] if replays else [True]
+    )
+
+
 @on_webgpu
 def test_what_the_host_reads_is_never_frozen():
     reshaped = "(float[8] x, int64[2] s) => (float[a, b] y) { r = Reshape(x, s)  y = Softmax(r) }"
