@@ -86,7 +86,10 @@ def test_nothing_lasting_lies_in_the_arena():
         kept = {}
         for rows in *range(1, 8), 8, 8:
             binding.bind_input("x", X[:rows])
-            kept[rows] = binding.run().take("y")
+            with cuda_calls() as calls:
+                kept[rows] = binding.run().take("y")
+            whole = {call["address"] for call in calls["allocate"] if call["size"] == rows * 32}
+            assert kept[rows].cuda_address in whole
         with cuda_calls() as calls:
             session.trim()
         assert not calls["free"]
@@ -198,20 +201,28 @@ def test_other_threads_neither_spoil_a_capture_nor_fail():
     set_switch("capture_microseconds", 20_000)
     stop = threading.Event()
 
-    def keep_cuda_busy():
-        with InferenceSession(CHAIN, SessionOptions(providers="cuda")) as other:
-            while not stop.wait(0.001):
-                close_to(other.run({"x": OrtValue.from_numpy(X).to("cuda")})[0], X @ W @ V)
+    def keep_doing(work):
+        while not stop.wait(0.001):
+            work()
 
-    with concurrent.futures.ThreadPoolExecutor() as pool, cuda_calls() as calls:
-        busy = pool.submit(keep_cuda_busy)
+    with (
+        InferenceSession(CHAIN, CAPTURING) as session,
+        InferenceSession(CHAIN, SessionOptions(providers="cuda")) as other,
+        concurrent.futures.ThreadPoolExecutor() as pool,
+        cuda_calls() as calls,
+        logged("not captured") as reasons,
+    ):
+        busy = [
+            pool.submit(keep_doing, lambda: run_checked(other)),
+            pool.submit(keep_doing, lambda: OrtValue.from_numpy(X).to("cuda")),
+        ]
         try:
-            with InferenceSession(CHAIN, CAPTURING) as session, logged("not captured") as reasons:
-                for rows in range(1, 8):
-                    run_until_replayed(session, rows)
+            for rows in range(1, 8):
+                run_until_replayed(session, rows)
         finally:
             stop.set()
-        busy.result()
+        for thread in busy:
+            thread.result()
     assert calls["capture"]
     assert not reasons
 
