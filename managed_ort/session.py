@@ -377,6 +377,10 @@ class InferenceSession(SessionUser[Runner]):
         """Give the unused memory of the session's arenas back, as after a peak.
 
         That covers host memory, and a CUDA GPU's unless the session has captured a graph.
+
+        A region that holds a live result still counts as `reserved` in `memory_usage`, but its free
+        pages go back too if no run is in flight. After that, `peak` rises only when the memory in
+        use exceeds what was reserved.
         """
         self._use().trim()
 

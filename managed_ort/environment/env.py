@@ -47,7 +47,8 @@ class OrtEnv:
                 The default is the variable `MANAGED_ORT_LIBRARY`, or else the library in the
                 `onnxruntime` wheel.
             log_level: The least severity passed to `logging.getLogger("managed_ort")`.
-            telemetry: Whether the runtime may upload usage events to its maker.
+            telemetry: Whether the runtime may upload usage events to its maker. If not,
+                `ORT_DISABLE_TELEMETRY=1` is set before the library loads.
             thread_pool: One pool for all sessions that ask for no thread count of their own.
             arena_limit: Makes all sessions share one arena of host memory, of at most this many
                 bytes. A run or a model that needs more raises `MemoryLimitError`.
@@ -107,7 +108,8 @@ class OrtEnv:
         """The least severity that the runtime reports, and the default for sessions opened later.
 
         It can be set at any time, but to `"info"` or `"verbose"` only if `configure` chose one of
-        those two. `SessionOptions(log_level=...)` has no such limit.
+        those two, since the runtime could deadlock. `SessionOptions(log_level=...)` has no such
+        limit.
         """
         return settings.log_level
 

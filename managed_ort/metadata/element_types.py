@@ -15,7 +15,8 @@ from managed_ort.errors import InvalidTypeError
 class TensorElementType(enum.IntEnum):
     """The type of a tensor's elements.
 
-    The numbers are the C API's, which differ from the ONNX file format's above 23.
+    The numbers are the C API's, which differ from the ONNX file format's above 23. So compare
+    a type with one of `onnx.TensorProto`'s by name.
 
     Attributes:
         bits: The width of one element in native memory; 0 for strings.

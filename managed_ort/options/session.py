@@ -135,8 +135,9 @@ class SessionOptions(Options):
         rewrite: Whether to rewrite the patterns that the CPU provider runs slowly. The last bits
             of a result may then differ. See `InferenceSession.rewrites`.
         disabled_optimizers: The names of the runtime's optimisers to leave out, such as
-            `"ConstantFolding"`.
-        free_dimensions: Fixed sizes for named dimensions, such as `{"batch": 1}`.
+            `"ConstantFolding"`. A name that is not exactly the runtime's is ignored.
+        free_dimensions: Fixed sizes for named dimensions, such as `{"batch": 1}`. A name that the
+            model lacks is ignored, so one object can serve many models.
         free_dimensions_by_denotation: Fixed sizes for dimensions with a denotation, such as
             `DATA_BATCH`.
         fixed_inputs: Values that inputs will have in every run, such as `{"sr": 16000}`. They
@@ -150,7 +151,9 @@ class SessionOptions(Options):
         cast_chain_elimination: Whether to merge chains of casts, which can change rounding.
         deterministic_compute: Whether to prefer kernels that give the same bits on every run.
         extra_outputs: The names of tensors in the main graph that become outputs, after the model's
-            own.
+            own, also in a model that is saved or compiled. The model's file is never changed: the
+            session holds a changed copy, without the external data, while it opens. A `.ort` file
+            cannot have extra outputs.
         optimized_model_path: Where to save the optimised graph.
         cache_dir: A folder that keeps optimised models for the CPU. Later starts are then faster,
             and processes share the memory of the weights.

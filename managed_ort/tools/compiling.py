@@ -59,7 +59,9 @@ def compile_model(
         options: The options that the model will be opened with. Optimisation and compilation are
             on here even if they are hardened, so the same options serve both steps.
         external_weights: Whether the weights go into a second file beside the model, whose name
-            starts with the model's. By default they do if the model is near ONNX's 2 GiB limit.
+            starts with the model's and is new each time. By default they do if the model is near
+            ONNX's 2 GiB limit. Compiling again removes the old weights file, unless the folder has
+            a copy of the old model.
 
     Returns:
         The absolute path of `destination`. No session stays open.

@@ -43,7 +43,8 @@ class ModelInfo:
             subgraphs and functions. A name outside the standard domain starts with its domain, as
             `ai.onnx.ml.ZipMap` does.
         parameter_count: The number of elements in all stored tensors, which are initializers and
-            constants.
+            constants, in subgraphs too. A sparse tensor counts its values and indices. Lists in
+            attributes, such as a forest's trees, do not count.
         weight_bytes: The bytes that those elements take, whether they are in the file or external.
         external_files: The files of external data, as the model names them. They need not exist.
         tensor_names: What `extra_outputs` can name: the main graph's inputs, initializers and
@@ -71,8 +72,9 @@ class ModelInfo:
     def read(cls, model: ModelLike, options: SessionOptions | None = None) -> Self:
         """Describe a model without loading it, even one that the runtime cannot load.
 
-        The weights are skipped, and the runtime is not started. The exception is a `.ort` file,
-        which only the runtime can read, so it is briefly opened in a session.
+        The weights are skipped, unless the model is a pipe or an `onnx.ModelProto`. The runtime is
+        started only for a `.ort` file, which nothing else can read, so it is briefly opened in a
+        session.
 
         Args:
             model: Anything that `InferenceSession` takes as a model.

@@ -44,7 +44,8 @@ def check_compiled_model(model: ModelLike, options: SessionOptions | None = None
     """Check that a model is as `compile_model` wrote it, and for this runtime, CPU and providers.
 
     A model for the CPU is read, but not loaded. One that another provider compiled, through any
-    tool, is loaded so that the provider can judge it.
+    tool, is loaded so that the provider can judge it. A separate weights file is not checked.
+    A model that was edited afterwards, or compiled by release 0.1.0, does not pass.
 
     Args:
         model: Anything that `InferenceSession` takes as a model.

@@ -37,7 +37,8 @@ class Adapter(NamedTuple):
 class LoraAdapter(Owner[Adapter]):
     """LoRA weights, which replace some of a model's initializers in the runs that ask for them.
 
-    One adapter can be used with any session, and on any thread.
+    One adapter can be used with any session, and on any thread. A CUDA session uploads its
+    parameters once. With `graph_capture`, or on other devices, each run copies them.
 
     Args:
         source: The path or the bytes of a `.onnx_adapter` file. The contents are copied.

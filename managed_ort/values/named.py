@@ -119,6 +119,11 @@ class DisposableNamedOnnxValue(ActsAsArray):
     def as_table(self) -> tuple[tuple[UserData, ...], Array]:
         """Read a sequence of maps with equal keys, such as a classifier's scores, as a matrix.
 
+        A classifier's maps come from a final `ZipMap` node, which the session skips. The node must
+        stay in a `.ort` file or a subgraph, where another node reads it, or with
+        `optimized_model_path`, and the scores are then copied. Metadata and saved models always
+        keep the maps.
+
         Returns:
             The sorted keys, and a float32 array with a row for each map and a column for each key.
             For a classifier, the array views the scores that the runtime wrote. It stays valid

@@ -91,8 +91,9 @@ class OrtValue(ReadableValue):
     def from_sparse(cls, matrix: object) -> OrtValue:
         """Make a sparse tensor.
 
-        CSR stays CSR, and any other format becomes COO. The indices are sorted, and the values at
-        a repeated index are summed.
+        CSR stays CSR unless it has no rows or no columns, and any other format becomes COO. The
+        indices are sorted, and the values at a repeated index are summed. A matrix with no entries
+        gets one zero, since kernels refuse it otherwise.
 
         Args:
             matrix: A SciPy sparse matrix or array of any format, or a `SparseArray`. It is copied.
