@@ -5,6 +5,7 @@ The guides that take minutes, for their exports, are in long_guides.py.
 
 import asyncio
 import contextlib
+import json
 import os
 import re
 import shutil
@@ -17,10 +18,10 @@ import numpy as np
 import pytest
 
 import managed_ort
-from tests import real_models
+from tests import models, real_models
 from tests.compat.programs import PROGRAMS
 from tests.loading.test_webgpu import webgpu_environment
-from tests.support import ROOT, in_subprocess, python
+from tests.support import ROOT, in_subprocess, isolated, python
 
 DOCS = ROOT / "docs"
 EXAMPLES = DOCS / "examples"
@@ -235,26 +236,60 @@ async def embed_measure_and_swap(model, vocabulary):
         np.testing.assert_allclose(await embed(), vectors, atol=1e-5)
 
 
-@pytest.mark.network
-@pytest.mark.slow
-def test_the_embedding_service(with_tokenizers):
-    files = real_models.minilm(), real_models.minilm("tokenizer.json")
-    in_subprocess(serve_and_ask, *files, env=with_tokenizers)
+@pytest.mark.extra_packages
+@isolated
+async def test_the_embedding_api_swaps_its_model_twenty_times_under_load(tmp_path):
+    from docs.examples.embedding_api import make_app
 
+    async def user(number):
+        versions = []
+        while 21 not in versions:
+            reply = await client.post("/embed", json=[str(number)])
+            ((product, one),) = reply.raise_for_status().json()
+            versions.append(round(product / one / number, 2))
+        return versions
 
-async def serve_and_ask(model, vocabulary):
-    from aiohttp.test_utils import TestClient, TestServer
+    async def swap():
+        waiting = 0
+        for version in range(2, 22):
+            model.write_bytes(numbered_embedder(version))
+            old = app.state.batcher
+            (await client.post("/reload")).raise_for_status()
+            assert old.closed
+            waiting += old.statistics.waiting
+        return waiting
 
-    from docs.examples.embedding_service import BATCHER, make_app
-
+    model = tmp_path / "model.onnx"
+    model.write_bytes(numbered_embedder(1))
+    vocabulary = tmp_path / "tokenizer.json"
+    words = {str(number): number for number in range(49)}
+    vocabulary.write_text(
+        json.dumps({"model": {"type": "WordLevel", "vocab": words, "unk_token": "0"}})
+    )
     app = make_app(model, vocabulary, timeout=60)
-    async with TestClient(TestServer(app, host="127.0.0.1")) as client:
-        reply = await client.post("/embed", json=["a small cat", "a kitten", "tax law in 1990"])
-        cat, kitten, tax = np.array(await reply.json())
-        assert cat @ kitten > 0.6 > 0.2 > cat @ tax
-        assert (await client.post("/embed", json=[1])).status == 400
-    assert app[BATCHER].closed
-    async with TestClient(
-        TestServer(make_app(model, vocabulary, 0.001), host="127.0.0.1")
-    ) as client:
-        assert (await client.post("/embed", json=["word " * 300] * 64)).status == 503
+    async with client_of(app) as client:
+        waiting, *seen = await asyncio.gather(swap(), *map(user, range(1, 49)))
+    assert waiting > 0  # so some batchers were closed with requests in their queue
+    for versions in seen:
+        assert versions == sorted(versions)
+        assert set(versions) <= set(range(1, 22))
+
+
+def numbered_embedder(version):
+    """Embeds token n as `[n * version, 1]`, slowly enough for requests to queue up."""
+    nodes = [
+        models.node("Gather", ["table", "input_ids"], ["h0"]),
+        *[models.node("MatMul", [f"h{n}", "square"], [f"h{n + 1}"]) for n in range(32)],
+        models.node("MatMul", ["h32", "narrow"], ["last_hidden_state"]),
+    ]
+    table = np.ones((49, 512), np.float32)
+    table[:, 0] = np.arange(49) * version
+    weights = {
+        "table": table,
+        "square": np.eye(512, dtype=np.float32),
+        "narrow": np.eye(512, 2, dtype=np.float32),
+    }
+    names = ["input_ids", "attention_mask", "token_type_ids"]
+    inputs = [models.tensor(name, models.INT64, ["batch", "length"]) for name in names]
+    output = models.tensor("last_hidden_state", shape=["batch", "length", 2])
+    return models.build(nodes, inputs, [output], weights)
