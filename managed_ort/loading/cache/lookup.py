@@ -7,7 +7,6 @@ from pathlib import Path
 
 import attrs
 
-from managed_ort._native import library
 from managed_ort.environment.logs import LogLevel, logger
 from managed_ort.errors import OnnxRuntimeError, clear_our_frames
 from managed_ort.loading import config_keys, machine, providers, with_rewrites
@@ -28,6 +27,7 @@ from managed_ort.loading.fingerprints import full_fingerprint
 from managed_ort.loading.from_source import open_from_source
 from managed_ort.loading.native_session import NativeSession
 from managed_ort.loading.source import Source
+from managed_ort.model_file.reader import Graph, ModelFile
 from managed_ort.options.session import SessionOptions
 
 # Windows cannot remove an outdated entry while a session has it open. Its successor then needs
@@ -35,6 +35,7 @@ from managed_ort.options.session import SessionOptions
 _PATHS_PER_ENTRY = 8
 _MOST_ENTRIES_PER_MODEL = 8
 _MOST_ENTRIES_FROM_BYTES = 32  # for all such models together, since they have no names
+_PACKED_ALIGNMENT = 64  # bytes, which is the width of the widest vector
 _CACHE_FAILURES = (OSError, ValueError, OnnxRuntimeError)
 _OPTIONS_NOT_IN_KEY = ("cache_dir", "providers", "device", "profile_prefix", "log_id", "log_level")
 
@@ -132,7 +133,12 @@ def _build_entry(paths: list[Path], source: Source, options: SessionOptions) -> 
     with draft_folder(paths[0]) as draft:
         # The source is hashed first. If it changes during the build, the entry is then outdated.
         files = {str(file): full_fingerprint(file) for file in _source_files(source, options)}
-        session = open_from_source(source, _options_that_save_to(draft, options))
+        session = open_from_source(source, _options_that_save_to(draft, options, saves_packed=True))
+        if not _packed_weights_are_aligned(draft / MODEL_FILE):
+            del session
+            session = open_from_source(
+                source, _options_that_save_to(draft, options, saves_packed=False)
+            )
         manifest = Manifest(files, session.description, session.facts)
         (draft / OUTLINE_FILE).write_bytes(session.outline or b"")
         del session  # Windows cannot rename a folder while a session has files open in it
@@ -140,6 +146,23 @@ def _build_entry(paths: list[Path], source: Source, options: SessionOptions) -> 
             manifest.files[file.name] = full_fingerprint(file)
         write_manifest(draft, manifest)
         _publish(draft, paths)
+
+
+def _packed_weights_are_aligned(saved: Path) -> bool:
+    """Runtimes before 1.32 may save them unaligned, and then crash in a run that reads them.
+
+    A packed form is an entry of its tensor's external data, as `key|offset;length;checksum|...`.
+    """
+    with saved.open("rb") as file:
+        graphs = (part for part in ModelFile(file).walk(b"prepacked") if isinstance(part, Graph))
+        return all(
+            int(buffer.partition(";")[0]) % _PACKED_ALIGNMENT == 0
+            for graph in graphs
+            for tensor in graph.initializers()
+            for key, entry in tensor.external.items()
+            if key.startswith("prepacked")
+            for buffer in entry.split("|")[1:]
+        )
 
 
 def _source_files(source: Source, options: SessionOptions) -> list[Path]:
@@ -152,9 +175,9 @@ def _source_files(source: Source, options: SessionOptions) -> list[Path]:
     return files
 
 
-def _options_that_save_to(draft: Path, options: SessionOptions) -> SessionOptions:
-    # Earlier releases may save packed weights unaligned, and then crash in a run that reads them.
-    saves_packed = library.load().release >= (1, 32)
+def _options_that_save_to(
+    draft: Path, options: SessionOptions, *, saves_packed: bool
+) -> SessionOptions:
     return attrs.evolve(
         options,
         optimized_model_path=draft / MODEL_FILE,
