@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Sequence
-from time import monotonic
+from time import perf_counter
 
 import attrs
 
@@ -50,13 +50,13 @@ class Alone(SingleJob):
         super().__init__(job)
         self._job = job
         self._context = context
-        self._started = monotonic()
+        self._started = perf_counter()
 
     def end(self) -> None:
         super().end()
         job = self._job
         context = self._context
-        seconds = monotonic() - self._started
+        seconds = perf_counter() - self._started
         context.counts.add_single_run(job.key, seconds)
         context.counts.wait_seconds += self._started - job.accepted_at
         if not isinstance(job.outcome, BaseException):
@@ -82,7 +82,7 @@ class Batch:
         self._cancelled: dict[int, Reason] = {}
 
         # What `end` reports.
-        self._started = monotonic()
+        self._started = perf_counter()
         self._wait_seconds = sum([self._started - job.accepted_at for job in jobs])
         self._runs = 0
         self._merged_work: list[float] = []  # of each merged run whose answers stood
@@ -110,7 +110,7 @@ class Batch:
 
     def end(self) -> None:
         self._running = None
-        seconds = monotonic() - self._started
+        seconds = perf_counter() - self._started
         if self._runs == 1 and self._merged_work:
             self._context.run_times.note(self._keys[0], seconds, self._merged_work[0])
         if self._failure:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from time import monotonic
+from time import monotonic, perf_counter
 
 from managed_ort.batching import choosing
 from managed_ort.batching.batch import Alone, Batch, Context
@@ -100,7 +100,7 @@ class BatchQueue(JobQueue):
 
     def run_without_slot(self, key: MergeKey, run: Callable[[], RunResults]) -> RunResults:
         """Run a request on its caller's thread, whoever else waits, and count it."""
-        started = monotonic()
+        started = perf_counter()
         reached_runtime = True
         try:
             return run()
@@ -111,7 +111,7 @@ class BatchQueue(JobQueue):
             del run
             if reached_runtime:
                 with self.lock:
-                    self._counts.add_single_run(key, monotonic() - started)
+                    self._counts.add_single_run(key, perf_counter() - started)
                 if key.why_alone:
                     self._counts.write_log()
 

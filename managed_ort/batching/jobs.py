@@ -2,7 +2,7 @@
 
 import collections
 import math
-from time import monotonic
+from time import perf_counter
 
 from managed_ort.batching.keys import MergeKey
 from managed_ort.execution.control import RunControl
@@ -25,7 +25,7 @@ class BatchJob(Job[Request, RunResults]):
     ) -> None:
         Job.__init__(self, queue, execute_to_results, request, control, waker)
         self.key = key
-        self.accepted_at = monotonic()
+        self.accepted_at = perf_counter()
         self.deadline = control.deadline if control else math.inf
 
 

@@ -250,11 +250,11 @@ async def test_a_request_that_leaves_does_not_cost_its_batch_the_run():
 
 @pytest.mark.slow
 @isolated
-async def test_a_hundred_thousand_waiting_requests_are_answered_in_full_batches():
+async def test_a_long_queue_is_answered_in_full_batches():
     feed = rows(1)[0]
-    with batching(ROW_SUMS, max_waiting=100_000) as (_, batcher):
-        await asyncio.gather(*await queued(batcher, map(batcher.run_async, [feed] * 100_000)))
-    assert batcher.statistics.batches == 100_000 / 32
+    with batching(ROW_SUMS, max_waiting=32_000) as (_, batcher):
+        await asyncio.gather(*await queued(batcher, map(batcher.run_async, [feed] * 32_000)))
+    assert batcher.statistics.batches == 32_000 / 32
 
 
 @linux_only

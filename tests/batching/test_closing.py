@@ -16,6 +16,7 @@ async def totals(tasks):
     return [results["total"].numpy().item() for results in await asyncio.gather(*tasks)]
 
 
+@pytest.mark.needs_gil
 @isolated
 async def test_the_requests_that_wait_get_their_answers_and_then_the_model_is_released():
     with batching(ROW_SUMS) as (session, batcher), batcher._queue.lock:

@@ -19,6 +19,12 @@ RUNS_ALONE = models.parse(
     "(float[batch, 1024] x) => (float[batch, 1024] y) { y = Softmax<axis = 0>(x) }"
 )
 FEED = {"x": np.ones((1, 1024), np.float32)}
+CLOCKS = [
+    "execution.control.monotonic",
+    "batching.batch_queue.monotonic",
+    "batching.batch.perf_counter",
+    "batching.jobs.perf_counter",
+]
 
 
 def seconds_for(rows):
@@ -49,13 +55,8 @@ class Clock:
             return take_outputs(request, call)
 
         with contextlib.ExitStack() as stack:
-            for module in (
-                "execution.control",
-                "batching.jobs",
-                "batching.batch_queue",
-                "batching.batch",
-            ):
-                stack.enter_context(mock.patch(f"managed_ort.{module}.monotonic", self.read))
+            for name in CLOCKS:
+                stack.enter_context(mock.patch(f"managed_ort.{name}", self.read))
             stack.enter_context(mock.patch.object(Request, "take_outputs", finish_run))
             yield self
 

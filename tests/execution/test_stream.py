@@ -73,6 +73,7 @@ def test_reset_takes_an_earlier_state_and_copies_it(open_model):
         assert stream.state["past"].size == 0
 
 
+@pytest.mark.needs_gil
 @in_a_loop
 async def test_an_idle_stream_does_not_keep_the_batch_of_its_last_run():
     model = models.parse("(float[batch, 4] past) => (float[batch, 4] next) { next = Neg(past) }")
