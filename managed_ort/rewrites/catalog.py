@@ -33,7 +33,7 @@ RULES = (
     Rule("scale_and_shift", arithmetic_beside_a_convolution),
     Rule("winograd", mostly_1d_convolutions),
     Rule("conv_1d_as_matmul", mostly_1d_convolutions),
-    Rule("conv_1d_as_2d", mostly_1d_convolutions),
+    Rule("conv_1d_as_2d", mostly_1d_convolutions, revision=2),
     Rule("long_attention", attention_with_many_positions),
 )
 

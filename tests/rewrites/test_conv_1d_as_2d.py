@@ -17,6 +17,7 @@ def test_a_layer_is_lifted_for_every_length(seed):
     inputs, outputs, group, kernel = sketch.pick(
         (32, 32, 1, 3),
         (64, 48, 1, 2),
+        (129, 32, 1, 3),
         (16, 128, 1, 7),
         (48, 48, 48, 5),
         (64, 64, 2, 4),

@@ -5,8 +5,8 @@ only. The activation after such a layer gets the extra axis too, so that it can 
 weights are not read here, so they may be external.
 
 It applies on x86-64, where those kernels exist. It leaves out the layers on which they gain
-nothing: narrow ones, those whose channels do not fill the blocks, those with a kernel of 1, and
-those with too few channels to keep every thread busy.
+nothing: narrow ones, those whose channels leave much of a block empty, those with a kernel of 1,
+and those with too few channels to keep every thread busy.
 """
 
 import math
@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from managed_ort.graph.model import Node
 from managed_ort.rewrites.convolutions import Convolution, convolution
-from managed_ort.rewrites.editing import Editor
+from managed_ort.rewrites.editing import Editor, integers
 from managed_ort.rewrites.pointwise import POINTWISE
 
 _HEIGHT = 2  # the new axis
@@ -45,10 +45,16 @@ def _lift_convolution(graph: Editor, node: Node, lifted: dict[str, _Lifted]) -> 
     if layer is None or not _gains(layer, graph.context.target.threads):
         return False
     source = lifted.get(layer.input)
+    x = source.twin if source else graph.unsqueeze(layer.input, _HEIGHT)
+    weights = graph.unsqueeze(node.inputs[1], _HEIGHT)
+    if missing := _missing_channels(layer):
+        more_channels = integers(0, 0, 0, 0, 0, missing, 0, 0)
+        x = graph.add("Pad", x, more_channels)
+        weights = graph.add("Pad", weights, more_channels)
     twin = graph.add(
         "Conv",
-        source.twin if source else graph.unsqueeze(layer.input, _HEIGHT),
-        graph.unsqueeze(node.inputs[1], _HEIGHT),
+        x,
+        weights,
         *filter(None, node.inputs[2:]),
         group=layer.groups,
         kernel_shape=(1, *layer.kernel),
@@ -61,8 +67,14 @@ def _lift_convolution(graph: Editor, node: Node, lifted: dict[str, _Lifted]) -> 
     return True
 
 
+def _missing_channels(layer: Convolution) -> int:
+    """How many channels of zeros fill a wide layer's last block, as for a spectrum's 129 bins."""
+    is_wide = layer.groups == 1 and layer.input_channels > 8 * _BLOCK
+    return -layer.input_channels % _BLOCK if is_wide else 0
+
+
 def _gains(layer: Convolution, threads: int) -> bool:
-    inputs = layer.input_channels // layer.groups
+    inputs = layer.input_channels // layer.groups + _missing_channels(layer)
     outputs = layer.output_channels // layer.groups
     [kernel] = layer.kernel
     if kernel == 1 or layer.output_channels < 2 * _BLOCK:
