@@ -227,7 +227,8 @@ class Batcher(SessionUser[Runner]):
         """Run many requests, and give their results in order.
 
         Feeds are read, and copied, a little ahead of you. As with the built-in `map`, a feed that
-        fails raises in its turn, and you may go on.
+        fails raises in its turn, and you may go on. Runs that take under 30 microseconds are made
+        one by one, since the queue would cost more.
 
         Args:
             feeds: The inputs of each request.

@@ -28,7 +28,11 @@ class BatcherStatistics:
     refused: int
     """The requests that found the queue full."""
     ran_alone: Mapping[str, int]
-    """The requests that could not be merged, by reason."""
+    """The requests that could not be merged, by reason.
+
+    Each reason is logged once: as a warning, or at the info level if it concerns only one request
+    or batch.
+    """
     rows: int = 0
     """The rows of all `requests`."""
     failures: int = 0

@@ -6,6 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from docs.examples.make_decoder import toy_decoder
 from managed_ort import OnnxRuntimeError
 from managed_ort.batching import batch
 from tests import models, real_models
@@ -145,3 +146,27 @@ async def test_the_users_of_an_optimum_decoder_share_their_steps():
     np.testing.assert_equal(merged, singly)
     assert not batcher.statistics.ran_alone
     assert batcher.statistics.batches < 0.75 * batcher.statistics.requests
+
+
+@in_a_loop
+async def test_the_users_of_a_group_query_decoder_are_padded_on_the_right():
+    async def continued(runner, tokens):
+        with runner.stream(empty, carry=carry) as stream:
+            new = tokens
+            for _ in range(5):
+                mask = np.ones((1, len(tokens)), np.int64)
+                results = await stream.run_async({"input_ids": [new], "attention_mask": mask})
+                new = [int(results["logits"].numpy().argmax())]
+                tokens = tokens + new
+        return tokens
+
+    caches = [f"past.{layer}.{kind}" for layer in range(2) for kind in ("key", "value")]
+    empty = {name: np.zeros((1, 2, 0, 16), np.float32) for name in caches}
+    carry = {name.replace("past", "present"): name for name in caches}
+    prompts = [[3, 1, 4], [3, 1], [3]]
+    padding = dict.fromkeys(["attention_mask", *caches], 0)
+    with batching(toy_decoder(), pad=padding) as (session, batcher):
+        merged = await asyncio.gather(*(continued(batcher, each) for each in prompts))
+        assert merged == [await continued(session, each) for each in prompts]
+    assert not batcher.statistics.ran_alone
+    assert batcher.statistics.padding_share > 0
