@@ -46,7 +46,9 @@ class InferenceSession(SessionUser[Runner]):
     """A loaded model, which any number of threads and tasks may run at once.
 
     You own the session. Close it, or use `with` or `async with`. Its names and metadata stay
-    readable afterwards, and so do its results.
+    readable afterwards, and so do its results. Releasing it also returns the C heap's free pages
+    to the system, unless its model and its arena were both small. With glibc that takes some
+    milliseconds in a large process.
 
     Args:
         model: A path, bytes, a binary file or an `onnx.ModelProto`. Bytes are not kept.
@@ -260,6 +262,12 @@ class InferenceSession(SessionUser[Runner]):
         """Merge the requests of many callers into few runs.
 
         By default, requests merge only if the graph proves that their rows are independent.
+
+        The first three padded batches are compared with runs of their requests alone. float32 and
+        float64 outputs must agree within 1e-4 of the largest value, not counting masks such as
+        -1e4. That becomes 1e-2 for float16 and for floats on a device, and 3e-2 for bfloat16. Other
+        types must be equal. For requests that merge only by `assume_independent`, floats may differ
+        by 40% of their norm, and other types in 40% of their elements.
 
         Args:
             max_batch: The most rows in a merged run. A request with more runs alone.

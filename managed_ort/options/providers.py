@@ -82,6 +82,9 @@ class CpuProvider(Provider):
 class CudaProvider(Provider):
     """NVIDIA CUDA, `"cuda"`.
 
+    To run on a CUDA stream of your own, give `options={"user_compute_stream": pointer}`. The stream
+    must outlive the session.
+
     Attributes:
         device_id: The number of the GPU, from 0.
         memory_limit: The most bytes that the GPU arena may take.

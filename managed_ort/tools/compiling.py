@@ -52,6 +52,9 @@ def compile_model(
     The file suits this version of the runtime, these providers and this kind of CPU.
     `check_compiled_model` tells whether it suits another machine.
 
+    This is tested with the CPU and QNN providers. OpenVINO 1.24.1 cannot load the CPU models that
+    it compiles, so this function raises instead of writing one.
+
     Args:
         source: Anything that `InferenceSession` takes as a model.
         destination: The file to write. An existing one is replaced only once the new one has
