@@ -162,7 +162,7 @@ def wait_until(condition, seconds=20):
 
 
 def wait_for_runs(count=1):
-    """Until that many other threads are inside the engine."""
+    """Until that many other threads are inside the runtime."""
     from managed_ort.environment import process
 
     wait_until(lambda: len(process.in_flight.keys() - {threading.get_ident()}) >= count)

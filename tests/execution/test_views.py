@@ -1,4 +1,4 @@
-"""A numeric result is the memory that the engine wrote, and one call runs the model once."""
+"""A numeric result is the memory that the runtime wrote, and one call runs the model once."""
 
 import asyncio
 

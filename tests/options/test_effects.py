@@ -1,4 +1,4 @@
-"""Each option reaches the engine, and is seen to."""
+"""Each option reaches the runtime, and is seen to."""
 
 import json
 import logging
