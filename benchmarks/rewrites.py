@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import statistics
 import time
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +12,7 @@ import numpy as np
 import onnxruntime
 
 from benchmarks.compat import at_work
-from benchmarks.harness import in_turns, race
+from benchmarks.harness import Row, in_turns, race
 from benchmarks.serving import one_core
 from benchmarks.workloads import runners
 from managed_ort import InferenceSession, SessionOptions
@@ -193,10 +194,17 @@ def theirs(work, threads):
 
 
 def _run(work, threads):
-    with ours(work, threads) as session:
-        sides = runners(session, theirs(work, threads), work.feed(), work.tolerance)
-        name = f"{work.name}, {threads} thread{'s' * (threads > 1)}"
-        return race(name, *sides, warm_up=3, tolerance=work.tolerance)
+    """A large model's session that opens first may run slower, so each side has a turn at that."""
+    name = f"{work.name}, {threads} thread{'s' * (threads > 1)}"
+    rows = []
+    for ours_is_first in True, False:
+        official = None if ours_is_first else theirs(work, threads)
+        with ours(work, threads) as session:
+            official = official or theirs(work, threads)
+            sides = runners(session, official, work.feed(), work.tolerance)
+            rows.append(race(name, *sides, rounds=9, warm_up=2, tolerance=work.tolerance))
+    figures = zip(*((row.ours, row.theirs, row.ratio) for row in rows), strict=True)
+    return Row(name, *map(statistics.geometric_mean, figures))
 
 
 def rewrites():
