@@ -19,6 +19,7 @@ nav:
   - Reference:
       - API: api.md
       - Options: options.md
+      - Graph rewrites: rewrites.md
       - Values and types: values.md
       - Metadata: metadata.md
       - Batchers and streams: serving.md
