@@ -1,6 +1,6 @@
 """Eight threads of good runs, bad inputs, timeouts, cancellation and closing.
 
-The tests run a short one. The long one is `python -m tests.soak`; see docs/architecture.md.
+The tests run a short one. The long one is `python -m tests.soak`; see CONTRIBUTING.md.
 """
 
 import argparse

@@ -40,10 +40,6 @@ _CAUSES = {
         "its StringNormalizer needs the locale {locale}, which this system lacks. "
         "Install it (on Debian, the package locales-all), or export the model with the locale C"
     ),
-    r"HasExternalDataInMemory": (
-        "{runtime} fails to fold one of its If nodes, as it tries to with fixed_inputs. "
-        "Upgrade onnxruntime, or set disabled_optimizers=['ConstantFolding']"
-    ),
     r"^(?=.*escapes model directory).*?External data path: (?P<file>\".*?\")": (
         "its external data {file} leads out of its folder. If that is a hub's cache of links, "
         "open the model by its path there, or copy the files into one folder"

@@ -17,7 +17,7 @@ from managed_ort.environment import device_lock
         ("WebGpu", {"version": "0.4.0", "library_path": "plugin"}, (1, 32), True),
         ("WebGpu", {"library_path": "plugin"}, (1, 32), True),
         ("WebGpu", {"version": "1.32.0"}, (1, 32), True),
-        ("CUDA", {}, (1, 24), False),
+        ("OpenVINO", {}, (1, 24), False),
     ],
 )
 def test_only_webgpu_without_locks_of_its_own_needs_the_lock(provider, about, runtime, needed):

@@ -1,6 +1,7 @@
 """Opening can be stopped."""
 
 import asyncio
+import functools
 import os
 import signal
 import threading
@@ -22,14 +23,14 @@ from tests.support import in_a_loop, isolated, linux_only, nothing_left, wait_un
 
 def while_loading(action):
     """Act on another thread as the runtime's next load begins. Returns that load's outcomes."""
-    codes, real = [], api.CreateSession
+    codes = []
 
     def act_once_inside(started):
         # By the processor's time, since a stalled thread may take any time to get there.
         wait_until(lambda: time.process_time() > started + 0.03)
         action()
 
-    def create(*arguments, **keywords):
+    def create(real, *arguments, **keywords):
         threading.Thread(target=act_once_inside, args=[time.process_time()]).start()
         try:
             session = real(*arguments, **keywords)
@@ -39,7 +40,8 @@ def while_loading(action):
         codes.append("loaded")
         return session
 
-    api.CreateSession = create
+    api.CreateSession = functools.partial(create, api.CreateSession)
+    api.CreateSessionFromArray = functools.partial(create, api.CreateSessionFromArray)
     return codes
 
 

@@ -177,7 +177,6 @@ def test_a_promise_cannot_contradict_a_declared_size():
 
 
 @pytest.mark.network
-@pytest.mark.newest_runtime
 def test_silero_gets_faster_rules_and_its_streams_still_merge(open_model):
     promises = {"fixed_inputs": {"sr": 16000}, "input_shapes": {"input": (None, 576)}}
     session = open_model(real_models.silero(), **promises)
