@@ -23,8 +23,8 @@ from tests.support import WARM, isolated, nothing_left, official
 pytestmark = [pytest.mark.conformance, pytest.mark.slow]
 
 # The cases that load and do not give the standard's result with runtime 1.32, and their number.
-# For each, `engine_is_at_fault` shows that the official binding fails or errs in the same way.
-ENGINE_FAULTS = {
+# For each, `runtime_is_at_fault` shows that the official binding fails or errs in the same way.
+RUNTIME_FAULTS = {
     r"attention_4d_with_past_and_present_qk_matmul_bias_[34]d_mask_causal": 2,  # other values
     r"attention_4d_diff_heads_mask4d_padded_kv": 1,  # the kernel refuses the mask
     r"averagepool_1d_dilations_same_(upper|lower)": 2,  # other values
@@ -70,7 +70,7 @@ def is_extra(array):
     return isinstance(array, np.ndarray) and array.dtype.type.__module__ == "ml_dtypes"
 
 
-def engine_is_at_fault(case, feed, ours):
+def runtime_is_at_fault(case, feed, ours):
     """The official binding cannot pass ml_dtypes arrays, so those move inside the model."""
     model, feed = onnx.ModelProto.FromString(case.model.SerializeToString()), dict(feed)
     graph = model.graph
@@ -99,7 +99,7 @@ def run_case(session, feed):
 
 
 @isolated
-def test_every_case_is_right_unless_the_engine_is_wrong():
+def test_every_case_is_right_unless_the_runtime_is_wrong():
     with warnings.catch_warnings(action="ignore"):
         cases = collect_testcases(None)
     right, wrong = 0, []
@@ -122,14 +122,14 @@ def test_every_case_is_right_unless_the_engine_is_wrong():
                 right += 1
             else:
                 wrong.append(case.name)
-                assert engine_is_at_fault(case, feed, runs[0]), case.name
+                assert runtime_is_at_fault(case, feed, runs[0]), case.name
                 assert isinstance(runs[0], Exception) or not agree(runs[0], list(wanted)), case.name
             del runs
     assert right > 1000  # an older runtime loads fewer
     if OrtEnv.instance().version.startswith("1.32."):
         assert right >= 1790  # a few expected values depend on the release of numpy
         listed = collections.Counter(
-            next((kind for kind in ENGINE_FAULTS if re.fullmatch(f"test_{kind}", name)), name)
+            next((kind for kind in RUNTIME_FAULTS if re.fullmatch(f"test_{kind}", name)), name)
             for name in wrong
         )
-        assert listed <= collections.Counter(ENGINE_FAULTS)
+        assert listed <= collections.Counter(RUNTIME_FAULTS)

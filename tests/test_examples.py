@@ -9,6 +9,7 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import textwrap
@@ -210,6 +211,24 @@ async def client_of(app):
         yield client
 
 
+@contextlib.asynccontextmanager
+async def loopback_client_of(app):
+    """A client of the application under a real server, on a free port of this machine."""
+    import httpx
+    import uvicorn
+
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error", ws="none"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        serving = asyncio.create_task(server.serve([listener]))
+        try:
+            async with httpx.AsyncClient(base_url=url, timeout=60, trust_env=False) as client:
+                yield client
+        finally:
+            server.should_exit = True
+            await serving
+
+
 async def embed_measure_and_swap(model, vocabulary):
     from docs.examples.embedding_api import make_app
 
@@ -237,8 +256,9 @@ async def embed_measure_and_swap(model, vocabulary):
 
 
 @pytest.mark.extra_packages
+@pytest.mark.parametrize("on_loopback", [False, True])
 @isolated
-async def test_the_embedding_api_swaps_its_model_twenty_times_under_load(tmp_path):
+async def test_the_embedding_api_swaps_its_model_twenty_times_under_load(tmp_path, on_loopback):
     from docs.examples.embedding_api import make_app
 
     async def user(number):
@@ -267,9 +287,11 @@ async def test_the_embedding_api_swaps_its_model_twenty_times_under_load(tmp_pat
         json.dumps({"model": {"type": "WordLevel", "vocab": words, "unk_token": "0"}})
     )
     app = make_app(model, vocabulary, timeout=60)
-    async with client_of(app) as client:
+    async with (loopback_client_of if on_loopback else client_of)(app) as client:
+        (await client.get("/metrics")).raise_for_status()  # so the application has started
         waiting, *seen = await asyncio.gather(swap(), *map(user, range(1, 49)))
-    assert waiting > 0  # so some batchers were closed with requests in their queue
+    # Some batchers were closed with requests in their queue. A socket's delay can hide that.
+    assert on_loopback or waiting > 0
     for versions in seen:
         assert versions == sorted(versions)
         assert set(versions) <= set(range(1, 22))

@@ -43,7 +43,7 @@ async def test_many_callers_get_their_own_results(threads):
 
 
 @isolated
-async def test_cancelling_stops_the_engine_before_the_task_ends():
+async def test_cancelling_stops_the_runtime_before_the_task_ends():
     async with InferenceSession(models.counter()) as session:
         tasks = [asyncio.create_task(session.run_async(FOREVER)) for _ in range(50)]  # some queue
         await until_running()
@@ -75,7 +75,7 @@ async def test_timeouts_and_tokens_stop_running_and_queued_runs():
 
 
 @isolated
-async def test_inputs_and_the_session_stay_alive_until_the_engine_is_done():
+async def test_inputs_and_the_session_stay_alive_until_the_runtime_is_done():
     session, steps = InferenceSession(models.counter()), OrtValue.from_numpy(np.array(200_000))
     task = asyncio.create_task(session.run_async({"steps": steps}))
     await asyncio.sleep(0)

@@ -92,7 +92,7 @@ def test_a_mistake_is_named_and_leaves_the_session_usable(session, arguments, ca
     assert read(session.run(FEED))["sum"] == [6, 9]
 
 
-def test_an_engine_failure_is_raised_and_not_logged(open_model, caplog, capfd):
+def test_a_runtime_failure_is_raised_and_not_logged(open_model, caplog, capfd):
     ends = [tensor("at", INT64)], [tensor("y")]
     session = open_model(
         models.build([node("Gather", ["w", "at"], ["y"])], *ends, {"w": floats(4)})

@@ -33,7 +33,7 @@ WAYS = {
 @pytest.mark.parametrize("sizes", [[10], [10, 11, 12], [10_000], [20_000, 30_000], [1_000_000]])
 @pytest.mark.parametrize("kept", [1, 2, 40])
 @pytest.mark.parametrize("way", WAYS)
-def test_a_result_is_the_counted_tensor_that_the_engine_wrote(
+def test_a_result_is_the_counted_tensor_that_the_runtime_wrote(
     runtime_calls, open_model, way, kept, sizes
 ):
     session, held = open_model(models.neg()), []
@@ -51,7 +51,7 @@ def test_a_result_is_the_counted_tensor_that_the_engine_wrote(
 
 
 @pytest.mark.parametrize("size", [10, 100_000])
-def test_the_engine_writes_straight_into_fixed_buffers(runtime_calls, open_model, size):
+def test_the_runtime_writes_straight_into_fixed_buffers(runtime_calls, open_model, size):
     session, feed, out = open_model(models.neg()), {"x": np.ones(size, "f")}, np.empty(size, "f")
     with session.prepare(feed) as step, session.create_io_binding() as binding:
         binding.bind_input("x", feed["x"])
