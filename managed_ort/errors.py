@@ -76,7 +76,8 @@ class RunTimeoutError(OnnxRuntimeError, TimeoutError):
     """The run took longer than its `timeout`."""
 
 
-class MemoryLimitError(OnnxRuntimeError, MemoryError):
+# MemoryError comes first, or `tblib`, which Dask uses to pickle errors, could not rebuild this one.
+class MemoryLimitError(MemoryError, OnnxRuntimeError):
     """A run or a model needs more than the `arena_limit` of `OrtEnv.configure` has left."""
 
 

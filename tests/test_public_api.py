@@ -86,6 +86,7 @@ def members_of(exported):
 def test_errors_share_a_base_and_pickle(name):
     error = getattr(managed_ort, name)("why")
     error.code = 7
+    assert type(error).__new__(type(error))  # as tblib rebuilds an error
     twin = pickle.loads(pickle.dumps(error))
     assert isinstance(twin, managed_ort.OnnxRuntimeError)
     assert (type(twin), str(twin), twin.code) == (type(error), "why", 7)

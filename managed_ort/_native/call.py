@@ -111,7 +111,10 @@ class Call:
     @cached_property
     def run_keeping_gil(self) -> Callable[[], int | None]:
         """A function like `run`, for a run of microseconds. It is valid while this call lives."""
-        options = PTR.from_param(_silent_options().value)
+        # Threads that race to fill the cache each get options of their own. The function has only
+        # the address, so this call keeps the handle.
+        self._silent_options = _silent_options()
+        options = PTR.from_param(self._silent_options.value)
         function = self._function.bare_keeping_gil
         return functools.partial(function, self._session_argument, options, *self._arguments)
 

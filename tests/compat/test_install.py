@@ -100,6 +100,7 @@ def test_the_wheels_tools_run_on_compat(tmp_path):
     assert not extension_is_loaded()
 
 
+@pytest.mark.newest_runtime
 @pytest.mark.skipif(
     importlib.metadata.version("onnxruntime").startswith("1.24."),
     reason="needs a later runtime: 1.24 saves no weights that came from memory, on either module",

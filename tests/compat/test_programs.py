@@ -6,7 +6,7 @@ import pytest
 
 from tests.compat import programs
 
-pytestmark = pytest.mark.network
+pytestmark = [pytest.mark.network, pytest.mark.slow]
 
 
 @pytest.mark.parametrize("name", ["onnx-asr", "piper-tts", "silero-vad", "fastembed", "rapidocr"])

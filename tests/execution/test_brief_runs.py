@@ -1,12 +1,16 @@
 """A run keeps the GIL only if the graph proves its cost, and its shapes have run briefly."""
 
+import weakref
+
 import numpy as np
 import pytest
 
-from managed_ort import InvalidArgumentError
+from managed_ort import InferenceSession, InvalidArgumentError
+from managed_ort._native import call
+from managed_ort.execution import execute
 from tests import models
 from tests.models import floats
-from tests.support import warm_up
+from tests.support import isolated, warm_up
 
 pytestmark = pytest.mark.usefixtures("brief_runs")
 
@@ -39,3 +43,19 @@ def test_a_binding_that_is_given_a_larger_input_releases_the_gil(runtime_calls, 
         assert [binding.run() and runtime_calls[-1].keeps_gil for _ in range(2)] == [False, True]
         binding.bind_input("x", np.ones(1_000_000, "f"))
         assert (binding.run()[0].shape, runtime_calls[-1].keeps_gil) == ((1_000_000,), False)
+
+
+@isolated
+def test_a_call_keeps_the_options_that_lost_a_race_between_threads():
+    made = []
+
+    def uncached(make=call._silent_options.__wrapped__):
+        made.append(weakref.ref(options := make()))
+        return options
+
+    call._silent_options = uncached
+    execute.perf_counter_ns = lambda: 0
+    with InferenceSession(models.neg()) as session:
+        for _ in range(2):
+            session.run({"x": [1]})
+        assert made[0]() is not None

@@ -302,6 +302,7 @@ def test_an_interrupt_at_any_point_corrupts_nothing():
             assert set(labels) == {max(first, key=first.get)}
             if chance.random() < 0.002:
                 session.close()
+                time.sleep(0)  # an interrupt during the release is raised at the next call
         except KeyboardInterrupt:
             interrupts += 1
         armed = False

@@ -13,7 +13,7 @@ from managed_ort.loading.loader import open_model
 from tests import real_models, sklearn_models
 from tests.graph.random_graphs import feed_of, run
 
-pytestmark = pytest.mark.network
+pytestmark = [pytest.mark.network, pytest.mark.slow]
 
 
 def prover_of(model):

@@ -62,6 +62,7 @@ def agrees(value, array, numbers):
     )
 
 
+@pytest.mark.slow
 @isolated  # collecting the cases leaves much memory behind
 def test_the_node_cases():
     with warnings.catch_warnings(action="ignore"):

@@ -76,4 +76,4 @@ def test_the_install_line_for_an_accelerator_build_names_every_other_dependency(
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     others = [f'"{each}"' for each in project["dependencies"] if not each.startswith("onnxruntime")]
     line = f"pip install {' '.join(others)} && pip install --no-deps ."
-    assert line in (ROOT / "docs" / "providers.md").read_text("utf-8").splitlines()
+    assert line in (ROOT / "README.md").read_text("utf-8").splitlines()
