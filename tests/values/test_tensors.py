@@ -219,6 +219,7 @@ def test_read_only_memory_stays_read_only():
         tensor.__dlpack__()  # before version 1, DLPack could not say "read-only"
 
 
+@pytest.mark.extra_packages
 def test_the_advice_for_a_wrong_type_fits_what_was_given(open_model):
     torch = pytest.importorskip("torch", reason="needs PyTorch")
     session = open_model(models.neg())
