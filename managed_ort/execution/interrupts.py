@@ -92,6 +92,10 @@ def _hand_to_worker(control: RunControl, work: Callable[[], T], handler: object)
     except BaseException:  # whatever the handler of any signal has raised
         job.cancel_and_wait()
         raise
+    finally:
+        # A second interrupt can leave the job in its queue. The two would then keep each other,
+        # and the session, alive until the next garbage collection.
+        del job.queue
     return job.result()
 
 
