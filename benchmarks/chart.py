@@ -1,4 +1,4 @@
-"""The README's chart."""
+"""The chart of the headline ratios."""
 
 import matplotlib.pyplot as plt
 

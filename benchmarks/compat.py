@@ -148,7 +148,7 @@ def compat_opening():
 def _opening(name):
     with tempfile.TemporaryDirectory() as cache:
         ours, theirs = (partial(programs.launch, name, side, cache, _ENVIRONMENT) for side in SIDES)
-        assert ours()["outputs"] == theirs()["outputs"]  # which also fills the caches
+        programs.require_close(ours(), theirs())  # which also fills the caches
         label = f"compat, {name} opens its model, warm cache"
         return in_turns(label, lambda: ours()["open"], lambda: theirs()["open"], rounds=5)
 
