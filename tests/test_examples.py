@@ -64,6 +64,7 @@ def folder(tmp_path_factory):
     return path
 
 
+@pytest.mark.isolated
 @pytest.mark.parametrize(
     "page",
     [
@@ -107,6 +108,7 @@ print("failed:", runner.failures, "tried any:", runner.tries > 0)
 """
 
 
+@pytest.mark.isolated
 def test_the_examples_in_docstrings_print_what_they_say(folder):
     assert python("-W", "error", "-c", RUN_DOCTESTS, cwd=folder) == "failed: 0 tried any: True\n"
 
@@ -130,12 +132,14 @@ def test_the_gpu_guides_commands_on_webgpu(folder):
     assert "y: agrees" in printed
 
 
+@pytest.mark.isolated
 def test_quickstart(tmp_path):
     printed = python(EXAMPLES / "quickstart.py", cwd=tmp_path)
     assert printed.startswith("input  float_input: float32[3, 2]\n")
     assert len(re.findall(r"class \d, probability", printed)) == 3
 
 
+@pytest.mark.isolated
 @pytest.mark.network
 @pytest.mark.slow
 def test_piper_speaks_on_compat_and_silero_hears_it(tmp_path):
@@ -160,6 +164,7 @@ def test_piper_speaks_on_compat_and_silero_hears_it(tmp_path):
     assert python(*listen, "-", stdin=samples) == printed
 
 
+@pytest.mark.isolated
 @pytest.mark.network
 @pytest.mark.slow
 def test_lightgbm_and_xgboost_agree_with_their_exports():
@@ -168,12 +173,14 @@ def test_lightgbm_and_xgboost_agree_with_their_exports():
     assert printed == "LightGBM agrees: True\nXGBoost agrees: True\n"
 
 
+@pytest.mark.isolated
 @pytest.mark.network
 def test_many_live_streams(tmp_path):
     printed = python(EXAMPLES / "live_streams.py", real_models.silero(), 8, 0.2)
     assert printed == "8 callers, 48 chunks, 0 with speech\n"
 
 
+@pytest.mark.isolated
 @pytest.mark.slow
 def test_dask_scoring(folder):
     printed = python(EXAMPLES / "dask_scoring.py", "model.onnx", cwd=folder)
@@ -186,6 +193,7 @@ def with_tokenizers(request):
     return {} if request.param == "installed" else with_packages(f"tokenizers=={request.param}")
 
 
+@pytest.mark.isolated
 @pytest.mark.network
 @pytest.mark.slow
 def test_generating_text(with_tokenizers):
@@ -194,6 +202,7 @@ def test_generating_text(with_tokenizers):
     assert " is Paris" in python(EXAMPLES / "generate.py", *files, prompt, env=with_tokenizers)
 
 
+@pytest.mark.isolated
 @pytest.mark.network
 @pytest.mark.slow
 def test_the_embedding_api(with_tokenizers, tmp_path):

@@ -92,6 +92,7 @@ def test_errors_share_a_base_and_pickle(name):
     assert (type(twin), str(twin), twin.code) == (type(error), "why", 7)
 
 
+@pytest.mark.isolated
 @pytest.mark.slow
 def test_a_typed_program_passes_strict_checking(tmp_path):
     (tmp_path / "program.py").write_text(USER_PROGRAM)

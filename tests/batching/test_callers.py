@@ -257,6 +257,7 @@ async def test_a_long_queue_is_answered_in_full_batches():
     assert batcher.statistics.batches == 32_000 / 32
 
 
+@pytest.mark.isolated
 @linux_only
 def test_a_forked_child_makes_its_own_batcher_and_both_exit_with_callers_waiting(tmp_path):
     (tmp_path / "model.onnx").write_bytes(SLOW_ROWS)

@@ -82,6 +82,7 @@ def test_an_ort_file(command):
     assert "Format:\n  ORT\n" in printed
 
 
+@pytest.mark.isolated
 def test_it_works_without_a_runtime():
     script = "import sys, managed_ort.cli.main as m; sys.stderr = sys.stdout; m.main(sys.argv[1:])"
     model = Path("two.onnx").absolute()

@@ -195,6 +195,7 @@ def on_a_device():
     assert value.numpy().tolist() == X.tolist()
 
 
+@pytest.mark.isolated
 @pytest.mark.webgpu
 def test_webgpu_memory():
     in_subprocess(on_a_device, env=webgpu_environment())
@@ -208,6 +209,7 @@ def with_the_gpu_build():
     assert session.run(None, {"x": X})[0].tolist() == [-1, -2]
 
 
+@pytest.mark.isolated
 @pytest.mark.other_build
 def test_the_gpu_build_falls_back_where_there_is_no_driver():
     library = needs_path("MANAGED_ORT_TEST_GPU_BUILD", "the library of onnxruntime-gpu")

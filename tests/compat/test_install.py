@@ -166,6 +166,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.isolated
 def test_child_processes_and_an_exit_with_open_sessions(tmp_path):
     (tmp_path / "program.py").write_text(WITH_WORKERS)
     path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)]))

@@ -97,6 +97,7 @@ def with_the_webgpu_plugin():
     assert devices_of(compat, WEBGPU) == []
 
 
+@pytest.mark.isolated
 @pytest.mark.webgpu
 def test_a_plugin_is_registered_used_and_unregistered():
     in_subprocess(with_the_webgpu_plugin, env=webgpu_environment())

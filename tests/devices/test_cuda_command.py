@@ -6,6 +6,7 @@ from tests.devices.stand_in import environment
 from tests.support import python
 
 
+@pytest.mark.isolated
 @pytest.mark.other_build
 def test_the_command_checks_and_times():
     checks = ["replays_of_products", "state_on_the_device_and_trim"]

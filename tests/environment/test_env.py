@@ -53,6 +53,7 @@ def load_from(path):
     assert OrtEnv.instance().library_path == path
 
 
+@pytest.mark.isolated
 @needs_symlinks
 def test_a_configured_library_wins_over_the_variable(tmp_path):
     (tmp_path / "mine").symlink_to(OrtEnv.instance().library_path)

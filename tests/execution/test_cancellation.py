@@ -254,6 +254,7 @@ with subprocess.Popen(f"sleep 0.5; kill -INT {os.getpid()}", shell=True):
 """
 
 
+@pytest.mark.isolated
 @pytest.mark.extra_packages
 @needs_posix_signals
 @pytest.mark.parametrize("patched", ["before", "after"])

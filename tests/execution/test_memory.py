@@ -46,6 +46,7 @@ def keep_minilms_output(model):
     assert output.sum() == total
 
 
+@pytest.mark.isolated
 @pytest.mark.network
 def test_minilms_output_holds_about_its_own_size():
     in_subprocess(keep_minilms_output, real_models.minilm())

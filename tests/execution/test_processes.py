@@ -172,6 +172,7 @@ def test_forking_while_another_thread_reads_a_models_graph(path):
     in_fork(lambda: InferenceSession(path).close())
 
 
+@pytest.mark.isolated
 def test_an_earlier_exit_handler_can_still_use_its_threads(path):
     script = f"""
 import atexit, threading
@@ -261,6 +262,7 @@ def test_exit_with_everything_open_and_runs_in_flight(path, attempt):
     time.sleep(0.01 * attempt)
 
 
+@pytest.mark.isolated
 @linux_only
 def test_a_fork_waits_for_a_name_that_another_thread_is_importing():
     script = """
@@ -281,6 +283,7 @@ print(os.waitpid(child, 0)[1])
     assert python("-W", "ignore", "-c", script) == "0\n"
 
 
+@pytest.mark.isolated
 def test_the_runtime_refuses_to_start_while_python_shuts_down():
     script = """
 import os, managed_ort

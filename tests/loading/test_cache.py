@@ -158,6 +158,7 @@ def race(model, folder):
         assert factor_of(model, folder, free_dimensions={"unused": size}) == 2
 
 
+@pytest.mark.isolated
 def test_processes_may_race(model, folder):
     with concurrent.futures.ThreadPoolExecutor() as pool:
         for racer in [pool.submit(in_subprocess, race, model, folder) for _ in range(3)]:
@@ -170,6 +171,7 @@ def die_while_building(model, folder):
     factor_of(model, folder)
 
 
+@pytest.mark.isolated
 def test_the_next_build_removes_a_killed_ones_draft(model, folder):
     for _ in range(2):
         in_subprocess(die_while_building, model, folder)

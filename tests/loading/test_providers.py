@@ -157,6 +157,7 @@ def use_openvino(folder):
         providers_with(SessionOptions(providers=idle))
 
 
+@pytest.mark.isolated
 @pytest.mark.other_build
 def test_the_openvino_build(tmp_path):
     library = needs_path("MANAGED_ORT_TEST_OPENVINO", "the library in onnxruntime-openvino")
@@ -175,6 +176,7 @@ def use_openvino_after_the_official_binding(same_build):
             providers_with(options)
 
 
+@pytest.mark.isolated
 @pytest.mark.other_build
 @pytest.mark.parametrize("same_build", [False, True])
 def test_the_openvino_build_after_the_official_binding(same_build):
@@ -199,6 +201,7 @@ def use_the_gpu_build():
         providers_with(SessionOptions(providers=["cuda", "cpu"]), models.unary("NoSuchOperator"))
 
 
+@pytest.mark.isolated
 @pytest.mark.other_build
 def test_the_gpu_build_without_a_gpu():
     library = needs_path("MANAGED_ORT_TEST_GPU_BUILD", "the library in onnxruntime-gpu")
@@ -215,6 +218,7 @@ def ask_for_cuda(folder):
     assert "libcublas.so.12" not in Path("/proc/self/maps").read_text()
 
 
+@pytest.mark.isolated
 @pytest.mark.other_build
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 def test_the_gpu_build_finds_the_cuda_libraries_that_pip_installs(tmp_path):

@@ -56,6 +56,7 @@ def test_any_spelling_of_a_path(open_model, tmp_path, monkeypatch):
         assert works(open_model(source))
 
 
+@pytest.mark.isolated
 @linux_only
 def test_a_pipe_is_read_once():
     assert "x: float32[n]" in python("-m", "managed_ort", "inspect", "/dev/stdin", stdin=MODEL)

@@ -216,6 +216,7 @@ def test_a_damaged_model_is_described_or_gets_our_error(at, new):
     assert repr(info).isprintable()
 
 
+@pytest.mark.isolated
 def test_it_starts_no_runtime():
     script = """if True:
         import sys, managed_ort

@@ -15,6 +15,7 @@ from tests import models
 from tests.support import address, in_subprocess, isolated, linux_only, python, same
 
 
+@pytest.mark.isolated
 @linux_only
 def test_importing_loads_nothing_and_starts_no_thread():
     script = """
@@ -50,6 +51,7 @@ def refuses(pattern):
         InferenceSession(models.neg())
 
 
+@pytest.mark.isolated
 def test_a_missing_library_says_what_to_do(tmp_path):
     in_subprocess(
         refuses, "cannot load .*absent", env={"MANAGED_ORT_LIBRARY": f"{tmp_path}/absent"}
@@ -70,6 +72,7 @@ def runs_on(path, **configuration):
     assert OrtEnv.instance().library_path == path
 
 
+@pytest.mark.isolated
 @linux_only
 def test_a_bare_name_is_left_to_the_systems_loader(tmp_path):
     link = tmp_path / "libonnxruntime.so.1"
@@ -89,6 +92,7 @@ def test_a_stand_in_for_the_official_package_does_not_hide_its_library(with_spec
     assert OrtEnv.instance().library_path.parent == folder / "capi"
 
 
+@pytest.mark.isolated
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 def test_an_old_library_says_what_to_do(tmp_path):
     source = """
@@ -121,6 +125,7 @@ def test_an_arrays_address_and_shape_are_read_where_numpy_keeps_them(open_model)
         same(session.run({"x": array})[0].numpy(), array)
 
 
+@pytest.mark.isolated
 def test_only_the_large_optional_parts_are_imported_late():
     script = """
 import sys, managed_ort
@@ -133,6 +138,7 @@ print(all(name in sys.modules for name in parts[1:]))
     assert python("-c", script).split() == ["False", "True", "True"]
 
 
+@pytest.mark.isolated
 def test_the_first_session_opens_inside_an_import_finder():
     script = """
 import sys, managed_ort

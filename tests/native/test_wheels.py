@@ -35,6 +35,7 @@ def ask_for_openvino():
         InferenceSession(models.neg(), SessionOptions(providers="openvino"))
 
 
+@pytest.mark.isolated
 @pytest.mark.other_build
 def test_a_cpu_wheel_over_the_openvino_build_is_named(tmp_path):
     openvino = needs_path("MANAGED_ORT_TEST_OPENVINO", "the library in onnxruntime-openvino")

@@ -311,6 +311,7 @@ def test_a_compiled_model_is_rewritten_once(open_model, tmp_path):
     np.testing.assert_array_equal(open_model(compiled).run(feed)[0], open_model(model).run(feed)[0])
 
 
+@pytest.mark.isolated
 def test_a_model_without_a_clue_imports_neither_rules_nor_analysis(tmp_path):
     sketch = Sketch()
     x = sketch.input(["n", 16, 5, 5])
@@ -323,6 +324,7 @@ def test_a_model_without_a_clue_imports_neither_rules_nor_analysis(tmp_path):
     assert "managed_ort.graph.analysis" not in modules
 
 
+@pytest.mark.isolated
 def test_inspect_shows_what_was_applied(tmp_path):
     (tmp_path / "model.onnx").write_bytes(block_model())
     command = "-m", "managed_ort", "inspect", tmp_path / "model.onnx"

@@ -86,6 +86,7 @@ def test_the_parts_are_read_only_views_that_keep_the_value_alive(open_model):
         parts.indices.flags.writeable = True
 
 
+@pytest.mark.isolated
 def test_a_sparse_initializer_as_an_output(open_model, tmp_path):
     session = open_model(model := models.sparse_constant())
     for _ in range(WARM):

@@ -151,6 +151,7 @@ def explore():
     )
 
 
+@pytest.mark.isolated
 @pytest.mark.slow
 def test_any_order_of_calls_is_safe():
     in_subprocess(explore, env={"MALLOC_PERTURB_": "165"})  # freed memory is overwritten
