@@ -421,14 +421,14 @@ class InferenceSession(SessionUser[Runner]):
 
     def __reduce_ex__(self, _: object) -> UserData:
         if self.closed:
-            self._use()  # which raises
+            self._use()  # raises ObjectDisposedError
         if self._origin.path is None:
             raise InvalidTypeError(
                 "a session pickles as its path and options, and this one was opened from bytes "
                 "or with external_data, and keeps neither. Open it from files alone, or send the "
                 "bytes instead."
             )
-        # This session has written that file, and several workers would write it again at once.
+        # The optimized model is saved already. Several workers would overwrite it at once.
         options = attrs.evolve(self._options, optimized_model_path=None)
         return type(self), (self._origin.path, options)
 
@@ -455,8 +455,7 @@ class InferenceSession(SessionUser[Runner]):
             return
         native_session = loader.reopen_after_fork(self._origin, self._options)
         runner = Runner(native_session)
-        self._providers = (
-            native_session.providers
-        )  # the child may have skipped a device of the parent's
+        # The child may have skipped a device that the parent uses.
+        self._providers = native_session.providers
         if self._held is None:  # unless another thread has closed the session meanwhile
             self._held = runner

@@ -60,7 +60,7 @@ def stream_on(state_on: DeviceLike, runner: Runner, initial: Inputs, carry: obje
     pairs = naming.carried(carry, model.outputs, [*model.inputs, *model.initializers])
     for output in pairs:
         naming.place_for(device, model.outputs[output])  # which refuses all but numeric tensors
-    # The inputs that never change go too, so that no run uploads them again.
+    # The inputs that never change are copied to the device too, so that no run uploads them.
     on_device: dict[str, UserData] = {}
     for name, data in naming.feed_of(initial).items():
         value = naming.convert_input(data, naming.input_node(model, name))

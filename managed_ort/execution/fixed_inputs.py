@@ -10,7 +10,7 @@ from managed_ort.values.kinds import device_memory
 
 
 def without_fixed_inputs(session: NativeSession, feed: dict[str, UserData]) -> dict[str, UserData]:
-    """The feed for the runtime, which no longer knows those inputs. Another value is refused."""
+    """Leave the fixed inputs out of a feed, after checking that each has its promised value."""
     for name, promised in session.fixed_inputs.items():
         if name in feed:
             feed = feed.copy()

@@ -56,7 +56,8 @@ class Runner:
         timeout: float | None = None,
     ) -> RunResults:
         names = None if output_names is None else naming.names_of(output_names)
-        if self._has_fixed_inputs and type(inputs) is dict:  # so that the fast path can match them
+        if self._has_fixed_inputs and type(inputs) is dict:
+            # The fast path knows a feed by the inputs that reach the runtime.
             inputs = without_fixed_inputs(self.session, inputs)
         results = self._fast_path.try_run(inputs, names, out, options, timeout)
         if results is not None:
@@ -97,7 +98,8 @@ class Runner:
             feed = self._without_empty_optionals(feed)
         signature = self._signatures.get((names, *feed)) or self._add_signature(feed, names)
         targets = None if out is None else Targets.named(signature, out)
-        if targets is not None and targets.device_outputs:  # which only a binding can ask for
+        if targets is not None and targets.device_outputs:
+            # Only a binding can ask the runtime to allocate an output on a device.
             request: Request = Binding(signature, signature.convert(feed), targets)
         else:
             request = Request(signature, signature.convert(feed), targets)
