@@ -161,6 +161,14 @@ def wait_until(condition, seconds=20):
         time.sleep(0.002)
 
 
+async def until_running():
+    """Until a run is inside the runtime, without blocking the event loop."""
+    from managed_ort.environment import process
+
+    while not process.in_flight:
+        await asyncio.sleep(0.001)
+
+
 def wait_for_runs(count=1):
     """Until that many other threads are inside the runtime."""
     from managed_ort.environment import process

@@ -33,12 +33,14 @@ from managed_ort.execution.request import Request
 from managed_ort.graph.proof import Prover
 from tests import models
 from tests.batching.support import FOREVER, ROW_SUMS, SLOW_ROWS, batching, queued, rows
-from tests.support import isolated, linux_only, memory_in_use, wait_for_runs, wait_until
-
-
-async def until_running():
-    while not process.in_flight:
-        await asyncio.sleep(0.001)
+from tests.support import (
+    isolated,
+    linux_only,
+    memory_in_use,
+    until_running,
+    wait_for_runs,
+    wait_until,
+)
 
 
 @isolated

@@ -19,12 +19,7 @@ from managed_ort.environment import process
 from managed_ort.execution import workers
 from tests import models
 from tests.models import FOREVER
-from tests.support import isolated, wait_until
-
-
-async def until_running():
-    while not process.in_flight:
-        await asyncio.sleep(0.001)
+from tests.support import isolated, until_running, wait_until
 
 
 @pytest.mark.parametrize("threads", [1, 2])
